@@ -1,0 +1,52 @@
+"""Multi-agent LLM workflows in a Jupyter cell, under budgets that hold.
+
+In a notebook, `%load_ext workflow_magics` and then `%%workflow?`. From Python, `await wf.run(source)`.
+"""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from workflow_magics.api.handle import Run
+from workflow_magics.api.launch import run, start
+from workflow_magics.api.lookup import load
+from workflow_magics.errors import Refused
+from workflow_magics.providers.function import Reply
+from workflow_magics.providers.sim import Sim
+from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.fan_outs import parallel, pipeline
+from workflow_magics.runtime.progress import current_args as _current_args
+from workflow_magics.runtime.progress import log, phase
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    args: Any
+
+__all__ = ["Refused", "Reply", "Run", "Sim", "agent", "load", "log", "parallel", "phase", "pipeline", "run", "start"]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from workflow_magics.notebook import extension
+
+    extension.load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from workflow_magics.notebook import extension
+
+    extension.unload(shell)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        """`wf.args` is the current run's."""
+        if name == "args":
+            return _current_args()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if "IPython" in sys.modules:  # `wf.run` must know that it is in a notebook, even without the magics
+    from workflow_magics.notebook import host as _host
+
+    _host.install()

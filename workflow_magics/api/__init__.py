@@ -1,0 +1,1 @@
+"""The Python door: options, starting a run, and the `Run` that comes back."""

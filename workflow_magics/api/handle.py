@@ -1,0 +1,137 @@
+"""`Run`: one run, live or read from disk."""
+
+import asyncio
+from collections.abc import Generator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from workflow_magics.errors import Refused
+from workflow_magics.records.state import Call, RunState, Status
+from workflow_magics.records.store import RunFolder
+from workflow_magics.runtime.execution import Execution
+from workflow_magics.views import render
+
+POLL_SECONDS = 0.5
+
+
+class Run:
+    """A measure that is unknown is `None`, never 0. Awaiting a run gives it back once it has settled."""
+
+    def __init__(self, folder: RunFolder, state: RunState, execution: Execution | None = None) -> None:
+        self._folder, self._state, self._execution = folder, state, execution
+
+    @property
+    def id(self) -> str:
+        return self._state.start.id
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        return self._folder.path
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def value(self) -> Any:
+        """What the script returned, as JSON data. `None` unless the run completed."""
+        return self._state.end.value if self._state.end else None
+
+    @property
+    def partial(self) -> Any:
+        """What the script returned, or else its last finished call or group."""
+        end = self._state.end
+        if end is None:
+            return self._state.last_answer
+        return end.value if end.status == "completed" else end.partial
+
+    @property
+    def error(self) -> str | None:
+        """Why the run failed or was cancelled. A blocked run has `stopped_by` instead."""
+        return self._state.end.error if self._state.end else None
+
+    @property
+    def stopped_by(self) -> str | None:
+        return self._state.stop.axis if self._state.stop else None
+
+    @property
+    def budget(self) -> dict[str, int | str]:
+        return dict(self._state.start.budget)
+
+    @property
+    def fresh(self) -> int:
+        """Children started, retries included."""
+        return self._state.total.fresh
+
+    @property
+    def replayed(self) -> int:
+        return self._state.total.replayed
+
+    @property
+    def failed(self) -> int:
+        return self._state.total.statuses["failed"]
+
+    @property
+    def skipped(self) -> int:
+        return self._state.total.statuses["skipped"]
+
+    @property
+    def peak_concurrency(self) -> int:
+        return self._state.peaks.concurrency
+
+    @property
+    def elapsed(self) -> float:
+        """In seconds."""
+        return self._execution.now() if self._execution and not self._state.end else self._state.t
+
+    @property
+    def tokens(self) -> int | None:
+        """Input and output tokens that this run's own requests reported."""
+        return self._state.total.spend.tokens
+
+    @property
+    def cost(self) -> Decimal | None:
+        """USD that this run's own requests reported."""
+        return self._state.total.spend.cost
+
+    @property
+    def saved(self) -> Decimal | None:
+        """USD that the replayed calls cost when they were fresh."""
+        return self._state.saved.cost
+
+    @property
+    def calls(self) -> list[Call]:
+        """In the order that they were made."""
+        return list(self._state.calls)
+
+    @property
+    def report(self) -> str:
+        """The report as Markdown, which `outputs/README.md` holds once the run has settled."""
+        return render.markdown(self._state, self.elapsed)
+
+    def cancel(self, reason: str | None = None) -> None:
+        """Stop the run, from any thread. Once it has settled this changes nothing."""
+        if self.status != "running":
+            return
+        if self._execution is None:
+            raise Refused(f"Run {self.id} belongs to another process. Stop it there.")
+        self._execution.on_loop(self._execution.cancel, reason)
+
+    def __await__(self) -> Generator[Any, None, "Run"]:
+        return self._settled().__await__()
+
+    async def _settled(self) -> "Run":
+        if self._execution and not self._execution.done.is_set():
+            await self._execution.done.wait()
+        while self.status == "running":  # in another process
+            await asyncio.sleep(POLL_SECONDS)
+            self._state = self._folder.read()
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {render.line(self._state, self.elapsed)}>"
+
+    def _repr_html_(self) -> str:
+        return render.html(self._state, self.elapsed, self._folder.report)

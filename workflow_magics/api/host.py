@@ -1,0 +1,34 @@
+"""What a run takes from its surroundings. Plain Python here; a notebook installs its own."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Any
+
+from workflow_magics.budget.axes import Mode
+from workflow_magics.errors import Refused
+from workflow_magics.runtime.script import Dialect
+
+
+class Host:
+    current: "Host"
+
+    def mode(self) -> Mode:
+        return "headless"
+
+    def variables(self) -> dict[str, Any]:
+        return vars(sys.modules["__main__"])
+
+    def dialect(self) -> Dialect:
+        return Dialect()
+
+    def store(self) -> Path | None:
+        """The store that this session has chosen, if any."""
+        return None
+
+    def idle_loop(self) -> asyncio.AbstractEventLoop:
+        """The loop for a run that is started while none is running."""
+        raise Refused("wf.start() needs a running event loop. In a plain script, use asyncio.run(wf.run(...)).")
+
+
+Host.current = Host()

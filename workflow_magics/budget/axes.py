@@ -1,0 +1,73 @@
+"""The budget axes, and how requested values and defaults resolve into one budget."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Literal, NamedTuple
+
+from workflow_magics.errors import Refused
+
+Mode = Literal["interactive", "headless"]
+
+UNBOUNDED = "unbounded"
+MAX_SAFE_INTEGER = 2**53 - 1
+DEFAULT_CONCURRENCY = 4
+HEADLESS_TOTAL_AGENTS = 10_000
+
+# Records and reports spell axes in camelCase; Python and flags do not.
+AXES = {
+    "concurrency": "concurrency",
+    "total_agents": "totalAgents",
+    "runtime_ms": "runtimeMs",
+    "timeout_ms": "timeoutMs",
+    "tool_calls": "toolCalls",
+    "turns": "turns",
+}
+SPEND_AXES = ("maxUSD", "maxTokens")
+
+
+class Raise(NamedTuple):
+    """An explicit value above the one that would have applied."""
+
+    axis: str
+    old: int
+    requested: int
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """`None` is unbounded."""
+
+    concurrency: int = DEFAULT_CONCURRENCY
+    total_agents: int | None = None
+    runtime_ms: int | None = None
+    timeout_ms: int | None = None
+    tool_calls: int | None = None
+    turns: int | None = None
+
+    def overridden(self, requested: Mapping[str, int | None]) -> tuple["Budget", list[Raise]]:
+        """An explicit value replaces the applied one, up or down. Going up is worth a record."""
+        explicit = {name: value for name, value in requested.items() if value is not None}
+        if not explicit:
+            return self, []
+        raises = [
+            Raise(AXES[name], old, value)
+            for name, value in explicit.items()
+            if (old := getattr(self, name)) is not None and value > old
+        ]
+        return replace(self, **explicit), raises
+
+    def as_record(self) -> dict[str, int | str]:
+        applied = {AXES[field.name]: getattr(self, field.name) or UNBOUNDED for field in fields(self)}
+        return applied | dict.fromkeys(SPEND_AXES, UNBOUNDED)
+
+
+def resolve(requested: Mapping[str, int | None], mode: Mode, ceiling: int | None) -> tuple[Budget, list[Raise]]:
+    """The budget of a new run. Nobody is watching a headless one, so it gets an agent cap by default."""
+    total = requested.get("total_agents")
+    if ceiling and total and total > ceiling:
+        raise Refused(
+            f"totalAgents {total:,} is above this deployment's ceiling of {ceiling:,} "
+            f"(WORKFLOW_AGENT_CEILING). Ask for {ceiling:,} or fewer."
+        )
+    caps = [cap for cap in (HEADLESS_TOTAL_AGENTS if mode == "headless" else None, ceiling) if cap]
+    return Budget(total_agents=min(caps, default=None)).overridden(requested)

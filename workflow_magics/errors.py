@@ -1,0 +1,33 @@
+"""Refusals: bad input, named with its fix before anything is spent on it."""
+
+import reprlib
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+
+class Refused(Exception):
+    """The request is not valid, so no run was started and nothing was spent."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython's hook. The message names the cause and the fix; our frames would only bury it.
+        return [f"Refused: {self}"]
+
+
+def refuse_all(problems: list[str]) -> None:
+    """Name every problem at once, so that one edit can fix them."""
+    if problems:
+        raise Refused("\n".join(problems))
+
+
+def validation_problems(error: ValidationError, spell: Callable[[str], str] = str) -> list[str]:
+    """Pydantic's findings as short sentences that begin with the option's name."""
+    problems = []
+    for each in error.errors():
+        name = spell(str(each["loc"][0])) if each["loc"] else ""
+        if each["type"] == "value_error":
+            message = str(each["ctx"]["error"])
+        else:
+            message = f"{each['msg'].replace('Input should', 'must')} (got {reprlib.repr(each['input'])})"
+        problems.append(f"{name} {message}.".strip())
+    return problems

@@ -1,0 +1,105 @@
+"""Stable names for requests and functions: equal across kernels, different after an edit."""
+
+import ast
+import dis
+import functools
+import hashlib
+import inspect
+import json
+import linecache
+from collections.abc import Callable
+from pathlib import PurePath
+from types import CodeType, FunctionType
+from typing import Any
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of JSON data."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def function_digest(function: Callable[..., Any]) -> str:
+    """Covers a function's source, less comments and layout, and the constants that it was built with."""
+    return digest(_describe(function, ()))
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return function_name(function.func)
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _describe(value: Any, seen: tuple[int, ...]) -> Any:
+    """Mutable state is left out: a counter or a cache must not make a paid answer unfindable."""
+    if value is None or isinstance(value, str | int | float | bytes | PurePath):
+        return repr(value)
+    if id(value) in seen:
+        return None
+    seen = (*seen, id(value))
+    if isinstance(value, tuple):
+        return [_describe(item, seen) for item in value]
+    if isinstance(value, functools.partial):
+        return _describe((value.func, value.args, tuple(sorted(value.keywords.items()))), seen)
+    if not callable(value) or isinstance(value, type):
+        return None
+    function = inspect.unwrap(value)
+    function = getattr(function, "__func__", function)
+    if not isinstance(function, FunctionType):
+        function = type(function).__call__
+    if not isinstance(function, FunctionType):
+        return function_name(value)
+    return [_source(function.__code__), _describe(_constants(function), seen)]
+
+
+def _constants(function: FunctionType) -> tuple[Any, ...]:
+    rebound = _rebound_names(function.__code__)
+    captured = []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            captured.append(None if name in rebound else cell.cell_contents)
+        except ValueError:  # not assigned yet
+            captured.append(None)
+    return (*captured, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _rebound_names(code: CodeType) -> frozenset[str]:
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
+
+
+def _source(code: CodeType) -> str:
+    # Code objects compare equal across files, and without their signature's annotations.
+    return _source_in(code.co_filename, code)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source_in(filename: str, code: CodeType) -> str:
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except SyntaxError:
+        return _bytecode(code)
+    definitions = [node for node in ast.walk(tree) if _defines(node, code)]
+    return ast.unparse(definitions[-1]) if definitions else _bytecode(code)
+
+
+def _defines(node: ast.AST, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        first_line = min(part.lineno for part in (node, *node.decorator_list))
+        return node.name == code.co_name and first_line == code.co_firstlineno
+    if isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
+        # A line may hold several lambdas. Ours is the one whose body holds its instructions.
+        body = node.body
+        spans = [(line, start) for line, _, start, end in code.co_positions() if line and start and end]
+        first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return bool(spans) and first <= max(spans) <= last
+    return False
+
+
+def _bytecode(code: CodeType) -> str:
+    """For a function with no source, such as one typed at the plain Python prompt."""
+    constants = [
+        _bytecode(each) if isinstance(each, CodeType) else sorted(map(repr, each))
+        if isinstance(each, frozenset) else repr(each)
+        for each in code.co_consts
+    ]  # fmt: skip
+    return digest(code.co_name, code.co_code.hex(), code.co_names, code.co_varnames, constants)

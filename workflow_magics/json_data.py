@@ -1,0 +1,79 @@
+"""What counts as JSON, and how other values become it."""
+
+import inspect
+import json
+import math
+import sys
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+MAX_DEPTH = 100
+MAX_INTEGER_BITS = 4096  # well inside what Python's own JSON reader accepts
+
+
+class NotJson(ValueError):
+    """Names the path of the offending part, and why it cannot be recorded."""
+
+
+def to_json(value: object, path: str = "value") -> Any:
+    """A plain copy of `value`. Tuples, Pydantic models, NumPy scalars and DataFrames take their JSON form."""
+    return _convert(value, (path,), ())
+
+
+def _convert(value: Any, path: tuple[str | int, ...], parents: tuple[int, ...]) -> Any:
+    if value is None or type(value) in (str, bool):
+        return value
+    if type(value) in (int, float):
+        return _checked_number(value, path)
+    if id(value) in parents:
+        raise _refusal(path, "circular references are not JSON data")
+    if len(parents) >= MAX_DEPTH:
+        raise _refusal(path[:4], f"data nested deeper than {MAX_DEPTH} levels is refused")
+    parents = (*parents, id(value))
+    if isinstance(value, list | tuple):
+        return [_convert(item, (*path, index), parents) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {_key(key, path): _convert(item, (*path, key), parents) for key, item in value.items()}
+    return _convert(_plainer(value, path), path, parents)
+
+
+def _checked_number(number: float, path: tuple[str | int, ...]) -> float:
+    if isinstance(number, int):
+        if number.bit_length() > MAX_INTEGER_BITS:
+            raise _refusal(path, f"integers of more than {MAX_INTEGER_BITS} bits are not JSON data")
+    elif not math.isfinite(number):
+        raise _refusal(path, "non-finite numbers are not JSON data")
+    return number
+
+
+def _key(key: object, path: tuple[str | int, ...]) -> str:
+    if not isinstance(key, str):
+        raise _refusal(path, f"the key {key!r} is not a string, so it is not JSON data")
+    return str.__str__(key)
+
+
+def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:
+    # A value can only be a NumPy or pandas one if that library is already imported.
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    try:
+        if isinstance(value, BaseModel):
+            return value.model_dump(mode="json")
+        if pandas and isinstance(value, pandas.DataFrame):
+            rows = value.reset_index() if any(value.index.names) else value
+            return json.loads(rows.to_json(orient="records", date_format="iso", double_precision=15))
+    except (ValueError, OverflowError) as error:
+        raise _refusal(path, f"this {type(value).__name__} has no JSON form ({error})") from None
+    if numpy and isinstance(value, numpy.generic):
+        return value.item()
+    if isinstance(value, str | int | float):
+        return value.value if isinstance(value, Enum) else json.loads(json.dumps(value))
+    if inspect.isawaitable(value):
+        raise _refusal(path, "a call that was never awaited is not JSON data (is an `await` missing?)")
+    raise _refusal(path, f"values of type {type(value).__name__} are not JSON data")
+
+
+def _refusal(path: tuple[str | int, ...], reason: str) -> NotJson:
+    place = str(path[0]) + "".join(f"[{step!r}]" for step in path[1:])
+    return NotJson(f"{reason}, at {place}. Use JSON-serializable objects, arrays and scalars.")

@@ -1,0 +1,1 @@
+"""The notebook door: magics, the bridge to the kernel, and the live view."""

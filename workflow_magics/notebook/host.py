@@ -1,0 +1,89 @@
+"""IPython as a run's surroundings."""
+
+import ast
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from IPython.core.async_helpers import get_asyncio_loop
+from IPython.core.interactiveshell import InteractiveShell
+
+from workflow_magics.api.host import Host
+from workflow_magics.budget.axes import Mode
+from workflow_magics.runtime.script import Dialect, dedented
+
+
+class CellDialect(Dialect):
+    """`heading` stands for the lines above the script, so that line numbers are the cell's."""
+
+    def __init__(self, shell: InteractiveShell, heading: str = "") -> None:
+        self._shell, self._heading = shell, heading
+        self.flags = shell.compile.flags
+
+    def register(self, text: str) -> tuple[str, str]:
+        python = self._heading + self._as_python(dedented(text))
+        # The count has already moved on to the next cell.
+        return python, self._shell.compile.cache(python, self._shell.execution_count - 1, raw_code=f"{python}\n")
+
+    def transform(self, module: ast.Module) -> ast.Module:
+        transformed: ast.Module = self._shell.transform_ast(module)
+        return transformed
+
+    def name_file(self, filename: str) -> str:
+        return " ".join(self._shell.compile.format_code_name(filename) or [filename])
+
+    def _as_python(self, text: str) -> str:
+        """IPython's clean-up of pasted prompts also edits strings, so it is the last resort."""
+        if _parses(text):
+            return text
+        lines = f"{text}\n".splitlines(keepends=True)
+        with_magics = "".join(self._shell.input_transformer_manager.do_token_transforms(lines))
+        if _parses(with_magics) and not text.lstrip().startswith("%%"):
+            return with_magics
+        return str(self._shell.transform_cell(text))
+
+
+class ShellHost(Host):
+    def __init__(self, shell: InteractiveShell) -> None:
+        self.shell = shell
+        self.defaults: dict[str, Any] = {}
+
+    @property
+    def in_kernel(self) -> bool:
+        return hasattr(self.shell, "kernel")
+
+    def mode(self) -> Mode:
+        """A client that cannot answer `input()`, such as nbclient, has nobody behind it."""
+        if not self.in_kernel:
+            return "interactive" if hasattr(self.shell, "pt_app") else "headless"
+        request = getattr(self.shell, "kernel").get_parent("shell")  # noqa: B009
+        return "headless" if request.get("content", {}).get("allow_stdin") is False else "interactive"
+
+    def variables(self) -> dict[str, Any]:
+        namespace: dict[str, Any] = self.shell.user_ns
+        return namespace
+
+    def dialect(self) -> Dialect:
+        return CellDialect(self.shell)
+
+    def store(self) -> Path | None:
+        return self.defaults.get("store")
+
+    def idle_loop(self) -> asyncio.AbstractEventLoop:
+        loop: asyncio.AbstractEventLoop = get_asyncio_loop()
+        return loop
+
+
+def install(shell: InteractiveShell | None = None) -> None:
+    if shell is None and InteractiveShell.initialized():
+        shell = InteractiveShell.instance()
+    if shell and getattr(Host.current, "shell", None) is not shell:
+        Host.current = ShellHost(shell)
+
+
+def _parses(text: str) -> bool:
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

@@ -1,0 +1,93 @@
+"""What a cell shows: a live view while the run lasts, and then the report in its place."""
+
+import asyncio
+import shutil
+import sys
+from collections.abc import Callable
+
+from IPython.display import DisplayHandle, display
+
+from workflow_magics.api.handle import Run
+from workflow_magics.notebook.host import ShellHost
+from workflow_magics.runtime.execution import Execution
+from workflow_magics.views import render
+
+REFRESH_SECONDS = 0.2
+BUTTON_REASON = "the Stop button was pressed"
+
+
+def show(host: ShellHost, run: Run, execution: Execution, *, buttons: bool, background: bool) -> None:
+    if not host.in_kernel:
+        _in_terminal(execution, progress=sys.stderr.isatty() and not background)
+    elif host.mode() == "interactive":
+        _Widget(run, execution, buttons)
+    else:  # nobody is watching, and widget state would be saved into the notebook
+        handle = display(_static(run, execution), raw=True, display_id=True)
+        execution.on_settled.append(lambda: _replace(handle, run, execution))
+
+
+class _Widget:
+    def __init__(self, run: Run, execution: Execution, buttons: bool) -> None:
+        import ipywidgets
+
+        self._run, self._execution = run, execution
+        # One grid cell holds both, which puts the button in the card's corner.
+        self._card = ipywidgets.HTML(layout={"grid_area": "1 / 1", "margin": "0", "min_width": "0"})
+        self._stop = ipywidgets.Button(
+            description="Stop",
+            icon="stop",
+            tooltip="Cancel this run. Finished answers are kept.",
+            layout={"grid_area": "1 / 1", "width": "76px", "height": "28px", "margin": "8px 10px 0 auto"},
+        )
+        self._stop.on_click(lambda _: run.cancel(BUTTON_REASON))
+        self._box = ipywidgets.GridBox(
+            [self._card, self._stop] if buttons else [self._card],
+            layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
+        )
+        stop_refreshing = _refreshing(execution.loop, self._refresh)
+        self._handle = display(self._box, display_id=True)
+        execution.on_settled += [stop_refreshing, self._give_way]
+
+    def _refresh(self) -> None:
+        execution = self._execution
+        self._card.value = render.html(execution.state, execution.now(), stopping=execution.stopping)
+
+    def _give_way(self) -> None:
+        """A saved widget reopens as "model not found", so none may be left in the output."""
+        _replace(self._handle, self._run, self._execution)
+        for widget in (self._box, self._card, self._stop):
+            for part in (widget, widget.layout, getattr(widget, "style", None)):
+                if part:
+                    part.close()
+
+
+def _in_terminal(execution: Execution, progress: bool) -> None:
+    def overwrite(line: str) -> None:
+        # The cursor goes back to the start, so that whatever the script prints covers the line.
+        print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="\r", file=sys.stderr, flush=True)
+
+    if progress:
+        stop_refreshing = _refreshing(execution.loop, lambda: overwrite(render.line(execution.state, execution.now())))
+        execution.on_settled += [stop_refreshing, lambda: overwrite("")]
+    execution.on_settled.append(lambda: print(render.plain(execution.state, execution.state.t)))
+
+
+def _refreshing(loop: asyncio.AbstractEventLoop, refresh: Callable[[], None]) -> Callable[[], None]:
+    """Refreshes now, and then on a timer until the returned function is called."""
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal timer
+        timer = loop.call_later(REFRESH_SECONDS, tick)
+        refresh()
+
+    tick()
+    return lambda: timer.cancel()
+
+
+def _static(run: Run, execution: Execution) -> dict[str, str]:
+    return {"text/html": run._repr_html_(), "text/plain": render.plain(execution.state, run.elapsed)}
+
+
+def _replace(handle: DisplayHandle, run: Run, execution: Execution) -> None:
+    handle.update(_static(run, execution), raw=True)

@@ -1,0 +1,87 @@
+"""Builds pydantic-ai models whose clients never retry, never time out, and carry only the key meant for them."""
+
+import os
+from typing import Any, cast
+
+import pydantic_ai
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers import Provider, infer_provider_class
+
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.endpoint import Endpoint
+from workflow_magics.spelling import did_you_mean
+
+pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
+
+_NO_KEY = "not-set"
+_COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "groq", "mistral", "openrouter")
+_OLLAMA_URL = "http://localhost:11434/v1"
+# What llama.cpp, Ollama and vLLM all take. Small models also need the schema spelt out.
+_COMPATIBLE_SERVER = OpenAIModelProfile(
+    supports_json_schema_output=True,
+    default_structured_output_mode="native",
+    native_output_requires_schema_in_instructions=True,
+    openai_chat_supports_max_completion_tokens=False,
+)
+
+
+def provider_class(name: str) -> Any:
+    try:
+        return infer_provider_class(name)
+    except ValueError:
+        hint = did_you_mean(name, _COMMON_PROVIDERS) or " For a server of your own, add --base-url."
+        raise CannotStart(f'no subagent provider registered for "{name}".{hint}') from None
+    except ImportError as error:
+        raise CannotStart(f'the provider "{name}" needs a package that is not installed: {error}') from None
+
+
+def build_model(endpoint: Endpoint) -> Model:
+    key = None
+    if endpoint.api_key_env and not (key := os.environ.get(endpoint.api_key_env, "").strip()):
+        raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
+    try:
+        provider = _own_server(endpoint, key or _NO_KEY) if endpoint.base_url else _vendor(endpoint, key)
+        model = infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
+    except (UserError, ImportError) as error:
+        raise CannotStart(str(error)) from None
+    if hasattr(provider.client, "max_retries"):
+        provider.client.max_retries, provider.client.timeout = 0, None
+    return model
+
+
+def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
+    name = endpoint.provider or ""
+    make = provider_class(name)
+    arguments = {"api_key": key} if key else {}
+    if name == "ollama":
+        arguments["base_url"] = endpoint.address or _OLLAMA_URL
+    try:
+        return cast(Provider[Any], make(**arguments))
+    except UserError:
+        if not key and make.credential_env_vars and not make.credential_from_env():
+            raise CannotStart(
+                f"{endpoint.name} needs a key. Set {make.credential_env_vars[0]}, "
+                "name another variable with --api-key-env, or try --model sim"
+            ) from None
+        raise
+
+
+def _own_server(endpoint: Endpoint, key: str) -> Provider[Any]:
+    provider: Provider[Any]
+    if endpoint.provider == "anthropic":
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        # This SDK adds /v1 itself.
+        provider = AnthropicProvider(base_url=endpoint.address.removesuffix("/v1"), api_key=key)
+    else:
+        from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+        provider = OpenAICompatibleProvider(
+            "compatible", base_url=endpoint.address, api_key=key, profile=_COMPATIBLE_SERVER
+        )
+        provider.client.organization = provider.client.project = None
+    # Both SDKs fill this from a *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key.
+    provider.client._custom_headers = {}
+    return provider

@@ -1,0 +1,187 @@
+"""What counts as an answer: text, one of some choices, or data that fits a schema."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, ValidationError
+
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest
+from workflow_magics.json_data import NotJson, to_json
+
+_FENCED = re.compile(r"```(?:json)?\s(.*?)```", re.DOTALL | re.IGNORECASE)
+_PROBLEMS_SHOWN = 5
+
+
+class Mismatch(Exception):
+    """Says what is wrong with an answer, in words that the model can act on."""
+
+
+class Contract:
+    """Any nonblank text."""
+
+    record: dict[str, Any] | None = None
+    schema: dict[str, Any] | None = None  # for a model that can be held to one
+    instruction = ""  # for a model that can only be told
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(self.record)
+
+    def read(self, submitted: Any) -> Any:
+        """The JSON data to record."""
+        if not isinstance(submitted, str):
+            raise Mismatch(f"the answer must be text, not {type(submitted).__name__}")
+        return submitted
+
+    def value(self, data: Any) -> Any:
+        """What the script gets, from a fresh answer and a replayed one alike."""
+        return data
+
+
+class Choice(Contract):
+    def __init__(self, options: Sequence[str]) -> None:
+        self.options = list(options)
+        self.record = {"choice": self.options}
+        self.schema = {
+            "type": "object",
+            "properties": {"choice": {"type": "string", "enum": self.options}},
+            "required": ["choice"],
+            "additionalProperties": False,
+        }
+        self._listed = json.dumps(self.options, ensure_ascii=False)
+        self.instruction = f"Answer with exactly one of {self._listed}, and nothing else."
+
+    def read(self, submitted: Any) -> Any:
+        if isinstance(submitted, str):
+            for text in (submitted, submitted.strip()):
+                if text in self.options:
+                    return text
+        try:
+            data = _data(submitted)
+        except Mismatch:
+            data = None
+        chosen = data.get("choice") if isinstance(data, dict) else data
+        if chosen not in self.options:
+            raise Mismatch(f"the answer must be exactly one of {self._listed}")
+        return chosen
+
+
+class Shape(Contract):
+    def __init__(self, schema: dict[str, Any]) -> None:
+        if schema.get("type") != "object":
+            raise Refused('schema must have an object at its root: wrap it in {"type": "object", "properties": …}.')
+        self.schema = schema
+        self.record = {"schema": schema}
+        self.instruction = f"Answer with one JSON object that fits this schema:\n{json.dumps(schema)}"
+
+    def read(self, submitted: Any) -> Any:
+        return _data(submitted)
+
+
+class ModelShape(Shape):
+    def __init__(self, model: type[BaseModel]) -> None:
+        try:
+            schema = model.model_json_schema()
+        except PydanticUserError as error:
+            raise Refused(f"schema {model.__name__} has no JSON Schema: {error.message}") from None
+        if reference := schema.pop("$ref", None):  # a recursive model points at its own definition
+            schema |= resolve_reference(schema, reference)
+        super().__init__(schema)
+        self._model = model
+
+    def value(self, data: Any) -> Any:
+        try:
+            return self._model.model_validate_json(json.dumps(data))
+        except ValidationError as error:
+            raise _misfit([(each["loc"], each["msg"]) for each in error.errors()]) from None
+
+
+class SchemaShape(Shape):
+    def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema
+        import referencing
+
+        super().__init__(schema)
+        validator = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+        try:
+            validator.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise Refused(f"schema is not valid JSON Schema, at {error.json_path}: {error.message}.") from None
+        for reference in _references(schema):
+            resolve_reference(schema, reference)
+        self._validator = validator(schema, registry=referencing.Registry())  # an empty registry fetches nothing
+
+    def value(self, data: Any) -> Any:
+        if errors := list(self._validator.iter_errors(data)):
+            raise _misfit([(error.absolute_path, error.message) for error in errors])
+        return to_json(data)  # a copy, so that a script that edits it cannot edit the record
+
+
+TEXT = Contract()
+
+
+def contract_for(schema: Any, choice: Sequence[str] | None) -> Contract:
+    if schema is not None and choice is not None:
+        raise Refused("takes schema or choice, not both.")
+    if choice is not None:
+        return _choice(tuple(choice))
+    if schema is None:
+        return TEXT
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        return _model_shape(schema)
+    if not isinstance(schema, dict):
+        raise Refused(f"schema must be a Pydantic model class or a JSON Schema dict (got {schema!r:.60}).")
+    try:
+        return _schema_shape(json.dumps(to_json(schema, "schema")))
+    except NotJson as error:
+        raise Refused(f"schema is not JSON: {error}") from None
+
+
+def resolve_reference(root: dict[str, Any], reference: str) -> Any:
+    if reference != "#" and not reference.startswith("#/"):
+        raise Refused(f"schema may not use the remote $ref {reference!r}: copy that part into $defs.")
+    found: Any = root
+    try:
+        for step in reference.split("/")[1:]:
+            found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        raise Refused(f"schema has a $ref to {reference!r}, which it does not define.") from None
+    return found
+
+
+# A fan-out asks for the same contract thousands of times.
+_choice = functools.lru_cache(maxsize=256)(Choice)
+_model_shape = functools.lru_cache(maxsize=256)(ModelShape)
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_shape(text: str) -> SchemaShape:
+    return SchemaShape(json.loads(text))
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        yield from (node[key] for key in ("$ref", "$dynamicRef") if isinstance(node.get(key), str))
+        node = list(node.values())
+    if isinstance(node, list):
+        for part in node:
+            yield from _references(part)
+
+
+def _data(submitted: Any) -> Any:
+    try:
+        if isinstance(submitted, str):
+            fenced = None if submitted.lstrip().startswith("{") else _FENCED.search(submitted)
+            submitted = json.loads(fenced[1] if fenced else submitted)
+        return to_json(submitted, "answer")
+    except (ValueError, RecursionError) as error:
+        raise Mismatch(f"the answer is not valid JSON ({error})") from None
+
+
+def _misfit(problems: list[tuple[Sequence[str | int], str]]) -> Mismatch:
+    described = [f"{'.'.join(map(str, place)) or 'the object'}: {what:.200}" for place, what in problems]
+    return Mismatch(f"the answer does not fit the schema ({'; '.join(described[:_PROBLEMS_SHOWN])})")

@@ -1,0 +1,42 @@
+"""Where a named model lives. Known without a key or an SDK, so that a replay needs neither."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+# With --base-url, these prefixes choose the protocol. Any other colon is part of the name, as in `llama3:8b`.
+_PROTOCOLS = {
+    "anthropic": "anthropic",
+    "openai-responses": "openai-responses",
+    "openai": "openai-chat",
+    "openai-chat": "openai-chat",
+    "ollama": "openai-chat",
+}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str | None
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+    @classmethod
+    def parse(cls, name: str, base_url: str | None) -> "Endpoint":
+        provider, colon, model = name.partition(":")
+        if not base_url:
+            return cls(provider, model) if colon else cls(None, name)
+        if colon and provider in _PROTOCOLS:
+            return cls(_PROTOCOLS[provider], model, base_url)
+        return cls("openai-chat", name, base_url)
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} at {urlsplit(self.base_url).netloc}" if self.base_url else f"{self.provider}:{self.model}"
+
+    @property
+    def address(self) -> str:
+        """The SDKs also take their server from the environment, and another server is another model."""
+        vendor = (self.provider or "").partition("-")[0].upper()
+        url = self.base_url or os.environ.get(f"{vendor}_BASE_URL") or os.environ.get(f"{vendor}_OPENAI_ENDPOINT")
+        return (url or "").rstrip("/")

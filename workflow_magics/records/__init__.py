@@ -1,0 +1,1 @@
+"""What a run leaves behind: events, the journal, the fold, the store and the replay index."""

@@ -1,0 +1,1 @@
+"""A run's life: the script, its calls and groups, and settling once."""

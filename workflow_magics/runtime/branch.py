@@ -1,0 +1,118 @@
+"""Where in a run the current code is: the script itself, a branch of a group, or inside a child."""
+
+import asyncio
+import contextvars
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from workflow_magics.errors import Refused
+from workflow_magics.runtime.scope import Halt, Scope
+
+if TYPE_CHECKING:
+    from workflow_magics.runtime.execution import Execution
+
+# How often a branch may call on after the stop before it is suspended.
+PATIENCE = 16
+UNNAMED = "-"
+
+CURRENT: contextvars.ContextVar["Branch | None"] = contextvars.ContextVar("workflow branch", default=None)
+PHASE: contextvars.ContextVar[str | None] = contextvars.ContextVar("workflow phase", default=None)
+
+
+class Branch:
+    """`place` says where it is in this run. `path` and `position` recognise it in the next one."""
+
+    def __init__(
+        self,
+        execution: "Execution",
+        parent: "Branch | None" = None,
+        place: tuple[int, ...] = (),
+        step: str | None = None,
+        *,
+        leaf: bool = False,
+    ) -> None:
+        self.execution, self.place, self.leaf = execution, place, leaf
+        self._parent, self._step = parent, step
+        self._named = parent is None
+        self.path = self.position = ""
+        self.scope: Scope | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._seen: Counter[str] | None = None
+
+    def context(self) -> contextvars.Context:
+        context = contextvars.copy_context()
+        context.run(CURRENT.set, self)
+        return context
+
+    def name(self, name: str) -> None:
+        """The first name stands: an item's, or else the first request's."""
+        if self._named or self._parent is None:
+            return
+        parent, self._named = self._parent, True
+        parent.name(UNNAMED)
+        self.path = f"{parent.path}/{name[:12]}"
+        self.position = f"{parent.position}/{self._step or 't' + str(parent.ordinal('task ' + name))}"
+        self.execution.samples.branch_opened(self.path, self.position)
+
+    def close(self) -> None:
+        if self.path:
+            self.execution.samples.branch_closed(self.path, self.position)
+
+    def ordinal(self, kind: str) -> int:
+        """How many of this kind it has had before."""
+        seen = self._seen = self._seen or Counter()
+        seen[kind] += 1
+        return seen[kind] - 1
+
+    def of_this_task(self) -> "Branch":
+        """A task that the script made for itself is a branch too, so its samples do not depend on timing."""
+        task = asyncio.current_task()
+        if task is None or task is (self.scope.task if self.scope else self._task):
+            return self
+        branch = Branch(self.execution, self, self.place)
+        branch._task = task
+        task.add_done_callback(lambda _: branch.close())
+        CURRENT.set(branch)
+        return branch
+
+    async def fault(self, message: str) -> NoReturn:
+        self.execution.fail(message, self.execution.trace(sys._getframe(1)))
+        await self.halt()
+
+    async def halt(self) -> NoReturn:
+        """End this branch. Code that catches that and keeps calling is left waiting here for good."""
+        owner = self
+        while owner.scope is None and owner._parent:
+            owner = owner._parent
+        # Tasks of the script's own are halted in bulk, as many as a fan-out might hold.
+        spent = self.ordinal("halt") >= PATIENCE or owner.ordinal("halts within") > 2 * self.execution.max_items
+        if owner.scope and spent:
+            owner.scope.suspend()
+        elif self.scope:
+            self.scope.expect_end()
+        if spent:
+            await asyncio.get_running_loop().create_future()
+        raise Halt
+
+
+def current_branch(primitive: str) -> Branch:
+    branch = CURRENT.get()
+    if branch is None:
+        raise Refused(f"{primitive} works only during a run. Put %%workflow at the top of the cell, or use wf.run().")
+    return branch
+
+
+async def enter(primitive: str) -> Branch:
+    """What every awaited primitive does first. It always yields, so that a retry loop cannot freeze the kernel."""
+    await asyncio.sleep(0)
+    branch = current_branch(primitive)
+    if branch.leaf:
+        await branch.fault(
+            f"{primitive} was called inside a tool or a model function. Children are leaves: "
+            "return to the script, and call it from there."
+        )
+    branch = branch.of_this_task()
+    if branch.execution.aborted:
+        await branch.halt()
+    return branch

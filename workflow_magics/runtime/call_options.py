@@ -1,0 +1,113 @@
+"""The options of `agent()`."""
+
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StrictBool, ValidationError
+
+from workflow_magics.budget.quantities import Count, Duration
+from workflow_magics.errors import Refused, validation_problems
+from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.spelling import did_you_mean, snake_case
+
+NO_SIZE_LIMIT = "was removed: nothing limits an answer's size. State a length in the prompt"
+_DEFERRED = "is deferred, and not supported by this engine"
+_WITHDRAWN = {
+    "effort": _DEFERRED,
+    "isolation": _DEFERRED,
+    "agent_type": _DEFERRED,
+    "repair": "was removed: a wrong choice or shape always gets one clarification",
+    "max_answer_chars": NO_SIZE_LIMIT,
+    "max_item_chars": NO_SIZE_LIMIT,
+    "schema_max_length": NO_SIZE_LIMIT,
+    "answer_chars": NO_SIZE_LIMIT,
+}
+# These would act behind the budget's back.
+_NOT_SETTINGS = {
+    "max_retries": "attempts",
+    "timeout": "timeout_ms",
+    "request_timeout": "timeout_ms",
+    "max_tokens": "max_output_tokens",
+}
+
+
+def _listed(value: Any, kind: str) -> list[Any]:
+    if isinstance(value, str | Mapping | set | frozenset) or not isinstance(value, Iterable):
+        raise ValueError(f"must be a list of {kind} (got {reprlib.repr(value)})")
+    return list(value)
+
+
+def _choices(value: Any) -> list[str]:
+    # A set's order changes between kernels, which would make it a new request each time.
+    options = _listed(sorted(value, key=str) if isinstance(value, set | frozenset) else value, "strings")
+    if not all(isinstance(option, str) and option.strip() for option in options) or len(set(options)) < 2:
+        raise ValueError(f"needs two or more different, nonblank strings (got {reprlib.repr(options)})")
+    return list(dict.fromkeys(map(str.__str__, options)))
+
+
+def _functions(value: Any) -> list[Any]:
+    tools = _listed(value, "functions")
+    if others := [tool for tool in tools if not callable(tool) or isinstance(tool, type)]:
+        raise ValueError(f"must be Python functions (got {reprlib.repr(others[0])})")
+    return tools
+
+
+def _json(value: Any) -> Any:
+    try:
+        return to_json(value)
+    except NotJson as error:
+        raise ValueError(f"must be JSON: {error}".rstrip(".")) from None
+
+
+def _settings(value: Any) -> Any:
+    for name in value if isinstance(value, dict) else ():
+        if name in _NOT_SETTINGS:
+            raise ValueError(f"may not hold {name}: use the option {_NOT_SETTINGS[name]}")
+    return _json(value)
+
+
+class CallOptions(BaseModel):
+    """A Pydantic model already has a `schema`, so ours is `shape` inside."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    label: Annotated[str, BeforeValidator(str)] | None = None
+    phase: Annotated[str, BeforeValidator(str)] | None = None
+    model: Any = None
+    provider: str | None = None
+    system: str | None = None
+    settings: Annotated[dict[str, Any], BeforeValidator(_settings)] = {}
+    shape: Any = None
+    choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
+    tools: Annotated[list[Callable[..., Any]], BeforeValidator(_functions)] = []
+    attempts: Count = 1
+    timeout_ms: Duration | None = None
+    max_turns: Count | None = None
+    max_tool_calls: Count | None = None
+    max_output_tokens: Count | None = None
+    idempotent: StrictBool = True
+    fresh: StrictBool = False
+    key: Annotated[Any, BeforeValidator(_json)] = None
+
+
+NAMES = [name.replace("shape", "schema") for name in CallOptions.model_fields]
+
+
+def parse(options: Mapping[str, Any]) -> CallOptions:
+    """`None` means not given. Every problem is named at once."""
+    problems = [_unknown(name) for name in options if name not in NAMES]
+    given = {name.replace("schema", "shape"): value for name, value in options.items() if value is not None}
+    try:
+        parsed = CallOptions.model_validate(given)
+    except ValidationError as error:
+        problems += validation_problems(error, lambda name: f"option {name}")
+    if problems:
+        raise Refused(" ".join(problems))
+    return parsed
+
+
+def _unknown(name: str) -> str:
+    if reason := _WITHDRAWN.get(snake_case(name)):
+        return f"option {name} {reason}."
+    return f"has no option {name}.{did_you_mean(name, NAMES) or ' It takes: ' + ', '.join(NAMES) + '.'}"

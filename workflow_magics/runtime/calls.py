@@ -1,0 +1,111 @@
+"""`agent()`: replay the call if it was recorded, and otherwise start a child."""
+
+from typing import Any
+
+from workflow_magics.errors import Refused
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.contracts import Mismatch
+from workflow_magics.records import events
+from workflow_magics.records.index import Recorded
+from workflow_magics.runtime.attempt import Attempt, cannot_start
+from workflow_magics.runtime.branch import PHASE, Branch, enter
+from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.request import Request, resolve
+
+RETRIED_CAUSES = ("transport", "timeout")
+
+
+async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
+    """Ask one child. Gives its text, its choice or its schema's value, or `None` if it failed.
+
+    The answer:  schema (a Pydantic model or JSON Schema), choice (two or more strings)
+    The model:   model, provider, system, settings, tools (Python functions)
+    Limits:      attempts, timeout_ms, max_turns, max_tool_calls, max_output_tokens
+    Replay:      fresh, idempotent, key
+    The report:  label, phase
+    """
+    branch = await enter("agent()")
+    execution = branch.execution
+    try:
+        if unexpected:
+            raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
+        request = resolve(execution, prompt, options)
+    except Refused as error:
+        await branch.fault(f"agent() {error}")
+    except CannotStart as error:
+        await branch.fault(cannot_start(error))
+
+    attempt, recorded = _queue(branch, request)
+    if recorded and _replay(execution, request, attempt, recorded):
+        return attempt.value
+    if execution.state.start.replay == "replay-only":
+        attempt.finish("skipped", cause="fault", detail="no record to replay")
+        await branch.fault(
+            f"--replay-only found no record to replay for {request.options.label or prompt[:60]!r}. "
+            "Run once without that flag to record it."
+        )
+    return await _run_fresh(branch, request, attempt)
+
+
+def _queue(branch: Branch, request: Request) -> tuple[Attempt, Recorded | None]:
+    execution, options = branch.execution, request.options
+    branch.name(request.digest)
+    position = f"{branch.position}#{branch.ordinal(request.digest)}"
+    sample, recorded = execution.samples.take(request.digest, branch.path, position)
+    if options.fresh or not options.idempotent or execution.state.start.replay == "fresh":
+        recorded = None
+    limits = {
+        "attempts": options.attempts if options.attempts > 1 else None,
+        "timeoutMs": options.timeout_ms,
+        "turns": options.max_turns,
+        "toolCalls": options.max_tool_calls,
+        "maxOutputTokens": request.brief.max_output_tokens,
+    }
+    queued = events.AgentQueued(
+        t=execution.now(),
+        call=len(execution.state.calls),
+        place=branch.place,
+        label=options.label,
+        phase=options.phase or PHASE.get(),
+        setup=request.setup,
+        prompt=request.brief.prompt,
+        key=options.key,
+        limits={name: value for name, value in limits.items() if value},
+        request=request.digest,
+        sample=sample,
+        branch=branch.path,
+        position=position,
+        earlier_failures=recorded.failures if recorded else 0,
+    )
+    attempt = Attempt(execution, request, queued)
+    for axis, old, requested in request.raises:
+        execution.record(events.BudgetRaise(t=queued.t, axis=axis, old=old, requested=requested, call=queued.call))
+    return attempt, recorded
+
+
+def _replay(execution: Execution, request: Request, attempt: Attempt, recorded: Recorded) -> bool:
+    if recorded.cause:
+        if execution.state.start.replay != "replay-only":
+            return False
+        attempt.finish("failed", cause=recorded.cause, detail=recorded.detail, replayed=recorded.original)
+        execution.note_failure(f"{recorded.cause}: {recorded.detail}")
+        return True
+    try:
+        attempt.value = request.brief.contract.value(recorded.answer)
+    except Mismatch:  # a validator has become stricter since
+        return False
+    attempt.finish("completed", answer=recorded.answer, replayed=recorded.original)
+    return True
+
+
+async def _run_fresh(branch: Branch, request: Request, attempt: Attempt) -> Any:
+    execution = branch.execution
+    end = await attempt.run()
+    while end.cause in RETRIED_CAUSES and end.attempt < request.options.attempts and not execution.stopping:
+        attempt = attempt.retry()
+        end = await attempt.run()
+    if end.status == "failed":
+        execution.note_failure(f"{end.cause}: {end.detail}", opening=attempt.opening)
+    if execution.aborted or end.status in ("skipped", "cancelled"):
+        await branch.halt()
+    return attempt.value

@@ -1,0 +1,219 @@
+"""One live run: what it shares, how it is stopped, and the one place where it settles."""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from types import FrameType
+from typing import Any
+
+from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.gate import Gate
+from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.registry import Providers
+from workflow_magics.records import events
+from workflow_magics.records.journal import FSYNC_SECONDS
+from workflow_magics.records.recorder import Recorder
+from workflow_magics.runtime import tracebacks
+from workflow_magics.runtime.backstops import Backstops, FailureWatch
+from workflow_magics.runtime.branch import PHASE, Branch
+from workflow_magics.runtime.opening import OpeningScope
+from workflow_magics.runtime.scope import Exited, Scope
+from workflow_magics.runtime.script import Script
+
+DEFAULT_REASON = "workflow cancelled"
+PARENT_REASON = "parent step aborted"
+SIGNAL_REASON = "workflow signal aborted (kernel interrupt)"
+
+# The loop holds tasks weakly, and nobody need hold a background run.
+_LIVE: set["Execution"] = set()
+
+
+class Execution:
+    def __init__(
+        self, script: Script, recorder: Recorder, budget: Budget, backstops: Backstops, providers: Providers, args: Any
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self.script, self.budget, self.providers, self.args = script, budget, providers, args
+        self.state, self.samples = recorder.state, recorder.samples
+        self.max_items = backstops.max_items
+        self.failures = FailureWatch(backstops.max_failures)
+        self.gate = Gate(budget)
+        self.groups = 0
+        self.open_calls: set[Callable[[], None]] = set()
+        self.last_finished: Any = None
+        self.exception: BaseException | None = None
+        self.on_settled: list[Callable[[], None]] = []
+        self.done = asyncio.Event()
+
+        self.stopping = False  # no child will start
+        self.aborted = False  # and those that have started are being cancelled
+        self.interrupted = False  # set inside the signal handler, ahead of the cancellation
+        self._ending: events.RunEnd | None = None
+        self._recorder = recorder
+        self._began = self.loop.time()
+        self._scopes: set[Scope] = set()
+        self._sync: asyncio.TimerHandle | None = None
+
+        _LIVE.add(self)
+        root = Branch(self)
+        context = root.context()
+        context.run(PHASE.set, None)
+        self._root = root.scope = OpeningScope(self, backstops.slice_ms, context, self._tracked(self._script_ended))
+        self._scopes.add(self._root)
+
+    def now(self) -> float:
+        return round(self.loop.time() - self._began, 6)
+
+    def record(self, event: events.Event) -> None:
+        if self.state.end:
+            return
+        try:
+            self._recorder.record(event)
+        except OSError as error:
+            self._disk_failed(error)
+        if self._sync is None:
+            self._sync = self.loop.call_later(FSYNC_SECONDS, self._sync_journal)
+
+    def on_loop(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Tools and buttons may call from another thread."""
+        if threading.get_ident() == self._thread:
+            action(*arguments)
+        elif not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(action, *arguments)
+
+    def spawn(
+        self, work: Coroutine[Any, Any, Any], context: contextvars.Context, on_end: Callable[[Scope], None]
+    ) -> Scope:
+        """The run does not settle until this has ended."""
+        scope = Scope(work, context, self._tracked(on_end))
+        self._scopes.add(scope)
+        return scope
+
+    def trace(self, source: BaseException | FrameType) -> str:
+        if isinstance(source, BaseException):
+            return tracebacks.of_error(source, self.script.name_file)
+        return tracebacks.of_frame(source, self.script.name_file)
+
+    def block(self, axis: str) -> None:
+        """A run-wide budget is spent. Children that have started may finish."""
+        if self._decide("blocked", stopped_by=axis):
+            self.record(events.BudgetStop(t=self.now(), axis=axis, message=f"stopped by budget {axis}"))
+
+    def fail(self, message: str, traceback: str | None = None) -> None:
+        self._decide("error", error=message, traceback=traceback or None)
+        self._abort()
+
+    def cancel(self, reason: str | None = None) -> None:
+        """Asking again gives up on whatever is still resisting."""
+        if self.aborted:
+            self.loop.call_soon(self._suspend_all)
+        self._decide("cancelled", error=f"workflow run cancelled: {reason or DEFAULT_REASON}")
+        self._abort()
+
+    def note_failure(self, detail: str, *, opening: bool = False) -> None:
+        if not self.stopping and (fault := self.failures.failed(detail, opening=opening)):
+            self.fail(fault)
+
+    def _decide(self, status: events.Ending, **details: Any) -> bool:
+        """The first outcome stands."""
+        if self._ending:
+            return False
+        self._ending = events.RunEnd(t=0, status=status, **details)
+        self.stopping = True
+        self.gate.close(self._ending.stopped_by)
+        return True
+
+    def _abort(self) -> None:
+        if not self.aborted:
+            self.aborted = True
+            for scope in list(self._scopes):
+                scope.cancel()
+
+    def _suspend_all(self) -> None:
+        for scope in list(self._scopes):
+            scope.suspend()
+
+    def _tracked(self, on_end: Callable[[Scope], None]) -> Callable[[Scope], None]:
+        def ended(scope: Scope) -> None:
+            self._scopes.discard(scope)
+            if isinstance(scope.error, Exited):
+                self._exited(scope.error.error)
+            try:
+                on_end(scope)
+            finally:
+                if not self._scopes:
+                    self._settle()
+
+        return ended
+
+    def _exited(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.cancel(SIGNAL_REASON)
+        else:
+            self.fail(f"the script called sys.exit() ({error!r}). Use `return` to end it early.", self.trace(error))
+
+    def _script_ended(self, scope: Scope) -> None:
+        error = scope.error
+        if self.interrupted and not self.stopping:
+            self.cancel(SIGNAL_REASON)
+        if error is None:
+            self._returned(scope.result)
+        elif isinstance(error, asyncio.CancelledError) and (self._ending or scope.task.cancelling()):
+            self._decide("cancelled", error=f"workflow run cancelled: {PARENT_REASON}")
+        elif not isinstance(error, Exited):
+            self.exception = error
+            self._decide("error", error=tracebacks.headline(error))
+            if self._ending and not self._ending.traceback:  # kept even after a stop, which it does not overrule
+                self._ending.traceback = self.trace(error)
+        if not (self._ending and self._ending.status == "blocked"):
+            self._abort()
+
+    def _returned(self, result: Any) -> None:
+        try:
+            value = to_json(result)
+        except NotJson as error:
+            self._decide("error", error=f"the script's return value cannot be kept: {error}")
+            return
+        if not self._decide("completed", value=value) and self._ending:
+            self._ending.partial = value
+
+    def _settle(self) -> None:
+        ending = self._ending
+        if ending is None or self.state.end:
+            return
+        self.aborted = True
+        for end_call in list(self.open_calls):  # those of tasks that the script made and left behind
+            end_call()
+        if ending.status != "completed" and ending.partial is None:
+            ending.partial = self.state.last_answer
+            with contextlib.suppress(NotJson):
+                ending.partial = to_json(self.last_finished)
+        ending.t = self.now()
+        try:
+            self.record(ending)
+            for listener in self.on_settled:
+                listener()
+        finally:
+            if self._sync:
+                self._sync.cancel()
+            with contextlib.suppress(OSError):
+                self._recorder.close()
+            self._closing = Scope(self.providers.close(), contextvars.Context(), self._closed)
+            self._closing.expect_end()
+
+    def _closed(self, _: Scope) -> None:
+        _LIVE.discard(self)
+        self.done.set()
+
+    def _sync_journal(self) -> None:
+        self._sync = None
+        try:
+            self._recorder.journal.sync()
+        except OSError as error:
+            self._disk_failed(error)
+
+    def _disk_failed(self, error: OSError) -> None:
+        self.fail(f"the journal could not be written ({error}), so the run stopped before spending more.")

@@ -1,0 +1,80 @@
+"""What an `agent()` call asks for, once the run's defaults are filled in."""
+
+import reprlib
+from dataclasses import dataclass
+from typing import Any
+
+from workflow_magics.budget.axes import Budget, Raise
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest
+from workflow_magics.providers.base import Brief, CannotStart, Provider
+from workflow_magics.providers.contracts import contract_for
+from workflow_magics.providers.tools import Tool
+from workflow_magics.records import events
+from workflow_magics.runtime import call_options
+from workflow_magics.runtime.call_options import CallOptions
+from workflow_magics.runtime.execution import Execution
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`digest` is what replay matches on. Labels, limits and API keys are not in it."""
+
+    digest: str
+    setup: str
+    provider: Provider
+    brief: Brief
+    options: CallOptions
+    limits: Budget
+    raises: list[Raise]
+
+
+def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Request:
+    """Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`."""
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(prompt)}).")
+    parsed = call_options.parse(options)
+    brief = Brief(
+        str.__str__(prompt),
+        contract_for(parsed.shape, parsed.choice),
+        parsed.system or None,
+        _tools(execution, parsed),
+        parsed.settings,
+        parsed.max_output_tokens or execution.providers.max_output_tokens,
+    )
+    provider = execution.providers.get(parsed.model, parsed.provider)
+    if lacking := sorted(name for name in provider.lacks if getattr(brief, name)):
+        raise CannotStart(f"{provider.name} cannot honour {' or '.join(lacking)}. Drop that, or use another model")
+    limits, raises = execution.budget.overridden(
+        {"timeout_ms": parsed.timeout_ms, "turns": parsed.max_turns, "tool_calls": parsed.max_tool_calls}
+    )
+    setup = _setup(execution, provider, brief)
+    return Request(digest(setup, brief.prompt, parsed.key), setup, provider, brief, parsed, limits, raises)
+
+
+def _tools(execution: Execution, options: CallOptions) -> tuple[Tool, ...]:
+    tools = tuple(execution.providers.tool(function) for function in options.tools)
+    if len({tool.name for tool in tools}) < len(tools):
+        raise Refused(f"tools need different names (got {', '.join(tool.name for tool in tools)}).")
+    return tools
+
+
+def _setup(execution: Execution, provider: Provider, brief: Brief) -> str:
+    tools = {tool.name: tool.digest for tool in brief.tools}
+    settings = {name: value for name, value in brief.settings.items() if name != "extra_headers"}  # may hold a key
+    setup = digest(provider.identity, brief.system, brief.contract.digest, tools, settings)[:16]
+    if setup not in execution.state.setups:
+        execution.record(
+            events.Setup(
+                t=execution.now(),
+                id=setup,
+                model=provider.name,
+                model_digest=provider.identity,
+                simulated=provider.simulated,
+                system=brief.system,
+                contract=brief.contract.record,
+                tools=tools,
+                settings=settings,
+            )
+        )
+    return setup

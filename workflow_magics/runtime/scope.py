@@ -1,0 +1,98 @@
+"""A task that can be made to end, whatever the code inside it does."""
+
+import asyncio
+import contextvars
+import ctypes
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any
+
+GRACE_SECONDS = 5.0
+
+
+class Halt(asyncio.CancelledError):
+    """Ends a branch or the script. As a cancellation it passes through `except Exception`."""
+
+
+class Exited(Exception):
+    """Carries `SystemExit` or `KeyboardInterrupt` out of a task, where either would stop the kernel's loop."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Scope(Coroutine[Any, Any, Any]):
+    """Stands between a coroutine and its task, passing each step along until it is suspended.
+
+    `on_end` is called exactly once. By then `error` or `result` is set.
+    """
+
+    def __init__(
+        self, work: Coroutine[Any, Any, Any], context: contextvars.Context, on_end: Callable[["Scope"], None]
+    ) -> None:
+        self._work = work
+        self._on_end: Callable[[Scope], None] | None = on_end
+        self._grace: asyncio.TimerHandle | None = None
+        self.suspended = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.task = asyncio.get_running_loop().create_task(self, context=context)
+        self.task.add_done_callback(self._task_done)
+
+    def cancel(self) -> None:
+        """Once is enough: a second cancellation would cut its cleanup short."""
+        if self._grace is None and self.task is not asyncio.current_task():
+            self.task.cancel()
+        self.expect_end()
+
+    def expect_end(self) -> None:
+        if self._on_end and self._grace is None:
+            self._grace = self.task.get_loop().call_later(GRACE_SECONDS, self.suspend)
+
+    def suspend(self) -> None:
+        """Never run its code again."""
+        if self._on_end and not self.task.done():
+            self.suspended, self.error = True, Halt()
+            # Collecting a coroutine resumes it, and one that catches everything would then spin for ever.
+            if getattr(self._work, "cr_suspended", True) or getattr(self._work, "cr_running", True):
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._work))
+            else:
+                self._work.close()
+            self.task.cancel()
+            self._end()
+
+    def send(self, value: Any) -> Any:
+        return self._step(self._work.send, value)
+
+    def throw(self, error: Any, *_: Any) -> Any:  # type: ignore[override]
+        return self._step(self._work.throw, error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.task.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._work, name)  # asyncio and anyio inspect a task's coroutine
+
+    def _step(self, advance: Callable[[Any], Any], value: Any) -> Any:
+        if self.suspended:
+            raise Halt
+        try:
+            return advance(value)
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Exited(error) from None
+
+    def _task_done(self, task: asyncio.Task[Any]) -> None:
+        try:
+            self.result = task.result()
+        except BaseException as error:
+            self.error = error
+        self._end()
+
+    def _end(self) -> None:
+        on_end, self._on_end = self._on_end, None
+        if self._grace:
+            self._grace.cancel()
+        if on_end:
+            on_end(self)

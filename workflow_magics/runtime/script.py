@@ -1,0 +1,133 @@
+"""Script text, or an async function, as something that a run can execute."""
+
+import ast
+import contextlib
+import importlib
+import inspect
+import linecache
+import re
+import textwrap
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest, function_name
+from workflow_magics.runtime.rewrite import DISPLAYED, RETURNED, rewrite
+from workflow_magics.runtime.tracebacks import NameFile
+
+_META_HINT = "A meta block does not belong in the script: pass it with --meta."
+
+
+@dataclass
+class Script:
+    """`main` gives what the script returned. `displayed` is then its trailing expression."""
+
+    text: str
+    main: Callable[[], Any]
+    name_file: NameFile = str
+    displayed: Any = None
+
+    async def run(self) -> Any:
+        result = self.main()
+        return await result if inspect.isawaitable(result) else result
+
+
+class Dialect:
+    """Plain Python. A notebook substitutes its own, to add magics and to name cells in tracebacks."""
+
+    flags = 0
+
+    def register(self, text: str) -> tuple[str, str]:
+        """The text as Python, and a file name under which tracebacks and `inspect` find its lines."""
+        text = dedented(text)
+        filename = f"<script {digest(text)[:8]}>"
+        linecache.cache[filename] = (len(text), None, [f"{line}\n" for line in text.split("\n")], filename)
+        return text, filename
+
+    def transform(self, module: ast.Module) -> ast.Module:
+        return module
+
+    def name_file(self, filename: str) -> str:
+        return filename
+
+
+def dedented(text: str) -> str:
+    """Only if the code starts indented, since dedenting also empties blank lines inside prompts."""
+    code = (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#"))
+    return textwrap.dedent(text) if next(code, "")[:1].isspace() else text
+
+
+def from_function(function: Callable[[], Awaitable[Any]], dialect: Dialect) -> Script:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        raise Refused(
+            f"A workflow is script text, a Path or an async function of no arguments (got {function!r:.60})."
+        ) from None
+    text = f"# {function_name(function)}(), whose source is not available\n"
+    with contextlib.suppress(OSError, TypeError):
+        text = inspect.getsource(function)
+    return Script(text, function, dialect.name_file)
+
+
+def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
+    """The script will run as module-level code in `namespace`."""
+    code, assigned = _compile(text, dialect)
+
+    async def main() -> Any:
+        # A given name that the script assigns is an ordinary variable, which starts out as the given value.
+        package = importlib.import_module("workflow_magics")
+        given = {name: package if name == "wf" else getattr(package, name) for name in assigned}
+        before = {name: namespace[name] for name in assigned if name in namespace}
+        namespace.update(given, **{RETURNED: None})
+        try:
+            pending = eval(code, namespace)
+            if code.co_flags & inspect.CO_COROUTINE:
+                await pending
+            return (namespace.get(RETURNED) or (None,))[0]
+        finally:
+            namespace.pop(RETURNED, None)
+            script.displayed = namespace.pop(DISPLAYED, None)
+            for name in assigned:
+                if name != "wf" and namespace.get(name) is given[name]:  # it never got as far as assigning
+                    del namespace[name]
+                    namespace.update({name: before[name]} if name in before else {})
+
+    script = Script(text, main, dialect.name_file)
+    return script
+
+
+def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str]]:
+    python, filename = dialect.register(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    lines = python.split("\n")
+    flags = dialect.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        module = compile(python, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        if not module.body:
+            raise Refused('The workflow script is empty. Try: return await agent("Say hello")')
+        if block := next(filter(_is_meta_block, module.body), None):
+            raise Refused(f"workflow script does not parse: line {block.lineno}. {_META_HINT}")
+        last = module.body[-1]
+        silenced = lines[last.end_lineno - 1].encode()[last.end_col_offset :].lstrip().startswith(b";")
+        module, assigned = rewrite(dialect.transform(module), display_last=not silenced)
+        return compile(module, filename, "exec", flags, dont_inherit=True), assigned
+    except SyntaxError as error:
+        line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
+        hint = f"\n{_META_HINT}" if re.match(r"(export\s+)?const\s+meta\b", line) else ""
+        place = f" on line {error.lineno}\n    {line:.200}" if line else ""
+        raise Refused(f"workflow script does not parse: {error.msg}{place}{hint}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise Refused(f"workflow script does not parse: {error or 'it is nested too deeply'}") from None
+
+
+def _is_meta_block(statement: ast.stmt) -> bool:
+    match statement:
+        case (
+            ast.Assign(targets=[ast.Name(id="meta")], value=ast.Dict(keys=keys))
+            | ast.AnnAssign(target=ast.Name(id="meta"), value=ast.Dict(keys=keys))
+        ):
+            names = {key.value if isinstance(key, ast.Constant) else None for key in keys}
+            return {"name"} <= names <= {"name", "description", "phases"}
+    return False

@@ -1,0 +1,45 @@
+"""Tracebacks that show the user's lines and none of ours."""
+
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FrameType
+
+_OURS = (str(Path(__file__).parents[1]) + str(Path("/")), str(Path(traceback.__file__).with_name("asyncio")))
+_FRAMES_SHOWN = 20
+
+NameFile = Callable[[str], str]
+
+
+def headline(error: BaseException) -> str:
+    described = traceback.TracebackException(type(error), error, None)
+    return "".join(described.format_exception_only()).strip()
+
+
+def of_error(error: BaseException, name_file: NameFile) -> str:
+    described = traceback.TracebackException.from_exception(error)
+    pending = [described]
+    while pending:
+        each = pending.pop()
+        each.stack = _users(each.stack, name_file)
+        pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    return "".join(described.format()).rstrip()
+
+
+def of_frame(frame: FrameType, name_file: NameFile) -> str:
+    """The lines that led here, within the current task."""
+    frames = []
+    for each, line in traceback.walk_stack(frame):
+        if str(each.f_globals.get("__name__")).endswith(("asyncio.events", "runtime.scope")):
+            break
+        frames.append((each, line))
+    return "".join(_users(traceback.StackSummary.extract(reversed(frames)), name_file).format()).rstrip()
+
+
+def _users(stack: Iterable[traceback.FrameSummary], name_file: NameFile) -> traceback.StackSummary:
+    kept = [
+        (name_file(frame.filename), frame.lineno or 0, frame.name, frame.line or "")
+        for frame in stack
+        if not frame.filename.startswith(_OURS)
+    ]
+    return traceback.StackSummary.from_list(kept[-_FRAMES_SHOWN:])

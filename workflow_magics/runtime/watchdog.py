@@ -1,0 +1,55 @@
+"""Breaks into code that never yields, which nothing on the event loop could do.
+
+It needs SIGALRM, so it works on the main thread and not on Windows.
+"""
+
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from workflow_magics.runtime.scope import Halt
+
+_REPEAT_SECONDS = 0.02
+# Our modules that call users' code. An exception anywhere else in ours could tear a record.
+_HOSTS = (".runtime.script", ".runtime.fan_outs", ".providers.function", ".providers.sim", ".providers.tools")
+
+_displaced: tuple[Any, tuple[float, float]] | None = None
+
+
+def arm(seconds: float, should_halt: Callable[[FrameType], bool]) -> bool:
+    """After `seconds`, raise `Halt` in users' code, again and again until disarmed. False if it cannot."""
+    global _displaced
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        return False
+
+    def on_alarm(_: int, frame: FrameType | None) -> None:
+        if frame and in_user_code(frame) and should_halt(frame):
+            raise Halt
+
+    handler = signal.signal(signal.SIGALRM, on_alarm)
+    timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 10**8), _REPEAT_SECONDS)
+    _displaced = _displaced or (handler or signal.SIG_DFL, timer)
+    return True
+
+
+def disarm() -> None:
+    global _displaced
+    if _displaced and threading.current_thread() is threading.main_thread():
+        (handler, timer), _displaced = _displaced, None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+
+
+def in_user_code(innermost: FrameType) -> bool:
+    frame: FrameType | None = innermost
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("workflow_magics."):
+            return frame is not innermost and module.endswith(_HOSTS)
+        if module == "asyncio.events":  # the loop's own frame: this is a task that the script made for itself
+            return not str(innermost.f_globals.get("__name__")).startswith("asyncio.")
+        frame = frame.f_back
+    return False

@@ -1,0 +1,1 @@
+"""A run's state as HTML, Markdown and plain text."""

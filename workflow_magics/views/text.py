@@ -1,0 +1,80 @@
+"""Figures and other people's text, made fit to show."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+from workflow_magics.budget.usage import Spend
+
+NOT_RECORDED = "not recorded"
+
+# Control characters, lone surrogates, and the marks that reverse the direction of what follows.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+# Markup, table bars and maths, and whatever a renderer would turn into a link unasked.
+_MARKDOWN = re.compile(
+    r"[\\`*\[\]<>|~$&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#+=-]|(?<=\d)[.)](?= )|#$", re.I
+)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOT_RECORDED
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60:02} min"
+
+
+def limit(milliseconds: int) -> str:
+    """Exact, unlike a measured time."""
+    for size, unit in ((3_600_000, "h"), (60_000, "min"), (1000, "s")):
+        if milliseconds % size == 0:
+            return f"{milliseconds // size:,} {unit}"
+    return f"{milliseconds:,} ms"
+
+
+def count(number: int | None) -> str:
+    return NOT_RECORDED if number is None else f"{number:,}"
+
+
+def dollars(amount: Decimal) -> str:
+    """Three significant figures at least, so that a small cost never reads as none."""
+    whole, _, cents = f"{amount:,.{max(2, 2 - amount.adjusted())}f}".partition(".")
+    return f"${whole}.{cents.rstrip('0'):0<2}"
+
+
+def tokens(spend: Spend) -> str:
+    return NOT_RECORDED if spend.tokens is None else f"{'' if spend.tokens_complete else 'at least '}{spend.tokens:,}"
+
+
+def cost(spend: Spend) -> str:
+    return NOT_RECORDED if spend.cost is None else f"{'' if spend.cost_complete else 'at least '}{dollars(spend.cost)}"
+
+
+def line(value: Any, length: int = 80) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    flat = " ".join(text[: length * 8].split())
+    return printable(flat if len(flat) <= length and len(text) <= length * 8 else flat[: length - 1].rstrip() + "…")
+
+
+def block(value: Any, length: int = 2000) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    rest = f"\n… and {len(text) - length:,} more characters" if len(text) > length else ""
+    return printable(text[:length].replace("\r\n", "\n")) + rest
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def markdown(value: object) -> str:
+    """For one line of prose, or a table cell."""
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"

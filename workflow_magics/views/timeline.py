@@ -1,0 +1,90 @@
+"""The geometry of the timeline, in percent. A small run shows each child; a large one, how many at once."""
+
+import itertools
+from dataclasses import dataclass
+
+from workflow_magics.records.state import RunState, Span
+from workflow_magics.views import text
+
+MAX_BARS = 150
+MAX_LANES = 16
+_SHORTEST_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class Bar:
+    left: float
+    width: float
+    lane: int
+    status: str
+    label: str
+    seconds: str
+
+
+@dataclass(frozen=True)
+class Column:
+    left: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Track:
+    columns: list[Column]
+    peak: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    width: int
+    bars: list[Bar] | None
+    running: Track
+    queued: Track
+    replayed: Track
+    ticks: list[str]
+
+
+def timeline(state: RunState, now: float) -> Timeline:
+    length = max(now, _SHORTEST_SECONDS)
+    width = int(state.start.budget["concurrency"])
+    detailed = width <= MAX_LANES and len(state.spans) <= MAX_BARS
+    buckets = state.activity.buckets
+    return Timeline(
+        width,
+        [_bar(span, length) for span in state.spans] if detailed else None,
+        _track(state, length, [each.running for each in buckets], len(state.running), width),
+        _track(state, length, [each.queued for each in buckets], state.waiting),
+        _track(state, length, [min(1, each.replayed) for each in buckets], 0),
+        ["0", text.duration(length / 2), text.duration(now)],
+    )
+
+
+def _bar(span: Span, length: float) -> Bar:
+    seconds = (length if span.end is None else span.end) - span.start
+    label = text.line(span.call.label or span.call.prompt, 40)
+    return Bar(
+        _percent(span.start, length), _percent(seconds, length), span.lane, span.status, label, text.duration(seconds)
+    )
+
+
+def _track(state: RunState, length: float, levels: list[int], current: int, full: int | None = None) -> Track:
+    """Neighbours at one level share a column. The current level has held since the last event."""
+    step = state.activity.seconds_per_bucket
+    stretches = []
+    start = 0.0
+    for level, same in itertools.groupby(levels):
+        end = start + step * len(list(same))
+        stretches.append((start, min(end, length), level))
+        start = end
+    stretches.append((start, length, current))
+    peak = max([*levels, current])
+    columns = [
+        Column(_percent(start, length), _percent(end - start, length), _percent(level, full or peak))
+        for start, end, level in stretches
+        if level and end > start
+    ]
+    return Track(columns, peak)
+
+
+def _percent(part: float, whole: float) -> float:
+    return round(100 * part / whole, 2)
