@@ -59,7 +59,7 @@ def _option(group: str, value: str, help: str, default: Any = None) -> Any:
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    model: Any = _option("Model", "M", "sim, a name like openai:gpt-5-mini, or a $variable that holds a model")
+    model: Any = _option("Model", "M", "sim, a name like openai:gpt-6-luna, or a $variable that holds a model")
     provider: str | None = _option("Model", "P", "The part of the model's name before the colon")
     base_url: Annotated[str, AfterValidator(_url)] | None = _option("Model", "URL", "An OpenAI-compatible server")
     api_key_env: Annotated[str, AfterValidator(_environment_name)] | None = _option(

@@ -32,7 +32,7 @@ class AwaitTheCell:
         # Even when it cannot await, one line keeps IPython from stripping `>>> ` out of prompts.
         if not self._can_await():
             return [f"get_ipython().run_cell_magic('workflow', {flags!r}, {body!r})\n"]
-        return [f"await get_ipython().magics_manager.registry['WorkflowMagics'].run_cell({flags!r}, {body!r})\n"]
+        return [f"await get_ipython().find_cell_magic('workflow').__self__.run_cell({flags!r}, {body!r})\n"]
 
     def _can_await(self) -> bool:
         if not self._shell.autoawait or self._shell.loop_runner is not _asyncio_runner:

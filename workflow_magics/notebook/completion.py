@@ -2,7 +2,7 @@
 
 import re
 
-from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
+from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, completion_matcher
 
 from workflow_magics.api.flags import all_flags
 from workflow_magics.runtime.call_options import NAMES
@@ -13,7 +13,7 @@ _WORKFLOW_CELL = re.compile(r"^\s*%%workflow(\s|$)", re.MULTILINE)
 _INSIDE_AGENT = re.compile(r"\bagent\((?:[^()]|\([^()]*\))*,\s*\w*$")
 
 
-@context_matcher(identifier="workflow_magics")
+@completion_matcher(identifier="workflow_magics", api_version=2)  # type: ignore[untyped-decorator]
 def workflow_matcher(context: CompletionContext) -> SimpleMatcherResult:
     typed = context.text_until_cursor
     word = re.split(r"[^\w.-]", typed)[-1]

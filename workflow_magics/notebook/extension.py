@@ -13,7 +13,9 @@ from workflow_magics.notebook.magics import WorkflowMagics
 
 def load(shell: InteractiveShell) -> None:
     host.install(shell)
-    shell.register_magics(WorkflowMagics(shell, cast(host.ShellHost, Host.current)))
+    magics = WorkflowMagics(cast(host.ShellHost, Host.current))
+    shell.register_magic_function(magics.workflow_cell, "cell", "workflow")
+    shell.register_magic_function(magics.workflow_line, "line", "workflow")
     # First, ahead of the clean-up that would edit the prompts in a script.
     shell.input_transformers_cleanup.insert(0, AwaitTheCell(shell))
     shell.Completer.custom_matchers.append(workflow_matcher)

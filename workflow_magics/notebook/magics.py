@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import no_var_expand
 
 from workflow_magics.api import flags, launch, reference
 from workflow_magics.api.options import Options
@@ -21,14 +20,11 @@ from workflow_magics.spelling import did_you_mean
 _OPPOSITES = {"fresh": "replay_only", "replay_only": "fresh"}
 
 
-@magics_class
-class WorkflowMagics(Magics):
-    def __init__(self, shell: InteractiveShell, host: ShellHost) -> None:
-        super().__init__(shell)
+class WorkflowMagics:
+    def __init__(self, host: ShellHost) -> None:
         self._host = host
 
     @no_var_expand
-    @cell_magic("workflow")
     def workflow_cell(self, line: str, cell: str) -> Any:
         """Run the cell as a script that fans work out to model agents.
 
@@ -75,7 +71,6 @@ class WorkflowMagics(Magics):
         return source.displayed
 
     @no_var_expand
-    @line_magic("workflow")
     def workflow_line(self, line: str) -> None:
         """Settings for %%workflow cells. See %%workflow? for the cell magic and its flags.
 

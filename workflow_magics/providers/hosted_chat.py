@@ -37,7 +37,7 @@ class Chat:
             response = await direct.model_request(
                 self._model, self._messages, model_settings=self._settings, model_request_parameters=self._parameters
             )
-        except (exceptions.AgentRunError, exceptions.UserError, exceptions.FallbackExceptionGroup) as error:
+        except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             raise self._failure(error) from None
         self._messages.append(response)
         return self._turn(response)
@@ -88,9 +88,9 @@ class Chat:
         if isinstance(error, exceptions.ModelConnectionError):
             detail = f"{detail} ({self._model.base_url})" if error.phase == "connect" else detail
             return ChildFailed("transport", detail, billed=error.phase not in ("pool", "connect"))
-        return ChildFailed(
-            "empty" if isinstance(error, exceptions.ModelEmptyResponseError) else "provider-error", detail
-        )
+        if isinstance(error, exceptions.ModelEmptyResponseError):
+            return ChildFailed("empty", detail)
+        return ChildFailed("provider-error", f"{type(error).__name__}: {detail}")
 
     def _without_key(self, text: str) -> str:
         key = getattr(self._client, "api_key", None)

@@ -14,7 +14,7 @@ from workflow_magics.providers.tools import Tool
 
 NO_MODEL = (
     "no model was chosen. Use --model sim to try it for free, or a real one such as "
-    "--model openai:gpt-5-mini. `%workflow defaults --model …` or WORKFLOW_MODEL sets one for later cells"
+    "--model openai:gpt-6-luna. `%workflow defaults --model …` or WORKFLOW_MODEL sets one for later cells"
 )
 
 
@@ -79,7 +79,7 @@ class Providers:
         endpoint = Endpoint.parse(name, self.base_url)
         if not endpoint.provider or not endpoint.model:
             raise CannotStart(
-                f"the model {name!r} needs a provider and a name, as in openai:gpt-5-mini. For a server of "
+                f"the model {name!r} needs a provider and a name, as in openai:gpt-6-luna. For a server of "
                 f"your own add --base-url, and for a notebook variable write ${name}"
             )
         if not self.base_url:

@@ -63,7 +63,7 @@ class Scope(Coroutine[Any, Any, Any]):
     def send(self, value: Any) -> Any:
         return self._step(self._work.send, value)
 
-    def throw(self, error: Any, *_: Any) -> Any:  # type: ignore[override]
+    def throw(self, error: Any, *_: Any) -> Any:
         return self._step(self._work.throw, error)
 
     def close(self) -> None:

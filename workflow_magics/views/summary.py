@@ -115,13 +115,12 @@ def why(state: RunState) -> str:
     kept = f" {counted(answers, 'finished answer')} will replay for free." if answers else ""
     if state.stop:
         axis, cap = state.stop.axis, int(state.start.budget[state.stop.axis])
-        spent = (
-            f"its {text.limit(cap)} ran out"
-            if axis == "runtimeMs"
-            else f"its {counted(cap, 'child', 'children')} had started"
-        )
+        allowed = text.limit(cap) if axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
         flag = "--" + snake_case(axis).replace("_", "-")
-        return f"The run was {state.stop.message}: {spent}. If this scale is intended, raise {flag} and run it again.{kept}"
+        return (
+            f"The run was {state.stop.message}, which allows {allowed}. "
+            f"If you intend this scale, raise {flag} and run it again.{kept}"
+        )
     if state.status == "interrupted":
         return f"Its process ended before the run did. Run it again to finish.{kept}"
     if state.end and state.end.error:

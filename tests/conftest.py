@@ -1,0 +1,105 @@
+import asyncio
+import inspect
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import journals
+from tests.support import kernel as kernels
+from tests.support.clock import run_virtually
+from tests.support.models import Fake
+from tests.support.server import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_NOT_INHERITED = re.compile(r"(WORKFLOW|OPENAI|ANTHROPIC|OLLAMA|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$", re.IGNORECASE)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """An async test runs on the virtual clock, unless it talks to the server."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    (asyncio.run if "server" in pyfuncitem.fixturenames else run_virtually)(_strictly(test(**arguments)))
+    return True
+
+
+async def _strictly(test):
+    """The loop would only log an exception in a callback."""
+    unhandled = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: unhandled.append(context))
+    await test
+    assert not unhandled
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_environment(tmp_path_factory):
+    """No test sees a real key or the user's settings, and a vendor's name leads to a server of ours."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch, Server().serving() as decoy:
+        for name in filter(_NOT_INHERITED.match, list(os.environ)):
+            patch.delenv(name)
+        for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
+            patch.setenv(name, str(home / name.lower()))
+        _point_vendors_at(decoy, patch)
+        yield
+    assert not decoy.requests, "a test reached for a vendor without the server fixture"
+
+
+def _point_vendors_at(server, patch):
+    patch.setenv("OPENAI_BASE_URL", server.url)
+    patch.setenv("OLLAMA_BASE_URL", server.url)
+    patch.setenv("ANTHROPIC_BASE_URL", server.root)
+
+
+@pytest.fixture(autouse=True)
+def workspace(request, tmp_path, monkeypatch):
+    """Each test works in a folder of its own, and every journal that it leaves there is checked."""
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    if not request.node.get_closest_marker("torn_journal"):
+        for journal in tmp_path.rglob("journal.jsonl"):
+            journals.check(journal)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Server().serving() as serving:
+        _point_vendors_at(serving, monkeypatch)
+        yield serving
+
+
+@pytest.fixture
+def model():
+    return Fake()
+
+
+@pytest.fixture(scope="session")
+def shared_kernel(tmp_path_factory):
+    with kernels.started(tmp_path_factory.mktemp("kernel")) as started:
+        yield started
+
+
+@pytest.fixture
+def kernel(shared_kernel, workspace):
+    """A kernel with nothing in its namespace, whose default model answers at once."""
+    shared_kernel.ok(
+        f"%reset -f\n%cd -q {workspace}\n"
+        "_sim = __import__('workflow_magics').Sim(latency=0, reply=str.upper)\n"
+        "%workflow defaults --reset --model $_sim"
+    )
+    return shared_kernel
+
+
+@pytest.fixture
+def own_kernel(workspace):
+    """For a test that restarts its kernel, or changes it for good."""
+    with kernels.started(workspace) as started:
+        yield started

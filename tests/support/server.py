@@ -1,0 +1,124 @@
+"""A model server on the loopback address. It keeps its own count of requests and tokens, as a bill would."""
+
+import contextlib
+import json
+import threading
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.dialects import BY_PATH
+
+PATIENCE_SECONDS = 60
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+    system: str
+    told: list  # the prompt, then each tool result or correction
+    tools: list
+    max_tokens: int | None
+
+    @property
+    def prompt(self):
+        return self.told[0]
+
+
+@dataclass
+class Say:
+    text: str | None = None
+    tools: list = field(default_factory=list)  # pairs of name and arguments
+    status: int = 200
+    truncated: bool = False
+    counted: bool = True
+    hang_up: bool = False
+    raw: str | None = None
+
+
+class Server(ThreadingHTTPServer):
+    """Set `respond` to a function from a `Request` to text or a `Say`. It runs in the request's own thread."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{self.root}/v1"
+        self.respond = lambda request: f"On {request.prompt}"
+        self.requests = []
+        self.tokens = self.in_flight = self.peak = 0
+        self.changed = threading.Condition()
+        self._closing = False
+
+    @contextlib.contextmanager
+    def serving(self):
+        threading.Thread(target=self.serve_forever, args=(0.005,)).start()
+        try:
+            yield self
+        finally:
+            with self.changed:
+                self._closing = True
+                self.changed.notify_all()
+            self.shutdown()
+            self.server_close()
+
+    def wait_until(self, condition):
+        with self.changed:
+            assert self.changed.wait_for(lambda: self._closing or condition(), PATIENCE_SECONDS)
+
+    def hold(self):
+        """Answer nothing for the rest of the test."""
+        self.wait_until(lambda: False)
+        return Say(hang_up=True)
+
+    def answer(self, request):
+        with self.changed:
+            self.requests.append(request)
+            number = len(self.requests)
+            self.in_flight += 1
+            self.peak = max(self.peak, self.in_flight)
+            self.changed.notify_all()
+        say = self.respond(request)
+        say = Say(say) if isinstance(say, str) else say
+        if "final_result" in request.tools and say.text and say.text.startswith("{"):
+            say = replace(say, text=None, tools=[("final_result", json.loads(say.text))])
+        usage = (sum(map(len, request.told)), len(say.text or "") + len(say.tools))
+        with self.changed:
+            self.in_flight -= 1
+            self.tokens += sum(usage) if say.status == 200 and not say.hang_up else 0
+            self.changed.notify_all()
+        return say, number, usage if say.counted else None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        path = self.path.partition("?")[0]
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if path not in BY_PATH:
+            return self._send(404, "{}")
+        dialect = BY_PATH[path]
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        say, number, usage = self.server.answer(Request(path, headers, body, *dialect.read(body)))
+        if say.hang_up:
+            return None
+        if say.raw is not None:
+            return self._send(say.status, say.raw, "text/html" if say.raw.startswith("<") else "application/json")
+        if say.status != 200:
+            return self._send(say.status, json.dumps({"error": {"type": "error", "message": say.text or "refused"}}))
+        message = dialect.write(say, number, usage)
+        if body.get("stream"):
+            return self._send(200, dialect.stream(message), "text/event-stream")
+        return self._send(200, json.dumps(message))
+
+    def _send(self, status, text, kind="application/json"):
+        with contextlib.suppress(ConnectionError):  # the client has cancelled
+            self.send_response(status)
+            self.send_header("content-type", kind)
+            self.send_header("content-length", str(len(text.encode())))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        """Quiet."""
