@@ -17,9 +17,18 @@ PROMPT = "agent() requires a non-empty prompt string"
         ("'a', {'label': 'x'}", "takes its options as keywords"),
         ("'a', lable='x'", "has no option lable. Did you mean label?"),
         ("'a', maxTurns=2", "Did you mean max_turns?"),
-        *[(f"'a', {name}=1", f"{name} is deferred, and not supported by this engine") for name in ("effort", "isolation", "agentType", "agent_type")],
-        *[(f"'a', {name}=1", f"{name} was removed") for name in ("repair", "maxAnswerChars", "max_answer_chars", "maxItemChars", "schemaMaxLength")],
-        *[(f"'a', {name}=0", f"{name} must be a whole number") for name in ("attempts", "timeout_ms", "max_turns", "max_tool_calls")],
+        *[
+            (f"'a', {name}=1", f"{name} is deferred, and not supported by this engine")
+            for name in ("effort", "isolation", "agentType", "agent_type")
+        ],
+        *[
+            (f"'a', {name}=1", f"{name} was removed")
+            for name in ("repair", "maxAnswerChars", "max_answer_chars", "maxItemChars", "schemaMaxLength")
+        ],
+        *[
+            (f"'a', {name}=0", f"{name} must be a whole number")
+            for name in ("attempts", "timeout_ms", "max_turns", "max_tool_calls")
+        ],
         ("'a', attempts=1.5", "attempts must be a whole number"),
         ("'a', choice=['only']", "two or more"),
         ("'a', choice=['same', 'same']", "two or more"),

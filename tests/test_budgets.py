@@ -116,7 +116,9 @@ async def test_a_call_that_expires_in_the_queue_is_not_charged(model):
 
 async def test_the_deadline_bounds_neither_a_child_in_flight_nor_the_code_after_it(model):
     model.latency = 100
-    run = await wf.run('import asyncio\na = await agent("slow")\nawait asyncio.sleep(50)\nreturn a', model=model, runtime="1s")
+    run = await wf.run(
+        'import asyncio\na = await agent("slow")\nawait asyncio.sleep(50)\nreturn a', model=model, runtime="1s"
+    )
     assert (run.status, run.value) == ("completed", "slow #1")
 
 
@@ -153,11 +155,17 @@ async def test_a_timeout_is_retried_with_a_deadline_of_its_own(model):
 
 @pytest.mark.parametrize(
     ("budget", "option", "cause", "axis"),
-    [({"turns": 2}, {"max_turns": 3}, "turns", "turns"), ({"tool_calls": 1}, {"max_tool_calls": 2}, "tool-calls", "toolCalls")],
+    [
+        ({"turns": 2}, {"max_turns": 3}, "turns", "turns"),
+        ({"tool_calls": 1}, {"max_tool_calls": 2}, "tool-calls", "toolCalls"),
+    ],
 )
 async def test_a_child_axis_fails_one_child_and_a_call_may_raise_it(budget, option, cause, axis):
     async def script():
-        return [await wf.agent("held", tools=[search, fetch]), await wf.agent("raised", tools=[search, fetch], **option)]
+        return [
+            await wf.agent("held", tools=[search, fetch]),
+            await wf.agent("raised", tools=[search, fetch], **option),
+        ]
 
     run = await wf.run(script, model="sim", **budget)
     assert (run.status, [call.cause for call in run.calls]) == ("completed", [cause, None])

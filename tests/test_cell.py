@@ -120,7 +120,7 @@ def test_a_trailing_expression_is_displayed(kernel, body, result):
 
 def test_a_traceback_shows_the_cells_own_lines_and_assignments_land(kernel):
     cell = kernel.run("%%workflow\nkept = await agent('a')\nkept.missing")
-    assert 'line 3, in <module>\n    kept.missing' in cell.traceback
+    assert "line 3, in <module>\n    kept.missing" in cell.traceback
     assert "workflow_magics" not in cell.traceback
     assert kernel.value("kept") == "A"
 

@@ -162,7 +162,9 @@ async def test_a_result_that_cannot_come_back_is_a_fault():
     assert (run.status, run.error.partition(":")[0]) == ("error", "child agent run failed")
 
 
-@pytest.mark.parametrize("stuck", ["while True: pass", "import time; time.sleep(600)", "import re; re.match('(a+)+$', 'a' * 99 + 'b')"])
+@pytest.mark.parametrize(
+    "stuck", ["while True: pass", "import time; time.sleep(600)", "import re; re.match('(a+)+$', 'a' * 99 + 'b')"]
+)
 async def test_an_opening_that_never_yields_times_out_and_keeps_its_progress(stuck):
     run = await wf.run(f'phase("setup"); log("began")\n{stuck}', slice="200ms")
     assert (run.status, run.error.partition(":")[0]) == ("error", "Script execution timed out")
@@ -192,7 +194,7 @@ async def test_the_slice_is_five_seconds_covers_only_the_opening_and_can_be_turn
 
 
 async def test_by_default_a_run_stops_only_if_its_first_twenty_calls_all_fail(model):
-    script = 'await parallel(agent(str(n)) for n in range(100))'
+    script = "await parallel(agent(str(n)) for n in range(100))"
     model.failing = {str(n) for n in range(100)}
     run = await wf.run(script, model=model, concurrency=1)
     assert (run.status, "the line went dead" in run.error, model.requests) == ("error", True, 20)
@@ -203,7 +205,9 @@ async def test_by_default_a_run_stops_only_if_its_first_twenty_calls_all_fail(mo
 @pytest.mark.parametrize(("allowed", "status"), [(1, "error"), (2, "completed")])
 async def test_max_failures_counts_calls_and_branches(model, allowed, status):
     model.failing = {"bad"}
-    run = await wf.run('await parallel([agent("bad"), agent("good"), lambda: 1 / 0])', model=model, max_failures=allowed)
+    run = await wf.run(
+        'await parallel([agent("bad"), agent("good"), lambda: 1 / 0])', model=model, max_failures=allowed
+    )
     assert run.status == status
 
 

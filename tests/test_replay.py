@@ -91,7 +91,8 @@ async def test_a_change_to_the_request_makes_it_fresh(changed):
 
 
 @pytest.mark.parametrize(
-    "options", ['label="x"', 'phase="p"', "timeout_ms=9000, max_turns=3, attempts=2", "max_output_tokens=900", "model=wf.Sim()"]
+    "options",
+    ['label="x"', 'phase="p"', "timeout_ms=9000, max_turns=3, attempts=2", "max_output_tokens=900", "model=wf.Sim()"],
 )
 async def test_labels_and_limits_are_not_part_of_the_request(options):
     await wf.run(f"{BASE})", model="sim")

@@ -10,11 +10,11 @@ def test_a_terminal_shows_a_progress_line_then_a_summary_and_survives_an_interru
     arguments = ["-m", "IPython", "--simple-prompt", "--no-banner", "--colors=nocolor", "--ext=workflow_magics"]
     with pexpect.spawn(sys.executable, arguments, encoding="utf-8", timeout=60, dimensions=(40, 160)) as terminal:
         terminal.expect_exact("In [1]:")
-        terminal.send("%%workflow --model sim\nnotes = await parallel(agent(str(n)) for n in range(8))\n\n")
+        terminal.send("%%workflow --model sim\nnotes = await parallel(agent(str(n)) for n in range(8))\n\n\n")
         terminal.expect_exact("4 running")
         terminal.expect_exact("completed (SIMULATED): 8 fresh, 0 replayed")
         terminal.expect_exact("In [2]:")
-        terminal.send("%%workflow\nimport asyncio; await asyncio.sleep(600)\n\n")
+        terminal.send("%%workflow\nimport asyncio; await asyncio.sleep(600)\n\n\n")
         terminal.expect(r"running: 0 fresh, 0 replayed in [1-9]\d\d ms")
         terminal.sendintr()
         terminal.expect_exact("WorkflowCancelled")

@@ -1,5 +1,6 @@
 """Finding a run by id, by unique prefix, or as `last`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from workflow_magics.api import deployment
@@ -45,10 +46,14 @@ def _last(store: Store, own: list[Path]) -> Path:
 
 
 def _named(prefix: str, store: Store, own: list[Path]) -> Path:
-    known = {path.name: path for path in own} | {run_id: store.path / run_id for run_id in store.run_ids()}
-    matches = sorted(run_id for run_id in known if run_id.startswith(str(prefix).strip()))
+    """In the store, or else among this process's runs, which may have been given another."""
+
+    def matching(paths: Iterable[Path]) -> list[Path]:
+        return [path for path in paths if path.name.startswith(str(prefix).strip())]
+
+    matches = matching(store.path / run_id for run_id in store.run_ids()) or matching(own)
     if not matches:
         raise Refused(f"There is no run {prefix} in {store.path}. For another folder, pass store=.")
     if len(matches) > 1:
-        raise Refused(f"{prefix} matches {len(matches)} runs, the latest being {matches[-1]}. Give more of the id.")
-    return known[matches[0]]
+        raise Refused(f"{prefix} matches {len(matches)} runs, the latest {matches[-1].name}. Give more of the id.")
+    return matches[0]

@@ -16,6 +16,13 @@ REFRESH_SECONDS = 0.2
 BUTTON_REASON = "the Stop button was pressed"
 
 
+def prepare(host: ShellHost) -> None:
+    """The first view is slow to load, and that must not come out of the run's time."""
+    render.load_templates()
+    if host.in_kernel and host.mode() == "interactive":
+        import ipywidgets  # noqa: F401
+
+
 def show(host: ShellHost, run: Run, execution: Execution, *, buttons: bool, background: bool) -> None:
     if not host.in_kernel:
         _in_terminal(execution, progress=sys.stderr.isatty() and not background)

@@ -59,6 +59,8 @@ class WorkflowMagics:
             options = Options.model_validate(_over(host.defaults, flags.parse(line, host.variables())))
             namespace = dict(host.variables()) if options.background else host.variables()
             source = script.from_text(cell, namespace, CellDialect(host.shell, heading))
+            if not options.quiet:
+                live.prepare(host)
             run, execution = launch.launch(source, options)
         if not options.quiet:
             live.show(host, run, execution, buttons=buttons or options.background, background=options.background)

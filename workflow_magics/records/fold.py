@@ -14,8 +14,9 @@ def begin(start: events.RunStart) -> RunState:
 
 
 def apply(state: RunState, event: events.Event) -> None:
-    state.activity.held(event.t, len(state.running), state.waiting)
+    state.activity.held(event.t, len(state.running), state.waiting - _passed_straight_through(state, event))
     state.t = event.t
+    state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
     if step := _STEPS.get(type(event)):
         step(state, event)
 
@@ -34,6 +35,12 @@ def interrupt(state: RunState) -> None:
     for number, call in enumerate(state.calls):
         if call.status in ("queued", "running"):
             _agent_end(state, events.AgentEnd(t=state.t, call=number, status="cancelled", cause="interrupted"))
+
+
+def _passed_straight_through(state: RunState, event: events.Event) -> bool:
+    """Every call is queued first, but one that starts or replays at once has not waited."""
+    at_once = isinstance(event, events.AgentStart) or (isinstance(event, events.AgentEnd) and bool(event.replayed))
+    return at_once and getattr(event, "call", None) == state.just_queued
 
 
 def _tallies(state: RunState, call: Call) -> tuple[Tally, ...]:

@@ -127,6 +127,7 @@ class RunState:
     models: dict[str, None] = field(default_factory=dict)
     simulated: bool = False
     last_answer: Any = None
+    just_queued: int | None = None
 
     calls: list[Call] = field(default_factory=list)
     recent: deque[Call] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))

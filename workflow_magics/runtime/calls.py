@@ -77,10 +77,9 @@ def _queue(branch: Branch, request: Request) -> tuple[Attempt, Recorded | None]:
         position=position,
         earlier_failures=recorded.failures if recorded else 0,
     )
-    attempt = Attempt(execution, request, queued)
     for axis, old, requested in request.raises:
         execution.record(events.BudgetRaise(t=queued.t, axis=axis, old=old, requested=requested, call=queued.call))
-    return attempt, recorded
+    return Attempt(execution, request, queued), recorded
 
 
 def _replay(execution: Execution, request: Request, attempt: Attempt, recorded: Recorded) -> bool:

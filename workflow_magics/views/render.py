@@ -34,6 +34,11 @@ def plain(state: RunState, now: float) -> str:
     return _fill("run.txt", state, now, line=line(state, now)).strip()
 
 
+def load_templates() -> None:
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
     end = state.end
     result = None if end is None else end.value if end.status == "completed" else end.partial

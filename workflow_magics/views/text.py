@@ -8,12 +8,13 @@ from typing import Any
 from workflow_magics.budget.usage import Spend
 
 NOT_RECORDED = "not recorded"
+_ONE_LINE = 110
 
 # Control characters, lone surrogates, and the marks that reverse the direction of what follows.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 # Markup, table bars and maths, and whatever a renderer would turn into a link unasked.
 _MARKDOWN = re.compile(
-    r"[\\`*\[\]<>|~$&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#+=-]|(?<=\d)[.)](?= )|#$", re.I
+    r"[\\`*\[\]<>|~$&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#+=-]|(?<=\d)[.)](?= |$)|#$", re.I
 )
 
 
@@ -61,7 +62,9 @@ def line(value: Any, length: int = 80) -> str:
 
 
 def block(value: Any, length: int = 2000) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) > _ONE_LINE and not isinstance(value, str):
+        text = json.dumps(value, indent=2, ensure_ascii=False)
     rest = f"\n… and {len(text) - length:,} more characters" if len(text) > length else ""
     return printable(text[:length].replace("\r\n", "\n")) + rest
 

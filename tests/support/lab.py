@@ -1,0 +1,113 @@
+"""A real JupyterLab on the loopback address, in a real Chromium."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import required
+
+PATIENCE_MS = 60_000
+_OFFLINE = (
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+)
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "apputils-extension/themes": {"adaptive-theme": True},
+    "docmanager-extension/plugin": {"autosave": False},
+}
+
+
+class Lab:
+    def __init__(self, page, url, token, folder):
+        self.page, self._url, self._token, self.folder = page, url, token, folder
+
+    def write(self, name, *sources):
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), self.folder / name)
+
+    def open(self, name, *, kernel=True):
+        self.page.goto(f"{self._url}/lab?reset&token={self._token}")
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate(
+            """async ([path, kernel]) => {
+                await jupyterapp.restored;
+                const kernelPreference = kernel ? {} : {shouldStart: false, shouldReuse: false};
+                const panel = await jupyterapp.commands.execute("docmanager:open", {path, kernelPreference});
+                await panel.context.ready;
+                jupyterapp.shell.collapseLeft();
+            }""",
+            [name, kernel],
+        )
+        if kernel:
+            self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
+
+    def command(self, name, *, wait=True):
+        self.page.evaluate(f"async () => {{ {'await' if wait else ''} jupyterapp.commands.execute({name!r}); }}")
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook .jp-CodeCell").nth(index)
+
+    def output(self, index):
+        return self.cell(index).locator(".jp-OutputArea")
+
+    def kernels(self):
+        return self.page.request.get(f"{self._url}/api/kernels?token={self._token}").json()
+
+    def shut_down_kernels(self):
+        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+
+
+@contextlib.contextmanager
+def started(folder, **page_options):
+    chromium = required("chromium", "chromium-browser", "google-chrome")
+    expect.set_options(timeout=PATIENCE_MS)
+    token = secrets.token_hex(16)
+    with _server(folder, token) as url, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
+        page = browser.new_page(**{"viewport": {"width": 1200, "height": 1400}} | page_options)
+        page.set_default_timeout(PATIENCE_MS)
+        yield Lab(page, url, token, folder)
+        browser.close()
+
+
+@contextlib.contextmanager
+def _server(folder, token):
+    settings = folder / ".settings"
+    for plugin, values in _SETTINGS.items():
+        path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    command = [
+        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+        f"--IdentityProvider.token={token}",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    environment = os.environ | {"JUPYTERLAB_SETTINGS_DIR": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings)}
+    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        urls = (re.search(r"http://127\.0\.0\.1:[1-9]\d*", line) for line in process.stderr)
+        drain = threading.Thread(target=process.stderr.read)  # or a full pipe would stall it
+        try:
+            url = next(filter(None, urls))[0]
+            drain.start()
+            yield url
+        finally:
+            process.terminate()
+            if drain.is_alive():
+                drain.join()

@@ -1,0 +1,36 @@
+"""The docs say what the code does."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from workflow_magics.api.reference import as_markdown
+from workflow_magics.runtime.call_options import NAMES
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
+def test_the_examples_run(kernel, page):
+    assert [kernel.run(example).traceback for example in EXAMPLES[page]] == [""] * len(EXAMPLES[page])
+    assert kernel.value("__import__('workflow_magics').load(store='workflow-runs').fresh") > 0
+
+
+def test_the_table_of_flags_is_the_generated_one():
+    assert as_markdown() in PAGES[ROOT / "docs" / "running.md"]
+
+
+def test_every_option_of_agent_is_described():
+    assert [name for name in NAMES if f"`{name}" not in PAGES[ROOT / "docs" / "scripts.md"]] == []
+
+
+def test_links_lead_to_files():
+    links = [
+        (page, "".join(link))
+        for page, text in PAGES.items()
+        for link in re.findall(r'\]\(([^)#]+)|src\w*="(.+?)"', text)
+    ]
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,78 @@
+"""The live view and the report, in Chromium against a real JupyterLab."""
+
+import json
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import lab as labs
+
+LOAD = "%load_ext workflow_magics"
+
+
+@pytest.fixture
+def lab(workspace):
+    with labs.started(workspace) as started:
+        yield started
+
+
+def test_the_widget_follows_the_run_while_run_all_waits_and_the_report_outlives_the_kernel(lab, server):
+    hostile = "<img src=x onerror=alert(1)> costs $1 or $2"
+    allowed = threading.Semaphore(0)
+    server.respond = lambda _: hostile if allowed.acquire(timeout=60) else ""
+    lab.write(
+        "run.ipynb",
+        LOAD,
+        f"%%workflow --model m --base-url {server.url}\n"
+        "notes = await parallel(agent(f'item {n}') for n in range(12))\nreturn notes[0]",
+        "print(len(notes), 'notes')",
+    )
+    lab.open("run.ipynb")
+    lab.command("notebook:run-all-cells", wait=False)
+    view = lab.output(1)
+    expect(view).to_contain_text("4 fresh")
+    expect(view).to_contain_text("8 queued")
+    allowed.release(3)
+    expect(view).to_contain_text("7 fresh")
+    expect(view).to_contain_text("5 queued")
+    expect(lab.output(2)).to_be_empty()
+    allowed.release(9)
+    expect(lab.output(2)).to_have_text("12 notes")
+    expect(view.get_by_role("button", name="Stop")).to_have_count(0)
+
+    lab.command("docmanager:save")
+    lab.shut_down_kernels()
+    saved = json.loads((lab.folder / "run.ipynb").read_text())
+    assert "widget" not in json.dumps([saved["metadata"], saved["cells"][1]["outputs"]])
+    saved["metadata"]["from"] = "somebody else"  # which voids its signature, so Lab sanitises it
+    (lab.folder / "received.ipynb").write_text(json.dumps(saved))
+    lab.open("received.ipynb", kernel=False)
+    expect(view).to_contain_text("12 fresh")
+    expect(view).to_contain_text(hostile)
+    expect(view.locator("img, mjx-container")).to_have_count(0)
+    first, second = (view.locator(f"[title^='item {n}: completed']").bounding_box() for n in range(2))
+    assert first["width"] > 0
+    assert second["y"] > first["y"] + first["height"] > 0
+    assert not lab.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
+    assert lab.kernels() == []
+    view.get_by_role("link", name="full report").click()
+    expect(lab.page.locator(".lm-DockPanel-tabBar")).to_contain_text("README.md")
+
+
+def test_stop_cancels_the_run_and_run_all_with_it(lab, server):
+    server.respond = lambda _: server.hold()
+    lab.write(
+        "stop.ipynb",
+        LOAD,
+        f"%%workflow --model m --base-url {server.url}\nawait parallel(agent(f'item {{n}}') for n in range(12))",
+        "print('went on')",
+    )
+    lab.open("stop.ipynb")
+    lab.command("notebook:run-all-cells", wait=False)
+    server.wait_until(lambda: server.in_flight == 4)
+    lab.output(1).get_by_role("button", name="Stop").click()
+    expect(lab.output(1)).to_contain_text("WorkflowCancelled: workflow run cancelled: the Stop button was pressed")
+    expect(lab.output(1)).to_contain_text("12 cancelled")
+    expect(lab.cell(2).locator(".jp-InputPrompt")).to_have_text("[ ]:")
+    assert len(server.requests) == 4

@@ -1,0 +1,101 @@
+"""What a run leaves on disk, and reading it back."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import workflow_magics as wf
+from workflow_magics.records.journal import Journal
+
+MEASURES = "status value partial error stopped_by budget fresh replayed failed skipped peak_concurrency elapsed tokens"
+STORED = Path(__file__).parent / "stored"
+
+
+async def test_the_folder_holds_the_script_the_result_and_the_report_and_ignores_itself(workspace):
+    script = "return await parallel(agent(str(n)) for n in range(6))"
+    run = await wf.run(script, model="sim", total_agents=5)
+    assert run.path == workspace / "workflow-runs" / run.id
+    assert (run.path / "script.py").read_text() == script
+    assert (run.path / "outputs" / "README.md").read_text() == run.report
+    assert (run.path.parent / ".gitignore").read_text() == "*\n"
+    result, loaded = json.loads((run.path / "result.json").read_text()), wf.load(run.id)
+    assert (result["format"], loaded is run, loaded.report) == (1, False, run.report)
+    assert loaded._repr_html_() == run._repr_html_()
+    for name in MEASURES.split():
+        assert result[name] == getattr(run, name) == getattr(loaded, name)
+
+
+async def test_a_store_in_a_folder_of_the_users_own_is_not_hidden_from_git(workspace):
+    (workspace / "thesis.tex").touch()
+    await wf.run("return 1", store=".")
+    assert not (workspace / ".gitignore").exists()
+
+
+async def test_a_deployment_may_set_the_store_and_a_script_may_change_folder(workspace, monkeypatch):
+    monkeypatch.setenv("WORKFLOW_STORE", "kept")
+    run = await wf.run("import os\nos.mkdir('elsewhere'); os.chdir('elsewhere')")
+    assert (workspace / "kept" / run.id / "outputs" / "README.md").exists()
+
+
+async def test_a_store_that_cannot_be_made_is_refused_before_any_spend(workspace, model):
+    (workspace / "taken").touch()
+    with pytest.raises(wf.Refused, match="Choose another folder with --store"):
+        await wf.run("await agent('a')", model=model, store="taken")
+    assert model.requests == 0
+
+
+async def test_a_run_is_found_by_id_by_unique_prefix_or_as_last():
+    first, second = await wf.run("return 1"), await wf.run("return 2")
+    assert [wf.load(name).value for name in (first.id, first.id[:-1], "last")] == [1, 1, second.value]
+    for name, message in (("2", "matches 2 runs"), ("1999", "There is no run 1999")):
+        with pytest.raises(wf.Refused, match=message):
+            wf.load(name)
+
+
+@pytest.mark.torn_journal
+async def test_a_journal_cut_at_any_point_reads_as_interrupted_and_replays_its_whole_answers(model, workspace):
+    script = "return await parallel(agent(str(n)) for n in range(3))"
+    run = await wf.run(script, model=model)
+    whole = (run.path / "journal.jsonl").read_bytes()
+    for cut in range(whole.index(b"\n") + 1, len(whole) - 2, 97):
+        journal = workspace / str(cut) / run.id / "journal.jsonl"
+        journal.parent.mkdir(parents=True)
+        journal.write_bytes(whole[:cut])
+        assert wf.load(store=str(cut)).report.startswith("# workflow: interrupted")
+        answers = whole[: whole.rindex(b"\n", 0, cut + 1)].count(b'"agent_end"')
+        assert (await wf.run(script, model=model, store=str(cut))).replayed == answers
+        assert journal.read_bytes() == whole[:cut]
+
+
+@pytest.mark.torn_journal
+async def test_a_full_disk_stops_the_spending_and_the_answer_is_still_in_the_run(model, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model.latency = lambda _: monkeypatch.setattr(Journal, "write", full) or 1
+    run = await wf.run('await agent("a"); await agent("b")', model=model)
+    assert (run.status, "No space left" in run.error, model.requests) == ("error", True, 1)
+    assert run.calls[0].answer == "a #1"
+
+
+@pytest.mark.torn_journal
+async def test_a_newer_format_is_refused_and_does_not_stop_other_runs():
+    run = await wf.run("return 1")
+    journal = run.path / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"format":1', '"format":2'))
+    (run.path.parent / ".index.sqlite").unlink()
+    with pytest.raises(wf.Refused, match="upgrade workflow-magics"):
+        wf.load(run.id)
+    assert (await wf.run("return 2")).value == 2
+
+
+async def test_a_stored_format_1_run_opens_whole_and_replays(workspace):
+    """Never regenerate this folder: if this fails, so would the records that users hold."""
+    [folder] = shutil.copytree(STORED / "format-1", workspace / "old").iterdir()
+    result, run = json.loads((folder / "result.json").read_text()), wf.load(store="old")
+    assert [getattr(run, name) for name in MEASURES.split()] == [result[name] for name in MEASURES.split()]
+    again = await wf.run(folder / "script.py", store="old", replay_only=True, slice=0)
+    assert (again.error, again.value, again.replayed) == (None, run.value, len(run.calls))

@@ -1,0 +1,156 @@
+"""The report and the card say what was measured, and keep other people's text as text."""
+
+import asyncio
+import re
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+import workflow_magics as wf
+from tests.support.clock import run_virtually
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self._text = [], []
+        self.feed(html)
+        self.text = " ".join("".join(self._text).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, [name for name, _ in attributes]))
+
+    def handle_data(self, data):
+        self._text.append(data)
+
+
+def card(run):
+    return Page(run._repr_html_())
+
+
+def report(run):
+    return Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(run.report))
+
+
+async def test_the_report_has_every_axis_and_keeps_replays_out_of_what_was_spent():
+    sim = wf.Sim(latency=2, input_tokens=1000, output_tokens=200, price=(1, 5), reply=str.upper)
+    script = 'phase("ask")\nreturn await parallel(agent(f"q{n}") for n in range(args))'
+    await wf.run(script, model=sim, args=2)
+    lines = (await wf.run(script, model=sim, args=7, timeout="30s")).report.splitlines()
+    for expected in (
+        "| Wall clock | 4.0 s |",
+        "| Longest fresh child | 2.0 s |",
+        "| Peak concurrency | 4 |",
+        "| Fresh: spent now | 5 | 6,000 | $0.01 |",
+        "| Replayed: saved | 2 | 2,400 | $0.004 |",
+        "| concurrency | 4 | 4 | peak concurrency |",
+        "| totalAgents | 10,000 | 5 | fresh children |",
+        "| runtimeMs | unbounded | 4.0 s | wall clock |",
+        "| timeoutMs | 30 s | 2.0 s | longest fresh child |",
+        "| toolCalls | unbounded | 0 | most in one child |",
+        "| turns | unbounded | 1 | most in one child |",
+        "| ask | 7 | 5 | 2 | 0 | 6,000 | $0.01 |",
+        '["Q0", "Q1", "Q2", "Q3", "Q4", "Q5", "Q6"]',
+    ):
+        assert expected in lines
+
+
+async def test_what_was_not_measured_is_not_recorded_and_a_partial_sum_is_at_least(model):
+    run = await wf.run('await agent("a")', model=model)
+    assert (run.tokens, run.cost) == (None, None)
+    assert "| Fresh: spent now | 1 | not recorded | not recorded |" in run.report
+    assert "tokens not recorded · cost not recorded" in card(run).text
+    mixed = await wf.run(
+        'await agent("b"); await agent("c", model=wf.Sim(input_tokens=9, output_tokens=1))', model=model
+    )
+    assert "| 2 | at least 10 | at least $0.000014 |" in mixed.report
+
+
+async def test_failures_are_grouped_by_cause_and_a_stop_is_not_worded_as_one(model):
+    model.failing = {"0", "1"}
+    run = await wf.run("await parallel(agent(str(n)) for n in range(9))", model=model, total_agents=4)
+    assert "| failed | 2 | transport | ConnectionError: the line went dead |" in run.report
+    assert "| skipped | 5 | budget | stopped by budget totalAgents |" in run.report
+    blocked = await wf.run('await agent("x"); await agent("y")', model=model, total_agents=1)
+    assert not re.search("fail|error", blocked.report + card(blocked).text, re.IGNORECASE)
+
+
+async def test_the_live_card_says_how_wide_the_run_is_why_calls_wait_and_how_near_each_limit_is(model):
+    await wf.run('await agent("0")', model=model)
+    script = 'phase("ask"); log("under way")\nawait parallel(agent(str(n)) for n in range(12))'
+    run = wf.start(script, model=model, concurrency=3, total_agents=20, runtime="10s")
+    await asyncio.sleep(1.5)
+    shown = card(run).text
+    await run
+    for expected in (
+        "6 fresh",
+        "1 replayed",
+        "5 queued for a free slot",
+        "3 of 3",
+        "6 of 20",
+        "1.5 s of 10 s",
+        "under way",
+    ):
+        assert expected in shown
+
+
+def test_the_timeline_shows_a_queue_only_where_calls_waited():
+    def shown(calls):
+        """On the real clock, where even a call that passes straight through takes a moment."""
+        script = f"await parallel(agent(str(n)) for n in range({calls}))"
+        return card(asyncio.run(wf.run(script, model=wf.Sim(latency=0)))).text
+
+    assert "queued" not in shown(4)
+    assert "up to 2" in shown(10)
+
+
+async def test_the_card_does_not_grow_with_the_run(model):
+    async def largest(calls):
+        script = f"await pipeline(range({calls}), lambda n: phase(n) or log(n) or agent(f'{calls} {{n}} ' * 50))"
+        run, sizes = wf.start(script, model=model, concurrency=calls // 10), []
+        while run.status == "running":
+            await asyncio.sleep(2)
+            sizes.append(len(run._repr_html_()))
+        await run
+        return max(sizes)
+
+    assert await largest(3000) < 1.1 * await largest(300) < 60_000
+
+
+def saying(text):
+    async def model(prompt):
+        if prompt.endswith("fail"):
+            raise RuntimeError(text)
+        return f"x{text}"
+
+    async def script():
+        wf.phase(text)
+        wf.log(text)
+        await wf.agent(f"{text} fail", label=text)
+        return await wf.agent(f"{text} answer")
+
+    return run_virtually(wf.run(script, model=model, name=text, description=text, fresh=True))
+
+
+MARKUP = [*"<>&\"'`*_|[]()#!~$\\-+=.:1 a\n", "```", "<script>", "</div>", "&amp;", "{{ 1 }}", "http://a.example"]
+
+
+@given(st.lists(st.sampled_from(MARKUP), min_size=1, max_size=4).map("".join).filter(str.strip))
+@example('"><img src=x onerror=y>')
+@example("[a](b) ![c](d) | **e**")
+@example("1.")
+def test_users_and_models_text_stays_text(text):
+    plain, marked = saying("plain"), saying(text)
+    for view in (card, report):
+        assert view(marked).tags == view(plain).tags
+        assert view(marked).text.count(" ".join(text.split())) >= view(plain).text.count("plain")
+
+
+@pytest.mark.parametrize("text", ["\x1b[2J", "\u202eevil", "half \ud83d", "nul \0"])
+def test_control_characters_reach_the_journal_but_no_view(text):
+    run = saying(text)
+    assert wf.load().value == f"x{text}"
+    assert text not in run.report + run._repr_html_()
