@@ -24,7 +24,7 @@ for theme in ("light", "dark"):
             Path(folder), color_scheme=theme, device_scale_factor=1.5, viewport={"width": 1120, "height": 1200}
         ) as lab,
     ):
-        lab.write("picture.ipynb", SETUP, CELL)
+        lab.write("picture.ipynb", SETUP, CELL, "")
         lab.open("picture.ipynb")
         lab.command("notebook:run-all-cells", wait=False)
         lab.page.wait_for_function("/2[0-9] fresh/.test(document.querySelector('.workflow-run')?.textContent)")

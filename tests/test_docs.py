@@ -15,7 +15,9 @@ EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for p
 
 @pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
 def test_the_examples_run(kernel, page):
-    assert [kernel.run(example).traceback for example in EXAMPLES[page]] == [""] * len(EXAMPLES[page])
+    kernel.ok("%workflow defaults --reset")
+    for example in EXAMPLES[page]:
+        kernel.ok(example)
     assert kernel.value("__import__('workflow_magics').load(store='workflow-runs').fresh") > 0
 
 

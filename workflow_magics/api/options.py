@@ -66,17 +66,17 @@ class Options(BaseModel):
         "Model", "VAR", "The environment variable that holds the key"
     )
     max_output_tokens: Annotated[int | None, PlainValidator(_output_limit)] = _option(
-        "Model", "N|none", "Output tokens a request. Default: the model's own limit"
+        "Model", "N|none", "Output tokens per request. Default: the model's own limit"
     )
 
     concurrency: Annotated[int, PlainValidator(_concurrency)] | None = _option(
         "Budget", "N|auto", "Children running at once. Default: 4. auto is the CPU count"
     )
-    total_agents: Count | None = _option("Budget", "N", "Fresh children a run. Default: unbounded; 10,000 headless")
+    total_agents: Count | None = _option("Budget", "N", "Fresh children per run. Default: unbounded; 10,000 headless")
     runtime_ms: Duration | None = _option("Budget", "T", "No child starts after this long")
-    timeout_ms: Duration | None = _option("Budget", "T", "Time a child")
-    tool_calls: Count | None = _option("Budget", "N", "Tool calls a child")
-    turns: Count | None = _option("Budget", "N", "Model requests a child")
+    timeout_ms: Duration | None = _option("Budget", "T", "Time per child")
+    tool_calls: Count | None = _option("Budget", "N", "Tool calls per child")
+    turns: Count | None = _option("Budget", "N", "Model requests per child")
     budget: Any = _option("Budget", "JSON", 'The same axes as an object, like {"totalAgents": 9}')
 
     fresh: StrictBool = _option("Replay", "", "Replay nothing. The new answers win from then on", False)
@@ -88,7 +88,7 @@ class Options(BaseModel):
     meta: Any = _option("Input", "JSON", "name, description and phases, as an object")
     args: Any = _option("Input", "JSON", "The script's args. Default: {}")
 
-    max_items: Count = _option("Backstops", "N", "Items a fan-out. Default: 4,096", DEFAULT_MAX_ITEMS)
+    max_items: Count = _option("Backstops", "N", "Items per fan-out. Default: 4,096", DEFAULT_MAX_ITEMS)
     slice: DurationOrZero = _option(
         "Backstops", "T", "Time before the first await. Default: 5s. 0 turns it off", DEFAULT_SLICE_MS
     )
