@@ -1,13 +1,12 @@
 PYTHON ?= python3
-VENV := $(CURDIR)/.venv
-BIN := "$(VENV)/bin"
+BIN := .venv/bin
 
 .PHONY: demo lab test lint
 
 # In an empty folder, so that the first cell's calls are fresh every time.
 demo: .venv/has-lab
 	@rm -rf build/demo && mkdir -p build/demo
-	@cd build/demo && $(BIN)/python ../../notebooks/execute.py ../../notebooks/quickstart.ipynb
+	@cd build/demo && ../../$(BIN)/python ../../notebooks/execute.py ../../notebooks/quickstart.ipynb
 
 lab: .venv/has-lab
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb

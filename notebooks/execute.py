@@ -4,7 +4,9 @@ import sys
 
 import nbclient
 import nbformat
+from traitlets.config import Config
 
 notebook = nbformat.read(sys.argv[1], as_version=4)
-nbclient.execute(notebook)
+# Over a local socket, since ipykernel warns about plain TCP.
+nbclient.execute(notebook, config=Config({"KernelManager": {"transport": "ipc"}}))
 print("".join(output.text for output in notebook.cells[-1].outputs))

@@ -1,5 +1,8 @@
 """The arguments of `agent()`. A bad one is a fault, found before anything is spent."""
 
+import asyncio
+import threading
+
 import pytest
 
 import workflow_magics as wf
@@ -16,6 +19,9 @@ PROMPT = "agent() requires a non-empty prompt string"
         ("['a']", PROMPT),
         ("'a', {'label': 'x'}", "takes its options as keywords"),
         ("'a', lable='x'", "has no option lable. Did you mean label?"),
+        ("'a', temperature=0", 'Write settings={"temperature"'),
+        ("'a', max_tokens=9", "Did you mean max_output_tokens?"),
+        ("'Sum up <coroutine object agent at 0x7f01>'", "Put `await` before that agent("),
         ("'a', maxTurns=2", "Did you mean max_turns?"),
         *[
             (f"'a', {name}=1", f"{name} is deferred, and not supported by this engine")
@@ -57,6 +63,7 @@ async def test_a_bad_argument_ends_the_run_even_if_caught(model, arguments, mess
 async def test_a_fault_in_one_branch_ends_the_whole_run(model):
     run = await wf.run('await parallel([agent("fine"), agent("")])', model=model)
     assert (run.status, run.error.startswith(PROMPT), model.running) == ("error", True, 0)
+    assert "in branch 1 of its fan-out" in run.error
 
 
 async def test_with_no_model_it_says_how_to_choose_one_sim_first():
@@ -114,3 +121,18 @@ async def test_a_call_records_what_happened_to_it():
     assert (call.label, call.phase, call.prompt, call.answer, call.model) == ("greet", "open", "hello", "HELLO", "sim")
     assert (call.status, call.cause, call.replayed) == ("completed", None, False)
     assert (call.attempts, call.turns, call.tool_calls, call.tokens, float(call.cost)) == (1, 1, 0, 1100, 0.002)
+
+
+def test_a_model_function_that_is_not_async_still_runs_at_the_full_width():
+    together = threading.Barrier(40, timeout=30)
+    script = "return await parallel(agent(str(n)) for n in range(40))"
+    run = asyncio.run(wf.run(script, model=lambda _: str(together.wait()), concurrency=40))
+    assert sorted(map(int, run.value)) == list(range(40))
+
+
+async def test_usage_that_makes_no_sense_is_not_recorded_and_the_answer_is_kept():
+    async def model(prompt):
+        return wf.Reply("paid", input_tokens=-3, output_tokens=2, cost=float("nan"))
+
+    run = await wf.run('return await agent("a")', model=model)
+    assert (run.value, run.tokens, run.cost) == ("paid", None, None)

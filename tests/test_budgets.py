@@ -261,3 +261,15 @@ async def test_a_stop_does_not_cut_off_a_slow_child_whose_branch_has_a_skipped_s
     script = 'return await parallel([parallel([agent("slow"), agent("skipped")])])'
     run = await wf.run(script, model=model, total_agents=1)
     assert (run.partial, model.cancelled) == ([["slow #1", None]], 0)
+
+
+async def test_an_answer_that_lay_unread_while_the_loop_was_busy_is_not_a_timeout():
+    async def model(prompt):
+        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.01 if prompt == "in time" else 600)  # reading the reply
+        return prompt
+
+    run = wf.start('return await parallel([agent("in time"), agent("never")])', model=model, timeout="2s")
+    await asyncio.sleep(0.1)
+    asyncio.get_running_loop().stall(3)
+    assert ((await run).value, run.elapsed) == (["in time", None], pytest.approx(4.1))

@@ -214,3 +214,33 @@ async def test_max_failures_counts_calls_and_branches(model, allowed, status):
 async def test_a_run_cannot_start_another_outside_its_budget(model):
     run = await wf.run("""await wf.run('await agent("inner")', model="sim")""")
     assert "A run cannot start another run" in run.error
+
+
+SLOW_SIBLINGS = """
+    import asyncio
+    async def broken():
+        await agent("quick")
+        {}
+    await asyncio.gather(broken(), *(agent(f"slow {{n}}") for n in range(9)))
+"""
+
+
+@pytest.mark.parametrize("mistake", ["await agent(None)", "1 / 0"])
+async def test_an_error_keeps_the_answers_to_requests_already_sent_and_sends_no_more(model, mistake):
+    model.latency = lambda prompt: 1 if prompt == "quick" else 20
+    run = await wf.run(SLOW_SIBLINGS.format(mistake), model=model)
+    assert (run.status, model.cancelled, model.requests <= 5) == ("error", 0, True)
+    sent = model.requests
+    again = await wf.run(SLOW_SIBLINGS.format("pass"), model=model)
+    assert (again.replayed, model.requests) == (sent, 10)
+
+
+@pytest.mark.parametrize(("options", "stop_at", "elapsed"), [({}, 99, 31), ({"timeout": "9s"}, 99, 9), ({}, 5, 5)])
+async def test_that_wait_ends_after_thirty_seconds_or_at_a_timeout_or_on_stop(model, options, stop_at, elapsed):
+    model.latency = lambda prompt: 1 if prompt == "quick" else 600
+    run = await cancelled_after(stop_at, SLOW_SIBLINGS.format("1 / 0"), model=model, concurrency=10, **options)
+    assert (run.status, run.elapsed, model.cancelled) == ("error", pytest.approx(elapsed), 9)
+
+
+async def test_a_helper_that_uses_a_given_name_is_told_to_go_through_wf():
+    assert "use wf.agent." in (await wf.run(lambda: eval("agent", {}))).error

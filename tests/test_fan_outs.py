@@ -79,6 +79,8 @@ async def test_a_fan_out_takes_4096_items_unless_that_is_raised():
         ("parallel(await agent('a') for _ in 'ab')", "Leave out the `await`"),
         ("parallel([agent('a'), 'b'])", "branch 1 is 'b'"),
         ("parallel([agent('a')], concurrency=0)", "concurrency must be a whole number"),
+        ("parallel([agent('a')] * 3)", "one call more than once"),
+        ("parallel({'a': agent('a')})", "only the keys of a dict"),
         ("pipeline('abc', agent)", "needs a list"),
         ("pipeline(['a'])", "at least one stage"),
         ("pipeline(['a'], agent('a'))", "stages must be functions"),

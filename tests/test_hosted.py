@@ -1,7 +1,10 @@
 """Real clients: where a key goes, and what tools can do."""
 
+import json
 import socket
 
+import numpy
+import pandas
 import pytest
 
 import workflow_magics as wf
@@ -102,3 +105,20 @@ async def test_nothing_limits_turns_by_default(server):
     server.respond = lambda request: Say(tools=[("again", {})]) if len(request.told) < 60 else "done"
     run = await wf.run(lambda: wf.agent("Go", tools=[again]), model="m", base_url=server.url)
     assert (run.value, run.calls[0].turns, len(events(run, "log"))) == ("done", 60, 59)
+
+
+async def test_a_table_reaches_the_model_whole(server):
+    def look():
+        return {
+            "rows": pandas.DataFrame({"n": range(100)}),
+            "sums": pandas.Series({"a": 1}, name="n"),
+            "ids": numpy.arange(2000),
+        }
+
+    await with_tool(server, look, [("look", {})])
+    rows = [{"n": n} for n in range(100)]
+    assert json.loads(server.requests[1].told[1]) == {
+        "rows": rows,
+        "sums": [{"index": "a", "n": 1}],
+        "ids": list(range(2000)),
+    }

@@ -1,6 +1,7 @@
 """What replays, what is fresh, and which sample goes where."""
 
 import asyncio
+import functools
 import random
 import shutil
 import tempfile
@@ -230,3 +231,81 @@ def test_after_any_edit_no_sample_is_used_twice_and_the_next_run_is_free(before,
     answers = [call.answer for call in edited.calls]
     assert len(set(answers)) == len(answers)
     assert (again.fresh, again.value) == (0, edited.value)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "word",
+        "{'text': word}",
+        "[[word]]",
+        "{word}",
+        "Doc(word)",
+        "Page(text=word)",
+        "pandas.DataFrame([word])",
+        "numpy.array([word])",
+    ],
+)
+async def test_tools_built_around_different_data_are_different_tools(wrap):
+    script = f"""
+        import dataclasses, numpy, pandas, pydantic
+        Doc = dataclasses.make_dataclass("Doc", ["text"])
+        Page = pydantic.create_model("Page", text=str)
+        def reader(doc):
+            def read() -> str:
+                return str(doc)
+            return read
+        return await parallel(agent("Summarise it", tools=[reader({wrap})]) for word in args)
+    """
+    await wf.run(script, model="sim", args=["alpha", "beta"], slice=0)
+    run = await wf.run(script, model="sim", args=["beta", "gamma"])
+    assert [call.replayed for call in run.calls] == [True, False]
+
+
+class Client:
+    def __init__(self, name):
+        self.name, self.asked = name, []
+
+    async def __call__(self, prompt, settings=None):
+        self.asked.append(prompt)
+        return settings["name"] if settings else self.name
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        Client,
+        lambda name: Client(name).__call__,
+        lambda name: functools.partial(Client("same"), settings={"name": name}),
+        lambda name: wf.Sim(reply={"Who?": name}.get),
+    ],
+)
+async def test_models_built_with_different_data_are_different_models_whatever_they_count(build):
+    first = build("A")
+    runs = [await wf.run('return await agent("Who?")', model=each) for each in (first, build("B"), first, build("A"))]
+    assert [(run.value, run.fresh) for run in runs] == [("A", 1), ("B", 1), ("A", 0), ("A", 0)]
+
+
+async def test_the_order_of_a_schemas_fields_is_part_of_the_request_and_that_of_its_keywords_is_not():
+    async def fresh(schema):
+        return (await wf.run('await agent("a", schema=args)', model="sim", args=schema)).fresh
+
+    await fresh({"type": "object", "properties": {"why": {}, "answer": {}}})
+    assert await fresh({"properties": {"why": {}, "answer": {}}, "type": "object"}) == 0
+    assert await fresh({"type": "object", "properties": {"answer": {}, "why": {}}}) == 1
+
+
+async def test_a_bug_in_a_validator_is_the_scripts_and_the_answer_replays_once_it_is_fixed():
+    script = """
+        import pydantic
+        class Score(pydantic.BaseModel):
+            n: int
+            @pydantic.field_validator("n")
+            def scaled(cls, n):
+                return n * args["scale"]
+        return await agent("a", schema=Score)
+    """
+    sim = wf.Sim(reply=lambda _: {"n": 2})
+    runs = [await wf.run(script, model=sim, args=args) for args in ({}, {}, {"scale": 10})]
+    assert [(run.error, run.fresh) for run in runs] == [("KeyError: 'scale'", 1), ("KeyError: 'scale'", 0), (None, 0)]
+    assert runs[-1].value == {"n": 20}

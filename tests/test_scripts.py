@@ -21,6 +21,7 @@ import workflow_magics as wf
         ("try: return 1\nexcept BaseException: return 'caught'", 1),
         ("import dataclasses\n@dataclasses.dataclass\nclass P:\n    log: int = 4\nreturn P().log", 4),
         ("def f(agent, log=2): return agent + log\nreturn f(1)", 3),
+        ("def call(agent): agent()\nreturn call(list)", None),
         ("return [phase for phase in 'ab']", ["a", "b"]),
         ("from math import log\nreturn log(1)", 0),
         ("args = {**args, 'more': 1}\nreturn args", {"more": 1}),
@@ -39,6 +40,8 @@ async def test_what_works_in_a_cell_works_in_a_script(script, value):
     [
         ("x = 1\nawait agent('a'", "'(' was never closed on line 2"),
         ("break", "'break' outside loop"),
+        ("for word in 'ab':\n    agent(word)", "agent() does nothing without `await` before it on line 2"),
+        ("parallel([])", "parallel() does nothing without `await`"),
         ("yield 1", "'yield' outside function"),
         ("x = '\0'", "null bytes"),
         ("(" * 5000, "too many nested parentheses"),

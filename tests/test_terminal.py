@@ -15,7 +15,8 @@ def test_a_terminal_shows_a_progress_line_then_a_summary_and_survives_an_interru
         terminal.expect_exact("completed (SIMULATED): 8 fresh, 0 replayed")
         terminal.expect_exact("In [2]:")
         terminal.send("%%workflow\nimport asyncio; await asyncio.sleep(600)\n\n\n")
-        terminal.expect(r"running: 0 fresh, 0 replayed in [1-9]\d\d ms")
+        for _ in range(2):  # the second comes from the loop, once the cell is waiting
+            terminal.expect_exact("running: 0 fresh")
         terminal.sendintr()
         terminal.expect_exact("WorkflowCancelled")
         terminal.sendline("print(len(notes), 'notes')")

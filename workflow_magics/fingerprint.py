@@ -1,16 +1,29 @@
 """Stable names for requests and functions: equal across kernels, different after an edit."""
 
 import ast
+import dataclasses
 import dis
 import functools
 import hashlib
 import inspect
 import json
 import linecache
+import weakref
 from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from pathlib import PurePath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
+
+from pydantic import BaseModel
+
+MAX_DEPTH = 100
+_CONSTANTS = (NoneType, str, int, float, bytes, PurePath, Decimal, date, Enum)
+
+_first_seen: dict[int, str] = {}
+_held: list[Any] = []
 
 
 def digest(*parts: Any) -> str:
@@ -19,7 +32,7 @@ def digest(*parts: Any) -> str:
 
 
 def function_digest(function: Callable[..., Any]) -> str:
-    """Covers a function's source, less comments and layout, and the constants that it was built with."""
+    """Covers a function's source, less comments and layout, and the data that it was built with."""
     return digest(_describe(function, ()))
 
 
@@ -30,25 +43,70 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def _describe(value: Any, seen: tuple[int, ...]) -> Any:
-    """Mutable state is left out: a counter or a cache must not make a paid answer unfindable."""
-    if value is None or isinstance(value, str | int | float | bytes | PurePath):
+    if isinstance(value, _CONSTANTS):
         return repr(value)
-    if id(value) in seen:
+    if id(value) in seen or isinstance(value, type | ModuleType):
         return None
     seen = (*seen, id(value))
     if isinstance(value, tuple):
         return [_describe(item, seen) for item in value]
     if isinstance(value, functools.partial):
         return _describe((value.func, value.args, tuple(sorted(value.keywords.items()))), seen)
-    if not callable(value) or isinstance(value, type):
-        return None
+    if not callable(value):
+        return _as_first_seen(value, lambda: _contents(value, seen))
     function = inspect.unwrap(value)
+    owner = getattr(function, "__self__", None if isinstance(function, FunctionType) else function)
     function = getattr(function, "__func__", function)
     if not isinstance(function, FunctionType):
         function = type(function).__call__
     if not isinstance(function, FunctionType):
-        return function_name(value)
-    return [_source(function.__code__), _describe(_constants(function), seen)]
+        return [function_name(value), _describe(owner, seen)]
+    described = [_source(function.__code__), _describe(_constants(function), seen)]
+    return described if owner is None else [*described, _as_first_seen(owner, lambda: _attributes(owner, seen))]
+
+
+def _as_first_seen(value: Any, describe: Callable[[], Any]) -> str | None:
+    """Data tells two functions apart, but a counter or a cache that grows must not make a paid answer unfindable."""
+    if id(value) not in _first_seen:
+        if (described := describe()) is None:
+            return None
+        _first_seen[id(value)] = digest(described)
+        try:
+            weakref.finalize(value, _first_seen.pop, id(value), None)
+        except TypeError:  # a list or a dict. Holding it keeps its id from being reused.
+            _held.append(value)
+    return _first_seen[id(value)]
+
+
+def _attributes(owner: Any, seen: tuple[int, ...]) -> Any:
+    public = {name: value for name, value in getattr(owner, "__dict__", {}).items() if not name.startswith("_")}
+    return {name: _describe(value, seen) for name, value in public.items()}
+
+
+def _contents(value: Any, seen: tuple[int, ...]) -> Any:
+    """Of plain data only. What is inside a client or a connection changes from one kernel to the next."""
+
+    def inner(item: Any) -> Any:
+        if isinstance(item, _CONSTANTS):
+            return repr(item)
+        return None if id(item) in seen or len(seen) > MAX_DEPTH else _contents(item, (*seen, id(item)))
+
+    if isinstance(value, dict):
+        return sorted(([inner(key), inner(item)] for key, item in value.items()), key=lambda pair: str(pair[0]))
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(inner, value), key=str)
+    if isinstance(value, BaseModel):
+        return inner(dict(value))
+    if dataclasses.is_dataclass(value):
+        return inner({field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)})
+    match type(value).__module__.partition(".")[0]:
+        case "pandas" if hasattr(value, "to_csv"):
+            return value.to_csv()
+        case "numpy" if hasattr(value, "tolist"):
+            return inner(value.tolist())
+    return None
 
 
 def _constants(function: FunctionType) -> tuple[Any, ...]:

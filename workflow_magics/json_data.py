@@ -61,7 +61,8 @@ def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if pandas and isinstance(value, pandas.DataFrame):
-            rows = value.reset_index() if any(value.index.names) else value
+            numbered = not any(value.index.names) and value.index.dtype.kind == "i"
+            rows = value if numbered else value.reset_index()
             return json.loads(rows.to_json(orient="records", date_format="iso", double_precision=15))
     except (ValueError, OverflowError) as error:
         raise _refusal(path, f"this {type(value).__name__} has no JSON form ({error})") from None
@@ -71,7 +72,8 @@ def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:
         return value.value if isinstance(value, Enum) else json.loads(json.dumps(value))
     if inspect.isawaitable(value):
         raise _refusal(path, "a call that was never awaited is not JSON data (is an `await` missing?)")
-    raise _refusal(path, f"values of type {type(value).__name__} are not JSON data")
+    hint = next((f" (try .{method}())" for method in ("to_dict", "tolist", "isoformat") if hasattr(value, method)), "")
+    raise _refusal(path, f"values of type {type(value).__name__} are not JSON data{hint}")
 
 
 def _refusal(path: tuple[str | int, ...], reason: str) -> NotJson:

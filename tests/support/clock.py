@@ -26,6 +26,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._jumping.now
 
+    def stall(self, seconds):
+        """As synchronous work would."""
+        self._jumping.now += seconds
+
 
 def run_virtually(coroutine):
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:

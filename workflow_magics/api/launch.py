@@ -75,7 +75,7 @@ async def wait_in_foreground(execution: Execution) -> None:
         try:
             await execution.done.wait()
         except asyncio.CancelledError:
-            if not execution.aborted:
+            if execution.draining or not execution.aborted:
                 execution.cancel(PARENT_REASON)
             await execution.done.wait()
             raise

@@ -57,7 +57,9 @@ class _Widget:
 
     def _refresh(self) -> None:
         execution = self._execution
-        self._card.value = render.html(execution.state, execution.now(), stopping=execution.stopping)
+        self._card.value = render.html(
+            execution.state, execution.now(), stopping=execution.stopping, draining=execution.draining
+        )
 
     def _give_way(self) -> None:
         """A saved widget reopens as "model not found", so none may be left in the output."""

@@ -29,7 +29,9 @@ class Contract:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest(self.record)
+        """The order of fields counts, since a model writes them in that order."""
+        order = [list(node["properties"]) for node in _objects(self.schema) if isinstance(node.get("properties"), dict)]
+        return digest(self.record, sorted(order))
 
     def read(self, submitted: Any) -> Any:
         """The JSON data to record."""
@@ -163,13 +165,17 @@ def _schema_shape(text: str) -> SchemaShape:
     return SchemaShape(json.loads(text))
 
 
-def _references(node: Any) -> Iterator[str]:
+def _references(schema: dict[str, Any]) -> Iterator[str]:
+    return (node[key] for node in _objects(schema) for key in ("$ref", "$dynamicRef") if isinstance(node.get(key), str))
+
+
+def _objects(node: Any) -> Iterator[dict[str, Any]]:
     if isinstance(node, dict):
-        yield from (node[key] for key in ("$ref", "$dynamicRef") if isinstance(node.get(key), str))
+        yield node
         node = list(node.values())
     if isinstance(node, list):
         for part in node:
-            yield from _references(part)
+            yield from _objects(part)
 
 
 def _data(submitted: Any) -> Any:

@@ -1,9 +1,12 @@
-"""An async function as a model."""
+"""A function as a model."""
 
+import asyncio
+import contextvars
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from workflow_magics.budget.quantities import parse_count
@@ -50,13 +53,23 @@ class _Exchange:
         if feedback:
             self._parts += [f"You answered:\n{self._last}", str(feedback)]
         try:
-            pending = self._function("\n\n".join(self._parts))
-            returned = await pending if inspect.isawaitable(pending) else pending
+            returned = await _call(self._function, "\n\n".join(self._parts))
         except Exception as error:
             raise failure_of(error) from error
         turn = Turn(returned.text, _usage(returned)) if isinstance(returned, Reply) else Turn(returned)
         self._last = turn.answer
         return turn
+
+
+async def _call(function: Callable[[str], Any], prompt: str) -> Any:
+    """One that is not async gets a thread of its own: the loop's shared pool is narrower than many runs."""
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+        return await function(prompt)
+    thread = ThreadPoolExecutor(max_workers=1)
+    pending = thread.submit(contextvars.copy_context().run, function, prompt)
+    thread.shutdown(wait=False)
+    returned = await asyncio.wrap_future(pending)
+    return await returned if inspect.isawaitable(returned) else returned
 
 
 def check_signature(function: Callable[..., Any]) -> None:
@@ -67,10 +80,20 @@ def check_signature(function: Callable[..., Any]) -> None:
 
 
 def _usage(reply: Reply) -> Usage:
-    sent, received = (
-        None if count is None else parse_count(count, minimum=0) for count in (reply.input_tokens, reply.output_tokens)
-    )
-    cost = None if reply.cost is None else Decimal(str(reply.cost))
-    if cost is not None and not (cost.is_finite() and cost >= 0):
-        raise ValueError(f"a Reply's cost must be 0 or more (got {reply.cost})")
-    return Usage(sent, received, cost=cost)
+    """A figure that makes no sense is not recorded, which is no reason to lose the answer."""
+    return Usage(_count(reply.input_tokens), _count(reply.output_tokens), cost=_cost(reply.cost))
+
+
+def _count(reported: object) -> int | None:
+    try:
+        return parse_count(reported, minimum=0)
+    except ValueError:
+        return None
+
+
+def _cost(reported: object) -> Decimal | None:
+    try:
+        cost = Decimal(str(reported))
+    except InvalidOperation:
+        return None
+    return cost if cost.is_finite() and cost >= 0 else None

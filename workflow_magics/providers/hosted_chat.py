@@ -117,7 +117,8 @@ def _parameters(brief: Brief) -> ModelRequestParameters:
         try:
             tools.append(tool.described.tool_def)
         except (exceptions.UserError, PydanticUserError, NameError, AttributeError) as error:
-            raise CannotStart(f"the tool {tool.name} needs parameters with JSON types: {error}") from None
+            reason = str(error).partition(". ")[0]
+            raise CannotStart(f"the tool {tool.name} needs parameters with JSON types: {reason}") from None
     schema: Any = brief.contract.schema
     if schema is None:
         return ModelRequestParameters(function_tools=tools)

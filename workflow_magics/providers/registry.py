@@ -80,7 +80,7 @@ class Providers:
         if not endpoint.provider or not endpoint.model:
             raise CannotStart(
                 f"the model {name!r} needs a provider and a name, as in openai:gpt-6-luna. For a server of "
-                f"your own add --base-url, and for a notebook variable write ${name}"
+                "your own add --base-url, and for a model in a notebook variable write $variable"
             )
         if not self.base_url:
             _check_registered(endpoint.provider)

@@ -10,6 +10,7 @@ import pydantic_core
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_digest, function_name
+from workflow_magics.json_data import NotJson, to_json
 
 if TYPE_CHECKING:
     import pydantic_ai
@@ -56,7 +57,17 @@ class Tool:
             arguments = signature.validator.validate_json(call.arguments or "{}")
             result = await signature.call(arguments, cast(Any, None))  # no tool of ours takes a context
             if not isinstance(result, str):
-                result = pydantic_core.to_json(result, fallback=str).decode()
+                result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
         except Exception as error:
             return ToolResult(call, f"{type(error).__name__}: {error}", failed=True)
         return ToolResult(call, result)
+
+
+def _for_a_model(value: Any) -> Any:
+    """The printed form of a table or an array leaves most of it out."""
+    if hasattr(value, "to_frame"):
+        value = value.to_frame()
+    try:
+        return to_json(value)
+    except NotJson:
+        return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -9,10 +9,13 @@ from workflow_magics.providers.base import CannotStart, ChildFailed, Conversatio
 from workflow_magics.records import events
 from workflow_magics.runtime import tracebacks
 from workflow_magics.runtime.branch import Branch
-from workflow_magics.runtime.child import Child
+from workflow_magics.runtime.child import Answer, Child
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.runtime.request import Request
 from workflow_magics.runtime.scope import Exited, Scope
+
+STALL_SECONDS = 0.05
+CATCH_UP_SECONDS = 1.0
 
 
 def cannot_start(error: CannotStart) -> str:
@@ -27,7 +30,7 @@ class Attempt:
         self._timer: asyncio.TimerHandle | None = None
         self._expiry: ChildFailed | None = None
         self.end: events.AgentEnd | None = None
-        self.value: Any = None
+        self.answer = Answer(None)
         self.opening = False
         execution.record(queued)
         execution.open_calls.add(self.withdraw)
@@ -88,11 +91,12 @@ class Attempt:
         self._scope = execution.spawn(self._child.run(), Branch(execution, leaf=True).context(), self._child_ended)
         execution.record(events.AgentStart(t=execution.now(), call=self._queued.call))
         if timeout_ms := self._request.limits.timeout_ms:
-            self._timer = execution.loop.call_later(timeout_ms / 1000, self._expire, timeout_ms)
+            due = execution.loop.time() + timeout_ms / 1000
+            self._timer = execution.loop.call_at(due, self._time_is_up, timeout_ms, due)
         try:
             return await self._ended
         except asyncio.CancelledError:
-            if not execution.state.stop:  # after a budget stop, a child that has started is left to finish
+            if not (execution.state.stop or execution.draining):  # in which case it is left to finish
                 self._stop_child()
             raise
 
@@ -101,8 +105,17 @@ class Attempt:
             self._child.stopped = True
             self._scope.cancel()
 
+    def _time_is_up(self, timeout_ms: int, due: float) -> None:
+        """If other code kept the loop busy, the answer may have come in time and be lying unread."""
+        loop = self._execution.loop
+        if (late := loop.time() - due) > STALL_SECONDS:
+            self._timer = loop.call_later(min(late, CATCH_UP_SECONDS), self._expire, timeout_ms)
+        else:
+            self._expire(timeout_ms)
+
     def _expire(self, timeout_ms: int) -> None:
-        if self._scope and not (self._scope.task.done() or self._child.stopped or self._execution.aborted):
+        cancelled = self._child.stopped or (self._execution.aborted and not self._execution.draining)
+        if self._scope and not (self._scope.task.done() or cancelled):
             self._expiry = self._child.over_budget("timeoutMs", "timeout", f"no answer within {timeout_ms:,} ms")
             self._stop_child()
 
@@ -118,8 +131,8 @@ class Attempt:
     def _verdict(self, scope: Scope) -> tuple[events.CallEnding, dict[str, Any]]:
         execution, error = self._execution, self._expiry or scope.error
         if error is None:
-            self.value = scope.result.value
-            return "completed", {"answer": scope.result.data}
+            self.answer = scope.result
+            return "completed", {"answer": self.answer.data}
         if isinstance(error, ChildFailed):
             return "failed", {"cause": error.cause, "detail": error.detail}
         stopped = self._child.stopped or execution.aborted or execution.interrupted

@@ -110,4 +110,8 @@ def parse(options: Mapping[str, Any]) -> CallOptions:
 def _unknown(name: str) -> str:
     if reason := _WITHDRAWN.get(snake_case(name)):
         return f"option {name} {reason}."
+    if name in ("temperature", "top_p", "seed"):
+        return f'has no option {name}. Write settings={{"{name}": …}}.'
+    if name in _NOT_SETTINGS:
+        return f"has no option {name}. Did you mean {_NOT_SETTINGS[name]}?"
     return f"has no option {name}.{did_you_mean(name, NAMES) or ' It takes: ' + ', '.join(NAMES) + '.'}"

@@ -9,6 +9,7 @@ from workflow_magics.records import events
 from workflow_magics.records.index import Recorded
 from workflow_magics.runtime.attempt import Attempt, cannot_start
 from workflow_magics.runtime.branch import PHASE, Branch, enter
+from workflow_magics.runtime.child import Answer
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.runtime.request import Request, resolve
 
@@ -31,20 +32,26 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
             raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
         request = resolve(execution, prompt, options)
     except Refused as error:
-        await branch.fault(f"agent() {error}")
+        where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""
+        await branch.fault(f"agent() {error}{where}")
     except CannotStart as error:
         await branch.fault(cannot_start(error))
 
     attempt, recorded = _queue(branch, request)
     if recorded and _replay(execution, request, attempt, recorded):
-        return attempt.value
+        return attempt.answer.deliver()
     if execution.state.start.replay == "replay-only":
         attempt.finish("skipped", cause="fault", detail="no record to replay")
-        await branch.fault(
-            f"--replay-only found no record to replay for {request.options.label or prompt[:60]!r}. "
-            "Run once without that flag to record it."
-        )
+        await branch.fault(_not_replayable(request))
     return await _run_fresh(branch, request, attempt)
+
+
+def _not_replayable(request: Request) -> str:
+    options = request.options
+    call = repr(options.label or request.brief.prompt[:60])
+    if options.fresh or not options.idempotent:
+        return f"--replay-only cannot replay {call}, which is marked fresh=True or idempotent=False. Drop one of them."
+    return f"--replay-only found no record to replay for {call}. Run once without that flag to record it."
 
 
 def _queue(branch: Branch, request: Request) -> tuple[Attempt, Recorded | None]:
@@ -90,7 +97,7 @@ def _replay(execution: Execution, request: Request, attempt: Attempt, recorded: 
         execution.note_failure(f"{recorded.cause}: {recorded.detail}")
         return True
     try:
-        attempt.value = request.brief.contract.value(recorded.answer)
+        attempt.answer = Answer.under(request.brief.contract, recorded.answer)
     except Mismatch:  # a validator has become stricter since
         return False
     attempt.finish("completed", answer=recorded.answer, replayed=recorded.original)
@@ -107,4 +114,4 @@ async def _run_fresh(branch: Branch, request: Request, attempt: Attempt) -> Any:
         execution.note_failure(f"{end.cause}: {end.detail}", opening=attempt.opening)
     if execution.aborted or end.status in ("skipped", "cancelled"):
         await branch.halt()
-    return attempt.value
+    return attempt.answer.deliver()

@@ -7,7 +7,7 @@ from typing import Any
 
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import CannotStart, ChildFailed, Conversation, Feedback, Turn
-from workflow_magics.providers.contracts import TEXT, Mismatch
+from workflow_magics.providers.contracts import TEXT, Contract, Mismatch
 from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.runtime.execution import Execution
@@ -21,7 +21,23 @@ SUBMISSIONS = 2  # the first answer, and one after a clarification
 @dataclass(frozen=True, slots=True)
 class Answer:
     data: Any  # as recorded
-    value: Any  # as the script gets it
+    value: Any = None  # as the script gets it
+    error: Exception | None = None
+
+    @classmethod
+    def under(cls, contract: Contract, data: Any) -> "Answer":
+        """Raises `Mismatch`. A bug in a user's validator is the script's to hear of, and the answer is kept."""
+        try:
+            return cls(data, contract.value(data))
+        except Mismatch:
+            raise
+        except Exception as error:
+            return cls(data, error=error)
+
+    def deliver(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
 
 
 class Child:
@@ -49,8 +65,7 @@ class Child:
                 raise ChildFailed("empty", "the answer was blank")
             submissions += 1
             try:
-                data = contract.read(turn.answer)
-                answer = Answer(data, contract.value(data))
+                answer = Answer.under(contract, contract.read(turn.answer))
             except Mismatch as problem:
                 if contract is TEXT or submissions == SUBMISSIONS:
                     raise ChildFailed("invalid-output", str(problem)) from None
@@ -76,11 +91,12 @@ class Child:
             raise self.over_budget("turns", "turns", f"it needed more than {counted(limit, 'turn')}")
         self._turns += 1
         execution.record(events.RequestStart(t=execution.now(), call=self._call))
-        end = events.RequestEnd(t=0, call=self._call)
+        end, task = events.RequestEnd(t=0, call=self._call), asyncio.current_task()
         try:
             if execution.aborted:  # that record did not reach the disk, so its answer would not either
                 end.billed = False
                 raise Halt
+            execution.in_flight.add(task)
             turn = await self._conversation.send(feedback)
             end.usage = turn.usage
         except ChildFailed as failure:
@@ -90,11 +106,12 @@ class Child:
             end.billed = False
             raise
         finally:
+            execution.in_flight.discard(task)
             end.t = execution.now()
             execution.record(end)
         if (text := _as_text(turn.answer)).strip():
             self.received.append(text)
-        if self.stopped or ((task := asyncio.current_task()) and task.cancelling()):
+        if self.stopped or (task and task.cancelling()):
             raise Halt  # whatever comes back from a cancelled request is not trusted as an answer
         return turn
 

@@ -25,6 +25,8 @@ from workflow_magics.runtime.script import Script
 DEFAULT_REASON = "workflow cancelled"
 PARENT_REASON = "parent step aborted"
 SIGNAL_REASON = "workflow signal aborted (kernel interrupt)"
+# After an error, how long the requests that were already sent may take. They are paid for either way.
+DRAIN_SECONDS = 30.0
 
 # The loop holds tasks weakly, and nobody need hold a background run.
 _LIVE: set["Execution"] = set()
@@ -43,6 +45,7 @@ class Execution:
         self.gate = Gate(budget)
         self.groups = 0
         self.open_calls: set[Callable[[], None]] = set()
+        self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None
         self.on_settled: list[Callable[[], None]] = []
@@ -51,6 +54,7 @@ class Execution:
         self.stopping = False  # no child will start
         self.aborted = False  # and those that have started are being cancelled
         self.interrupted = False  # set inside the signal handler, ahead of the cancellation
+        self._drain: asyncio.TimerHandle | None = None
         self._ending: events.RunEnd | None = None
         self._recorder = recorder
         self._began = self.loop.time()
@@ -66,6 +70,11 @@ class Execution:
 
     def now(self) -> float:
         return round(self.loop.time() - self._began, 6)
+
+    @property
+    def draining(self) -> bool:
+        """Whether it has failed, and is waiting only for the answers to requests that were already sent."""
+        return self._drain is not None
 
     def record(self, event: events.Event) -> None:
         if self.state.end:
@@ -104,11 +113,13 @@ class Execution:
 
     def fail(self, message: str, traceback: str | None = None) -> None:
         self._decide("error", error=message, traceback=traceback or None)
-        self._abort()
+        self._abort(drain=True)
 
     def cancel(self, reason: str | None = None) -> None:
         """Asking again gives up on whatever is still resisting."""
-        if self.aborted:
+        if self.draining:
+            self._end_drain()
+        elif self.aborted:
             self.loop.call_soon(self._suspend_all)
         self._decide("cancelled", error=f"workflow run cancelled: {reason or DEFAULT_REASON}")
         self._abort()
@@ -126,9 +137,20 @@ class Execution:
         self.gate.close(self._ending.stopped_by)
         return True
 
-    def _abort(self) -> None:
-        if not self.aborted:
-            self.aborted = True
+    def _abort(self, *, drain: bool = False) -> None:
+        if self.aborted:
+            return
+        self.aborted = True
+        if drain and self.in_flight:
+            self._drain = self.loop.call_later(DRAIN_SECONDS, self._end_drain)
+        for scope in list(self._scopes):
+            if not (drain and scope.task in self.in_flight):
+                scope.cancel()
+
+    def _end_drain(self) -> None:
+        if self._drain:
+            self._drain.cancel()
+            self._drain = None
             for scope in list(self._scopes):
                 scope.cancel()
 
@@ -169,7 +191,7 @@ class Execution:
             if self._ending and not self._ending.traceback:  # kept even after a stop, which it does not overrule
                 self._ending.traceback = self.trace(error)
         if not (self._ending and self._ending.status == "blocked"):
-            self._abort()
+            self._abort(drain=bool(self._ending and self._ending.status == "error"))
 
     def _returned(self, result: Any) -> None:
         try:
@@ -185,6 +207,7 @@ class Execution:
         if ending is None or self.state.end:
             return
         self.aborted = True
+        self._end_drain()
         for end_call in list(self.open_calls):  # those of tasks that the script made and left behind
             end_call()
         if ending.status != "completed" and ending.partial is None:

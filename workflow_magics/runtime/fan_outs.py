@@ -29,6 +29,9 @@ async def parallel(
         try:
             if unexpected:
                 raise Refused("takes one list of branches: write parallel([a, b]), and concurrency=N to narrow it.")
+            if isinstance(branches, dict):
+                taken = list(branches.values())
+                raise Refused("would see only the keys of a dict. Pass its .values(), and zip the keys back on.")
             width = _width(concurrency)
             taken = _take(parent, branches)
             _check_branches(taken)
@@ -109,6 +112,9 @@ def _check_branches(branches: list[Any]) -> None:
                 f"needs awaitables or functions, but branch {index} is {reprlib.repr(branch)}. "
                 "Write agent(…) without `await` inside it."
             )
+    calls = [id(branch) for branch in branches if inspect.iscoroutine(branch)]
+    if len(set(calls)) < len(calls):
+        raise Refused("was given one call more than once. For several samples, write agent(…) for _ in range(n).")
 
 
 def _width(concurrency: Any) -> int | None:

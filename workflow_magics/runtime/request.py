@@ -1,5 +1,6 @@
 """What an `agent()` call asks for, once the run's defaults are filled in."""
 
+import re
 import reprlib
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from workflow_magics.records import events
 from workflow_magics.runtime import call_options
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.execution import Execution
+
+_NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,8 @@ def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Reque
     """Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`."""
     if not isinstance(prompt, str) or not prompt.strip():
         raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(prompt)}).")
+    if forgotten := _NEVER_AWAITED.search(prompt):
+        raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
     parsed = call_options.parse(options)
     brief = Brief(
         str.__str__(prompt),

@@ -20,10 +20,10 @@ def rewrite(module: ast.Module, display_last: bool) -> tuple[ast.Module, frozens
     """The new module, and those of the given names that the script assigns, which are left as they are."""
     futures = [each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
     body = [each for each in module.body if each not in futures]
-    if display_last and body and isinstance(last := body[-1], ast.Expr):
-        body[-1] = _assign(DISPLAYED, last.value, last)
     assigned = GIVEN & frozenset(_bound_names(body))
     script = _GivenNames(GIVEN - assigned).visit(_Returns().visit(ast.Module(body, [])))
+    if display_last and script.body and isinstance(last := script.body[-1], ast.Expr):
+        script.body[-1] = _assign(DISPLAYED, last.value, last)
     once = ast.While(ast.Constant(True), [*script.body, ast.Break()], [])
     return ast.fix_missing_locations(ast.Module([*futures, once], [])), assigned
 
@@ -90,6 +90,12 @@ class _GivenNames(ast.NodeTransformer):
             first.iter = outermost
             return node
         return super().visit(node)
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        match node.value:
+            case ast.Call(func=ast.Name(id="agent" | "parallel" | "pipeline" as name)) if name in self._visible:
+                raise SyntaxError(f"{name}() does nothing without `await` before it", (None, node.lineno, None, None))
+        return self.generic_visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self._visible or not isinstance(node.ctx, ast.Load):

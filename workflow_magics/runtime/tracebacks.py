@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 
+from workflow_magics.runtime.rewrite import GIVEN
+
 _OURS = (str(Path(__file__).parents[1]) + str(Path("/")), str(Path(traceback.__file__).with_name("asyncio")))
 _FRAMES_SHOWN = 20
 
@@ -13,7 +15,10 @@ NameFile = Callable[[str], str]
 
 def headline(error: BaseException) -> str:
     described = traceback.TracebackException(type(error), error, None)
-    return "".join(described.format_exception_only()).strip()
+    line = "".join(described.format_exception_only()).strip()
+    if isinstance(error, NameError) and error.name in GIVEN - {"wf"}:
+        return f"{line}\nOutside the script itself, `import workflow_magics as wf` and use wf.{error.name}."
+    return line
 
 
 def of_error(error: BaseException, name_file: NameFile) -> str:

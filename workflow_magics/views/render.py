@@ -13,11 +13,20 @@ if TYPE_CHECKING:
     import jinja2
 
 
-def html(state: RunState, now: float, report: Path | None = None, *, stopping: bool = False) -> str:
+def html(
+    state: RunState, now: float, report: Path | None = None, *, stopping: bool = False, draining: bool = False
+) -> str:
     """Inline styles only, and no theme variables: an untrusted notebook loses everything else."""
     link = Path(os.path.relpath(report)).as_posix() if report and report.is_relative_to(Path.cwd()) else None
     return _fill(
-        "run.html", state, now, timeline=timeline.timeline(state, now), report=report, link=link, stopping=stopping
+        "run.html",
+        state,
+        now,
+        timeline=timeline.timeline(state, now),
+        report=report,
+        link=link,
+        stopping=stopping,
+        draining=draining,
     )
 
 

@@ -154,6 +154,8 @@ def branch_tracebacks(state: RunState) -> list[str]:
 
 def notes(state: RunState) -> list[str]:
     found = []
+    if state.simulated and len(state.models) > 1:
+        found.append("This run mixes sim with a real model, so its totals include made-up tokens and costs.")
     if state.unchecked_tools:
         found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
     if state.tool_errors:
