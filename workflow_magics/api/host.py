@@ -23,7 +23,7 @@ class Host:
         return Dialect()
 
     def store(self) -> Path | None:
-        """The store that this session has chosen, if any."""
+        """The store that `%workflow defaults` has chosen, if any."""
         return None
 
     def idle_loop(self) -> asyncio.AbstractEventLoop:

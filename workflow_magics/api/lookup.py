@@ -9,7 +9,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.store import RunFolder, Store
 
-# This process's runs. Only the live ones are held, so that a long session does not keep every answer.
+# This process's runs. Only the live ones are held, so that a long-lived kernel does not keep every answer.
 _paths: list[Path] = []
 _live: dict[Path, Run] = {}
 
