@@ -136,7 +136,7 @@ def saying(text):
     return run_virtually(wf.run(script, model=model, name=text, description=text, fresh=True))
 
 
-MARKUP = [*"<>&\"'`*_|[]()#!~$\\-+=.:1 a\n", "```", "<script>", "</div>", "&amp;", "{{ 1 }}", "http://a.example"]
+MARKUP = [*"<>&\"'`*_|[]()#!~$\\-+=.:1 a\n", "```", "<script>", "</div>", "&amp;", "{{ 1 }}", "http://a"]
 
 
 @given(st.lists(st.sampled_from(MARKUP), min_size=1, max_size=4).map("".join).filter(str.strip))

@@ -1,6 +1,7 @@
 """A real ipykernel, driven as a notebook front end drives it."""
 
 import contextlib
+import signal
 from dataclasses import dataclass, field
 
 from jupyter_client.manager import start_new_kernel
@@ -88,7 +89,8 @@ class Kernel:
         self._manager.interrupt_kernel()
 
     def restart(self):
-        """Kills the process, as a crash would."""
+        """Kills the process, as a crash would. A plain restart interrupts it first."""
+        self._manager.signal_kernel(signal.SIGKILL)
         self._manager.restart_kernel(now=True)
         self._client.wait_for_ready(PATIENCE_SECONDS)
         self.load()

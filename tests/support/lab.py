@@ -108,6 +108,6 @@ def _server(folder, token):
             drain.start()
             yield url
         finally:
-            process.terminate()
+            process.kill()  # asked politely, it sometimes never exits. Its kernels follow it by themselves.
             if drain.is_alive():
                 drain.join()
