@@ -75,7 +75,7 @@ async def wait_in_foreground(execution: Execution) -> None:
         try:
             await execution.done.wait()
         except asyncio.CancelledError:
-            if execution.draining or not execution.aborted:
+            if not execution.children_cancelled:
                 execution.cancel(PARENT_REASON)
             await execution.done.wait()
             raise

@@ -114,8 +114,7 @@ class Attempt:
             self._expire(timeout_ms)
 
     def _expire(self, timeout_ms: int) -> None:
-        cancelled = self._child.stopped or (self._execution.aborted and not self._execution.draining)
-        if self._scope and not (self._scope.task.done() or cancelled):
+        if self._scope and not (self._scope.task.done() or self._child.stopped or self._execution.children_cancelled):
             self._expiry = self._child.over_budget("timeoutMs", "timeout", f"no answer within {timeout_ms:,} ms")
             self._stop_child()
 

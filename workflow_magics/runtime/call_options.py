@@ -90,6 +90,10 @@ class CallOptions(BaseModel):
     fresh: StrictBool = False
     key: Annotated[Any, BeforeValidator(_json)] = None
 
+    @property
+    def replayable(self) -> bool:
+        return self.idempotent and not self.fresh
+
 
 NAMES = [name.replace("shape", "schema") for name in CallOptions.model_fields]
 

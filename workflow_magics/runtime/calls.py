@@ -49,7 +49,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
 def _not_replayable(request: Request) -> str:
     options = request.options
     call = repr(options.label or request.brief.prompt[:60])
-    if options.fresh or not options.idempotent:
+    if not options.replayable:
         return f"--replay-only cannot replay {call}, which is marked fresh=True or idempotent=False. Drop one of them."
     return f"--replay-only found no record to replay for {call}. Run once without that flag to record it."
 
@@ -59,7 +59,7 @@ def _queue(branch: Branch, request: Request) -> tuple[Attempt, Recorded | None]:
     branch.name(request.digest)
     position = f"{branch.position}#{branch.ordinal(request.digest)}"
     sample, recorded = execution.samples.take(request.digest, branch.path, position)
-    if options.fresh or not options.idempotent or execution.state.start.replay == "fresh":
+    if not options.replayable or execution.state.start.replay == "fresh":
         recorded = None
     limits = {
         "attempts": options.attempts if options.attempts > 1 else None,

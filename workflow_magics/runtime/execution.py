@@ -52,7 +52,7 @@ class Execution:
         self.done = asyncio.Event()
 
         self.stopping = False  # no child will start
-        self.aborted = False  # and those that have started are being cancelled
+        self.aborted = False  # and none will send another request
         self.interrupted = False  # set inside the signal handler, ahead of the cancellation
         self._drain: asyncio.TimerHandle | None = None
         self._ending: events.RunEnd | None = None
@@ -75,6 +75,10 @@ class Execution:
     def draining(self) -> bool:
         """Whether it has failed, and is waiting only for the answers to requests that were already sent."""
         return self._drain is not None
+
+    @property
+    def children_cancelled(self) -> bool:
+        return self.aborted and not self.draining
 
     def record(self, event: events.Event) -> None:
         if self.state.end:
@@ -143,15 +147,17 @@ class Execution:
         self.aborted = True
         if drain and self.in_flight:
             self._drain = self.loop.call_later(DRAIN_SECONDS, self._end_drain)
-        for scope in list(self._scopes):
-            if not (drain and scope.task in self.in_flight):
-                scope.cancel()
+        self._cancel_scopes()
 
     def _end_drain(self) -> None:
         if self._drain:
             self._drain.cancel()
             self._drain = None
-            for scope in list(self._scopes):
+            self._cancel_scopes()
+
+    def _cancel_scopes(self) -> None:
+        for scope in list(self._scopes):
+            if not (self.draining and scope.task in self.in_flight):
                 scope.cancel()
 
     def _suspend_all(self) -> None:
@@ -190,8 +196,9 @@ class Execution:
             self._decide("error", error=tracebacks.headline(error))
             if self._ending and not self._ending.traceback:  # kept even after a stop, which it does not overrule
                 self._ending.traceback = self.trace(error)
-        if not (self._ending and self._ending.status == "blocked"):
-            self._abort(drain=bool(self._ending and self._ending.status == "error"))
+        status = self._ending.status if self._ending else None
+        if status != "blocked":
+            self._abort(drain=status == "error")
 
     def _returned(self, result: Any) -> None:
         try:

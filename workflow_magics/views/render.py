@@ -43,6 +43,7 @@ def plain(state: RunState, now: float) -> str:
     return _fill("run.txt", state, now, line=line(state, now)).strip()
 
 
+@functools.cache
 def load_templates() -> None:
     for name in _templates().list_templates():
         _templates().get_template(name)
