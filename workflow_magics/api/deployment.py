@@ -1,6 +1,7 @@
 """What a deployment may set in the environment."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from workflow_magics.api.host import Host
@@ -9,6 +10,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.records.store import Store
 
 DEFAULT_STORE = "workflow-runs"
+DEFAULT_SAVED_DEPTH = 1
 
 
 def model() -> str | None:
@@ -22,11 +24,21 @@ def store(chosen: str | Path | None) -> Store:
 
 
 def agent_ceiling() -> int | None:
-    setting = _setting("WORKFLOW_AGENT_CEILING")
+    return _count("WORKFLOW_AGENT_CEILING", parse_count)
+
+
+def saved_depth() -> int:
+    """How many levels of saved workflows a run may have below it."""
+    depth = _count("WORKFLOW_SAVED_DEPTH", lambda setting: 0 if setting == "0" else parse_count(setting))
+    return DEFAULT_SAVED_DEPTH if depth is None else depth
+
+
+def _count(name: str, parse: Callable[[str], int]) -> int | None:
+    setting = _setting(name)
     try:
-        return parse_count(setting) if setting else None
+        return parse(setting) if setting else None
     except ValueError as error:
-        raise Refused(f"WORKFLOW_AGENT_CEILING {error}.") from None
+        raise Refused(f"{name} {error}.") from None
 
 
 def _setting(name: str) -> str | None:

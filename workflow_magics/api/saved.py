@@ -1,0 +1,115 @@
+"""Saved workflows: where they are kept, what they may be called, and how deep they may nest."""
+
+import contextvars
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from workflow_magics.api import deployment
+from workflow_magics.errors import Refused
+from workflow_magics.spelling import counted, did_you_mean
+
+FOLDER = "workflows"
+SUFFIXES = (".ipy", ".json")
+MAX_BYTES = 10_000_000
+
+_NAME = re.compile(r"\w([\w .-]{0,98}\w)?")
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def is_json(self) -> bool:
+        return self.path.suffix.lower() == ".json"
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Fixed when a run starts, since a script may change directory. `root` names the run's own file, if it is here."""
+
+    folder: Path
+    root: str | None = None
+
+    @classmethod
+    def beside(cls, file: Path | None) -> "Shelf":
+        """A saved workflow finds its neighbours, wherever it is run from."""
+        if file and file.absolute().parent.name == FOLDER:
+            return cls(file.absolute().parent, file.stem)
+        return cls(Path(FOLDER).absolute())
+
+
+SHELF: contextvars.ContextVar[Shelf | None] = contextvars.ContextVar("workflow shelf", default=None)
+
+
+def shelf() -> Shelf:
+    return SHELF.get() or Shelf.beside(None)
+
+
+def names() -> list[str]:
+    return sorted({path.stem for path in shelf().folder.glob("*") if path.suffix in SUFFIXES and is_name(path.stem)})
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_NAME.fullmatch(name))
+
+
+def plain_name(name: object) -> str:
+    """Without its suffix. A name is never a path, so it cannot lead out of the folder."""
+    if not is_name(name):
+        raise Refused(
+            f"{name!r:.60} cannot name a saved workflow. Use up to 100 letters, digits, - and _, with no folder: "
+            f"the file is {FOLDER}/NAME.ipy."
+        )
+    return re.sub(r"\.(ipy|json)$", "", str(name))
+
+
+def find(name: object) -> Saved:
+    stem, folder = plain_name(name), shelf().folder
+    files = [str(name)] if stem != name else [stem + suffix for suffix in SUFFIXES]
+    match [folder / file for file in files if (folder / file).is_file()]:
+        case [path]:
+            return read(path)
+        case []:
+            hint = did_you_mean(stem, set(names()) - {stem}) or " Save a cell with --save NAME."
+            raise Refused(f"There is no saved workflow {name} in {folder}.{hint}")
+        case _:
+            raise Refused(f"Both {' and '.join(files)} are in {folder}. Name one in full, or remove one.")
+
+
+def read(path: Path) -> Saved:
+    """Any workflow's file, as text with plain newlines."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise Refused(f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a file of its own.")
+        text = data.decode(json.detect_encoding(data))
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"cannot read {path} as UTF-8 text: {error}") from None
+    return Saved(path, re.sub(r"\r\n?", "\n", text))
+
+
+def nested(name: object) -> tuple[str, ...]:
+    """The saved workflows that the current code would be inside, once it had entered this one."""
+    from workflow_magics.runtime.ambient import ambient
+
+    stem, root, depth = plain_name(name), shelf().root, deployment.saved_depth()
+    invoked = (*ambient().invoked, stem)
+    chain = [root, *invoked] if root else list(invoked)
+    if stem in chain[:-1]:
+        raise Refused(f"saved workflow {stem} may not invoke itself: recursion is refused ({' -> '.join(chain)}).")
+    if len(invoked) > depth:
+        raise Refused(
+            f"saved workflow {stem} is nested too deeply ({' -> '.join(chain)}): a run may have "
+            f"{counted(depth, 'level')} of saved workflows below it. Invoke it from the root, "
+            "or raise WORKFLOW_SAVED_DEPTH."
+        )
+    return invoked
