@@ -1,7 +1,36 @@
-"""What requests used, and totals that admit what they do not know."""
+"""What requests could use and did use, and totals that admit what they do not know."""
 
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
+
+NO_BOUND = Decimal("Infinity")
+
+
+class Price(NamedTuple):
+    """USD per million tokens."""
+
+    input: Decimal
+    output: Decimal
+
+    def of(self, input_tokens: int, output_tokens: int) -> Decimal:
+        return (input_tokens * self.input + output_tokens * self.output) / 10**6
+
+
+class Charge(NamedTuple):
+    """An amount on each of the two spend axes. A worst case may be `NO_BOUND` on either."""
+
+    usd: Decimal = Decimal(0)
+    tokens: Decimal = Decimal(0)
+
+    def plus(self, other: "Charge") -> "Charge":
+        return Charge(self.usd + other.usd, self.tokens + other.tokens)
+
+    def on(self, axis: str) -> Decimal:
+        return self.usd if axis == "maxUSD" else self.tokens
+
+
+NOTHING = Charge()
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +48,54 @@ class Usage:
         if self.input_tokens is None or self.output_tokens is None:
             return None
         return self.input_tokens + self.output_tokens
+
+    @property
+    def uncached_tokens(self) -> int | None:
+        """What counts toward a token cap."""
+        tokens = self.tokens
+        return tokens and max(0, tokens - self.cache_read_tokens - self.cache_write_tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """The most that one request can use, and the highest price that can apply. `None` is not known.
+
+    `output_tokens` is the model's own most, before any output limit.
+    """
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    price: Price | None = None
+
+    def worst(self, output_limit: int | None) -> Charge:
+        if self.input_tokens is None:
+            return Charge(NO_BOUND, NO_BOUND)
+        output = min((most for most in (self.output_tokens, output_limit) if most is not None), default=None)
+        if output is None:
+            free_output = self.price is not None and not self.price.output
+            return Charge(self.worst(0).usd if free_output else NO_BOUND, NO_BOUND)
+        usd = self.price.of(self.input_tokens, output) if self.price else NO_BOUND
+        return Charge(usd, Decimal(self.input_tokens + output))
+
+
+class Bill(NamedTuple):
+    """What one request counts against a cap: the part that was reported, and the part that is only feared."""
+
+    measured: Charge = NOTHING
+    held: Charge = NOTHING
+
+    @classmethod
+    def of(cls, usage: Usage | None, bound: Bound, output_limit: int | None) -> "Bill":
+        """A figure that was not reported may still be billed, so its worst case stands in, or else its input's."""
+        usd, tokens = (usage.cost, usage.uncached_tokens) if usage else (None, None)
+        measured = Charge(usd or Decimal(0), Decimal(tokens or 0))
+        if usd is not None and tokens is not None:
+            return cls(measured)
+        held = (
+            next((amount for amount in stand_ins if reported is None and amount.is_finite()), Decimal(0))
+            for reported, *stand_ins in zip((usd, tokens), bound.worst(output_limit), bound.worst(0), strict=True)
+        )
+        return cls(measured, Charge(*held))
 
 
 @dataclass(slots=True)
