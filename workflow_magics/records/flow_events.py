@@ -8,32 +8,33 @@ PhaseEnding = Literal["done", "failed", "skipped"]
 
 @dataclass(kw_only=True, slots=True)
 class FlowStart:
-    """`flow` is its own number in the run. `within` is the phase that runs it, as a flow's number and an id.
+    """`flow` is its number in the run. Its calls are filed under `prefix` and their phase's id.
 
-    `needs` maps each phase to those it waits for, implied ones included.
+    `prefix` is empty when the flow is the whole run. `needs` maps each phase to those it waits for, implied ones too.
     """
 
     type: Literal["flow_start"] = "flow_start"
     t: float
     flow: int
-    within: tuple[int, str] | None = None
+    prefix: str = ""
     definition: dict[str, Any]
     needs: dict[str, list[str]]
 
 
 @dataclass(kw_only=True, slots=True)
 class FlowPhaseStart:
-    """A phase starts again when a gate sends it back."""
+    """Its calls are those made at or under `place`. A phase starts again when a gate sends it back."""
 
     type: Literal["flow_phase_start"] = "flow_phase_start"
     t: float
     flow: int
     phase: str
+    place: tuple[int, ...] = ()
 
 
 @dataclass(kw_only=True, slots=True)
 class FlowPhaseEnd:
-    """`calls` are the numbers of the calls that it made. Usage and attempts are read from those."""
+    """`truncated` says that a limit cut it short, and `blocked` that it is the gate or approval that said no."""
 
     type: Literal["flow_phase_end"] = "flow_phase_end"
     t: float
@@ -43,7 +44,6 @@ class FlowPhaseEnd:
     output: str | None = None
     json: Any = None
     error: str | None = None
-    calls: tuple[int, ...] = ()
     truncated: bool = False
     blocked: bool = False
     warnings: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ class FlowEnd:
     type: Literal["flow_end"] = "flow_end"
     t: float
     flow: int
-    output: str
+    output: str | None = None
 
 
 FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd | FlowEnd
