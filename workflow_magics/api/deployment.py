@@ -19,8 +19,11 @@ def model() -> str | None:
 
 def store(chosen: str | Path | None) -> Store:
     """Absolute, since a script may change directory."""
-    path = chosen or Host.current.store() or _setting("WORKFLOW_STORE") or DEFAULT_STORE
-    return Store(Path(path).expanduser().absolute())
+    return Store(Path(chosen or Host.current.store() or store_setting()).expanduser().absolute())
+
+
+def store_setting() -> Path:
+    return Path(_setting("WORKFLOW_STORE") or DEFAULT_STORE).expanduser()
 
 
 def agent_ceiling() -> int | None:

@@ -5,7 +5,7 @@ annotations and much else that works in a cell.
 """
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 GIVEN = frozenset({"agent", "parallel", "pipeline", "phase", "log", "args", "wf"})
@@ -20,8 +20,8 @@ def rewrite(module: ast.Module, display_last: bool) -> tuple[ast.Module, frozens
     """The new module, and those of the given names that the script assigns, which are left as they are."""
     futures = [each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
     body = [each for each in module.body if each not in futures]
-    assigned = GIVEN & frozenset(_bound_names(body))
-    script = _GivenNames(GIVEN - assigned).visit(_Returns().visit(ast.Module(body, [])))
+    assigned = GIVEN & frozenset(bound_names(body))
+    script = _GivenNames(_given, GIVEN - assigned).visit(_Returns().visit(ast.Module(body, [])))
     if display_last and script.body and isinstance(last := script.body[-1], ast.Expr):
         script.body[-1] = _assign(DISPLAYED, last.value, last)
     once = ast.While(ast.Constant(True), [*script.body, ast.Break()], [])
@@ -72,11 +72,13 @@ class _Returns(ast.NodeTransformer):
         return block.body
 
 
-class _GivenNames(ast.NodeTransformer):
-    """`agent` becomes the package's `agent` wherever it would have meant a global."""
+class Globals(ast.NodeTransformer):
+    """Hands `read` each use of a `visible` name that means a global, and puts what it gives in its place."""
 
-    def __init__(self, visible: frozenset[str], inherited: frozenset[str] | None = None) -> None:
-        self._visible = visible
+    def __init__(
+        self, read: Callable[[ast.Name], ast.expr], visible: frozenset[str], inherited: frozenset[str] | None = None
+    ) -> None:
+        self._read, self._visible = read, visible
         self._inherited = visible if inherited is None else inherited  # a class body hides nothing from its methods
 
     def visit(self, node: ast.AST) -> Any:
@@ -85,39 +87,44 @@ class _GivenNames(ast.NodeTransformer):
         if isinstance(node, _Comprehension):
             first = node.generators[0]
             outermost, first.iter = self.visit(first.iter), ast.Constant(None)
-            hidden = frozenset(_bound_names(each.target for each in node.generators))
-            _GivenNames(self._inherited - hidden).generic_visit(node)
+            hidden = frozenset(bound_names(each.target for each in node.generators))
+            type(self)(self._read, self._inherited - hidden).generic_visit(node)
             first.iter = outermost
             return node
         return super().visit(node)
 
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._read(node) if node.id in self._visible and isinstance(node.ctx, ast.Load) else node
+
+    def _definition(self, node: Any) -> Any:
+        body, node.body = node.body, []
+        self.generic_visit(node)  # decorators, defaults and annotations belong to the scope around it
+        statements = body if isinstance(body, list) else [body]
+        hidden = set(bound_names(statements))
+        if isinstance(node, ast.ClassDef):
+            inner = type(self)(self._read, self._inherited - hidden, self._inherited)
+        else:
+            hidden |= {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
+            inner = type(self)(self._read, self._inherited - hidden)
+        node.body = [inner.visit(each) for each in body] if isinstance(body, list) else inner.visit(body)
+        return node
+
+
+class _GivenNames(Globals):
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         match node.value:
             case ast.Call(func=ast.Name(id="agent" | "parallel" | "pipeline" as name)) if name in self._visible:
                 raise SyntaxError(f"{name}() does nothing without `await` before it", (None, node.lineno, None, None))
         return self.generic_visit(node)
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id not in self._visible or not isinstance(node.ctx, ast.Load):
-            return node
-        given: ast.expr = ast.Call(ast.Name("__import__", ast.Load()), [ast.Constant("workflow_magics")], [])
-        return ast.copy_location(given if node.id == "wf" else ast.Attribute(given, node.id, ast.Load()), node)
 
-    def _definition(self, node: Any) -> Any:
-        body, node.body = node.body, []
-        self.generic_visit(node)  # decorators, defaults and annotations belong to the scope around it
-        statements = body if isinstance(body, list) else [body]
-        hidden = set(_bound_names(statements))
-        if isinstance(node, ast.ClassDef):
-            inner = _GivenNames(self._inherited - hidden, self._inherited)
-        else:
-            hidden |= {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
-            inner = _GivenNames(self._inherited - hidden)
-        node.body = [inner.visit(each) for each in body] if isinstance(body, list) else inner.visit(body)
-        return node
+def _given(node: ast.Name) -> ast.expr:
+    """`agent` becomes the package's `agent`."""
+    given: ast.expr = ast.Call(ast.Name("__import__", ast.Load()), [ast.Constant("workflow_magics")], [])
+    return ast.copy_location(given if node.id == "wf" else ast.Attribute(given, node.id, ast.Load()), node)
 
 
-def _bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names that these nodes bind in their own scope."""
     for node in nodes:
         match node:
@@ -127,7 +134,7 @@ def _bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             case ast.Lambda():
                 continue
             case ast.comprehension():
-                yield from _bound_names(node.ifs)
+                yield from bound_names(node.ifs)
                 continue
             case ast.Name(ctx=ast.Store() | ast.Del()):
                 yield node.id
@@ -137,4 +144,4 @@ def _bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield name
             case ast.MatchMapping(rest=str(name)):
                 yield name
-        yield from _bound_names(ast.iter_child_nodes(node))
+        yield from bound_names(ast.iter_child_nodes(node))

@@ -14,6 +14,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest, function_name
+from workflow_magics.runtime.needs import needed_names
 from workflow_magics.runtime.rewrite import DISPLAYED, RETURNED, rewrite
 from workflow_magics.runtime.tracebacks import NameFile
 
@@ -28,6 +29,7 @@ class Script:
     main: Callable[[], Any]
     name_file: NameFile = str
     displayed: Any = None
+    needs: Callable[[], list[str]] = list  # the names that it reads and does not define
 
     async def run(self) -> Any:
         result = self.main()
@@ -74,7 +76,7 @@ def from_function(function: Callable[[], Awaitable[Any]], dialect: Dialect) -> S
 
 def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
     """The script will run as module-level code in `namespace`."""
-    code, assigned = _compile(text, dialect)
+    code, assigned, python = _compile(text, dialect)
 
     async def main() -> Any:
         # A given name that the script assigns is an ordinary variable, which starts out as the given value.
@@ -95,11 +97,11 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
                     del namespace[name]
                     namespace.update({name: before[name]} if name in before else {})
 
-    script = Script(text, main, dialect.name_file)
+    script = Script(text, main, dialect.name_file, needs=lambda: needed_names(python))
     return script
 
 
-def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str]]:
+def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str], str]:
     python, filename = dialect.register(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
     lines = python.split("\n")
     flags = dialect.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -112,7 +114,7 @@ def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str]]:
         last = module.body[-1]
         silenced = lines[last.end_lineno - 1].encode()[last.end_col_offset :].lstrip().startswith(b";")
         module, assigned = rewrite(dialect.transform(module), display_last=not silenced)
-        return compile(module, filename, "exec", flags, dont_inherit=True), assigned
+        return compile(module, filename, "exec", flags, dont_inherit=True), assigned, python
     except SyntaxError as error:
         line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
         hint = f"\n{_META_HINT}" if re.match(r"(export\s+)?const\s+meta\b", line) else ""

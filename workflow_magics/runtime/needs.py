@@ -1,0 +1,48 @@
+"""The names that a script takes from its notebook. When in doubt a name is left out, since a listed one is refused."""
+
+import ast
+import builtins
+import types
+
+from workflow_magics.runtime.rewrite import GIVEN, Globals, bound_names
+
+# IPython adds these to the builtins, and no other Python has them.
+_ALWAYS_THERE = (frozenset(vars(builtins)) - {"display", "get_ipython"}) | GIVEN | frozenset(vars(types.ModuleType("")))
+_DEFINE_UNSEEN = frozenset({"exec", "globals", "get_ipython", "NameError"})
+
+
+def needed_names(python: str) -> list[str]:
+    """In the order of their first use."""
+    module = ast.parse(python)
+    nodes = list(ast.walk(module))
+    used = frozenset(node.id for node in nodes if isinstance(node, ast.Name))
+    anywhere = set(bound_names(module.body))
+    if "*" in anywhere or used & _DEFINE_UNSEEN:
+        return []
+    defined = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    for node in nodes:
+        defined |= {parameter.name for parameter in getattr(node, "type_params", ())}
+        for annotation in ("annotation", "returns"):  # these may never be evaluated
+            if hasattr(node, annotation):
+                setattr(node, annotation, None)
+    needed: list[ast.Name] = []
+
+    def note(node: ast.Name) -> ast.expr:
+        needed.append(node)
+        return node
+
+    for statement in module.body:
+        unknown = used - _ALWAYS_THERE - defined - (set() if _reads_at_once(statement) else anywhere)
+        if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
+            needed += [statement.target] * (statement.target.id in unknown)
+        Globals(note, unknown).visit(statement)
+        defined |= set(bound_names([statement]))
+    return list(dict.fromkeys(node.id for node in sorted(needed, key=lambda node: (node.lineno, node.col_offset))))
+
+
+def _reads_at_once(statement: ast.stmt) -> bool:
+    """As `rows = rows[:20]` does, which needs a name although the script assigns it."""
+    if not isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):
+        return False
+    later = (ast.Lambda, ast.NamedExpr) + (() if isinstance(statement.value, ast.Await) else (ast.GeneratorExp,))
+    return not any(isinstance(node, later) for node in ast.walk(statement))
