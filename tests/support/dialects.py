@@ -7,6 +7,15 @@ def _text(content):
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
 
+def _openai_usage(sent, received, usage, cached):
+    return {
+        f"{sent}_tokens": usage[0],
+        f"{sent}_tokens_details": {"cached_tokens": cached},
+        f"{received}_tokens": usage[1],
+        "total_tokens": sum(usage),
+    }
+
+
 class Chat:
     def read(self, body):
         """The system prompt, what the model was told in order, the tools' names and the output limit."""
@@ -31,7 +40,7 @@ class Chat:
             "created": 1,
             "model": "loopback",
             "choices": [{"index": 0, "message": message, "finish_reason": finish}],
-            "usage": usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)},
+            "usage": usage and _openai_usage("prompt", "completion", usage, say.cached),
         }
 
 
@@ -65,7 +74,7 @@ class Responses:
             "status": "incomplete" if say.truncated else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if say.truncated else None,
             "output": output,
-            "usage": usage and {"input_tokens": usage[0], "output_tokens": usage[1], "total_tokens": sum(usage)},
+            "usage": usage and _openai_usage("input", "output", usage, say.cached),
         }
 
 
@@ -93,7 +102,11 @@ class Messages:
             "model": "loopback",
             "content": content,
             "stop_reason": "max_tokens" if say.truncated else "tool_use" if say.tools else "end_turn",
-            "usage": {"input_tokens": sent, "output_tokens": received},
+            "usage": {
+                "input_tokens": sent - say.cached,
+                "cache_read_input_tokens": say.cached,
+                "output_tokens": received,
+            },
         }
 
     def stream(self, message):

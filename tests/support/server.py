@@ -35,6 +35,10 @@ class Say:
     counted: bool = True
     hang_up: bool = False
     raw: str | None = None
+    usage: tuple | None = None  # input and output tokens. By default, one for each character
+    cached: int = 0  # how many of the input tokens came from the provider's cache
+    headers: dict = field(default_factory=dict)
+    code: str | None = None  # an error's own name, such as insufficient_quota
 
 
 class Server(ThreadingHTTPServer):
@@ -48,9 +52,13 @@ class Server(ThreadingHTTPServer):
         self.url = f"{self.root}/v1"
         self.respond = lambda request: f"On {request.prompt}"
         self.requests = []
-        self.tokens = self.in_flight = self.peak = 0
+        self.input_tokens = self.output_tokens = self.in_flight = self.peak = 0
         self.changed = threading.Condition()
         self._closing = False
+
+    @property
+    def tokens(self):
+        return self.input_tokens + self.output_tokens
 
     @contextlib.contextmanager
     def serving(self):
@@ -84,10 +92,12 @@ class Server(ThreadingHTTPServer):
         say = Say(say) if isinstance(say, str) else say
         if "final_result" in request.tools and say.text and say.text.startswith("{"):
             say = replace(say, text=None, tools=[("final_result", json.loads(say.text))])
-        usage = (sum(map(len, request.told)), len(say.text or "") + len(say.tools))
+        usage = say.usage or (sum(map(len, request.told)), len(say.text or "") + len(say.tools))
         with self.changed:
             self.in_flight -= 1
-            self.tokens += sum(usage) if say.status == 200 and not say.hang_up else 0
+            if say.status == 200 and not say.hang_up:  # whether or not the client is still there
+                self.input_tokens += usage[0]
+                self.output_tokens += usage[1]
             self.changed.notify_all()
         return say, number, usage if say.counted else None
 
@@ -97,24 +107,27 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if path not in BY_PATH:
-            return self._send(404, "{}")
+            return self._send(Say(status=404), "{}")
         dialect = BY_PATH[path]
         headers = {name.lower(): value for name, value in self.headers.items()}
         say, number, usage = self.server.answer(Request(path, headers, body, *dialect.read(body)))
         if say.hang_up:
             return None
         if say.raw is not None:
-            return self._send(say.status, say.raw, "text/html" if say.raw.startswith("<") else "application/json")
+            return self._send(say, say.raw, "text/html" if say.raw.startswith("<") else "application/json")
         if say.status != 200:
-            return self._send(say.status, json.dumps({"error": {"type": "error", "message": say.text or "refused"}}))
+            error = {"type": say.code or "error", "code": say.code, "message": say.text or "refused"}
+            return self._send(say, json.dumps({"type": "error", "error": error}))
         message = dialect.write(say, number, usage)
         if body.get("stream"):
-            return self._send(200, dialect.stream(message), "text/event-stream")
-        return self._send(200, json.dumps(message))
+            return self._send(say, dialect.stream(message), "text/event-stream")
+        return self._send(say, json.dumps(message))
 
-    def _send(self, status, text, kind="application/json"):
+    def _send(self, say, text, kind="application/json"):
         with contextlib.suppress(ConnectionError):  # the client has cancelled
-            self.send_response(status)
+            self.send_response(say.status)
+            for name, value in say.headers.items():
+                self.send_header(name, str(value))
             self.send_header("content-type", kind)
             self.send_header("content-length", str(len(text.encode())))
             self.end_headers()

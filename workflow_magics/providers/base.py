@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from workflow_magics.budget.usage import Usage
+from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.contracts import Contract
+from workflow_magics.providers.failures import CannotStart as CannotStart
+from workflow_magics.providers.failures import ChildFailed as ChildFailed
+from workflow_magics.providers.failures import Throttled as Throttled
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 
 # What a child is told between requests: nothing at first, then tool results or a correction.
 Feedback = Sequence[ToolResult] | str | None
+
+NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +37,21 @@ class Turn:
     usage: Usage | None = None
     tool_calls: Sequence[ToolCall] = ()
     truncated: bool = False
+    worker: str | None = None
 
 
-class ChildFailed(Exception):
-    """The child ends with no answer, and the run goes on."""
+@dataclass(frozen=True, slots=True)
+class Pricing:
+    """`--price` overrides what is known of the run's own model. For any other it fills a gap."""
 
-    def __init__(self, cause: str, detail: str, usage: Usage | None = None, *, billed: bool = True) -> None:
-        self.cause, self.detail, self.usage, self.billed = cause, detail, usage, billed
-
-
-class CannotStart(Exception):
-    """No child on this model can work until the user changes something, so the run ends."""
-
-    @property
-    def sentence(self) -> str:
-        return str(self) if str(self).endswith((".", "?")) else f"{self}."
+    override: Price | None = None
+    fallback: Price | None = None
 
 
 class Conversation(Protocol):
+    def bound(self, feedback: Feedback) -> Bound:
+        """The most that `send(feedback)` could use, whatever the output limit."""
+
     async def send(self, feedback: Feedback) -> Turn:
         """Make exactly one request. Raises `ChildFailed` or `CannotStart`."""
 
@@ -59,14 +61,15 @@ class Provider(Protocol):
     identity: str  # changes whenever the answers could, and never with a key
     simulated: bool
     lacks: frozenset[str]  # the `agent()` options that it cannot honour or enforce
+    pool: str  # equal for models that are throttled together
+
+    def unmeasured(self, axis: str) -> str | None:
+        """Why `maxUSD` or `maxTokens` cannot be measured, and the fix."""
+
+    async def prepare(self) -> None:
+        """Do what is slow about a first `open`, without holding up the loop. Raises `CannotStart`."""
 
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
         """Sends nothing. Raises `CannotStart`. The numbers tell equal requests apart, for a seeded model."""
 
     async def close(self) -> None: ...
-
-
-def failure_of(error: Exception) -> ChildFailed:
-    """An exception from a user's own model function."""
-    cause = "transport" if isinstance(error, ConnectionError | TimeoutError) else "provider-error"
-    return ChildFailed(cause, f"{type(error).__name__}: {error}")

@@ -1,5 +1,7 @@
 """Builds pydantic-ai models whose clients never retry, never time out, and carry only the key meant for them."""
 
+import contextlib
+import importlib
 import os
 from typing import Any, cast
 
@@ -35,6 +37,15 @@ def provider_class(name: str) -> Any:
         raise CannotStart(f'no subagent provider registered for "{name}".{hint}') from None
     except ImportError as error:
         raise CannotStart(f'the provider "{name}" needs a package that is not installed: {error}') from None
+
+
+def import_sdk(endpoint: Endpoint) -> None:
+    """Ahead of `build_model`, which says what is wrong if this does not work."""
+    importlib.import_module("workflow_magics.providers.hosted_chat")
+    vendor = "openai" if endpoint.vendor == "ollama" else endpoint.vendor
+    with contextlib.suppress(ImportError):
+        importlib.import_module(f"pydantic_ai.models.{vendor}")
+        importlib.import_module(f"{vendor}.resources")
 
 
 def build_model(endpoint: Endpoint) -> Model:

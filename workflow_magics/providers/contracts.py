@@ -25,6 +25,7 @@ class Contract:
 
     record: dict[str, Any] | None = None
     schema: dict[str, Any] | None = None  # for a model that can be held to one
+    sample: dict[str, Any] | None = None  # what a simulation answers, where no schema binds a real model
     instruction = ""  # for a model that can only be told
 
     @functools.cached_property
@@ -102,12 +103,13 @@ class ModelShape(Shape):
             raise _misfit([(each["loc"], each["msg"]) for each in error.errors()]) from None
 
 
-class SchemaShape(Shape):
+class Checker:
+    """Any JSON Schema that needs nothing from the network."""
+
     def __init__(self, schema: dict[str, Any]) -> None:
         import jsonschema
         import referencing
 
-        super().__init__(schema)
         validator = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
         try:
             validator.check_schema(schema)
@@ -117,9 +119,18 @@ class SchemaShape(Shape):
             resolve_reference(schema, reference)
         self._validator = validator(schema, registry=referencing.Registry())  # an empty registry fetches nothing
 
-    def value(self, data: Any) -> Any:
+    def check(self, data: Any) -> None:
         if errors := list(self._validator.iter_errors(data)):
             raise _misfit([(error.absolute_path, error.message) for error in errors])
+
+
+class SchemaShape(Shape):
+    def __init__(self, schema: dict[str, Any]) -> None:
+        super().__init__(schema)
+        self._checker = Checker(schema)
+
+    def value(self, data: Any) -> Any:
+        self._checker.check(data)
         return to_json(data)  # a copy, so that a script that edits it cannot edit the record
 
 
@@ -127,6 +138,8 @@ TEXT = Contract()
 
 
 def contract_for(schema: Any, choice: Sequence[str] | None) -> Contract:
+    if isinstance(schema, Contract):
+        return schema
     if schema is not None and choice is not None:
         raise Refused("takes schema or choice, not both.")
     if choice is not None:

@@ -32,7 +32,16 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        return f"{self.model} at {urlsplit(self.base_url).netloc}" if self.base_url else f"{self.provider}:{self.model}"
+        return f"{self.model} at {host_of(self.base_url)}" if self.base_url else f"{self.provider}:{self.model}"
+
+    @property
+    def vendor(self) -> str:
+        name = self.provider or ""
+        return "openai" if name in ("openai-chat", "openai-responses") else name
+
+    @property
+    def password(self) -> str | None:
+        return urlsplit(self.address).password
 
     @property
     def address(self) -> str:
@@ -40,3 +49,7 @@ class Endpoint:
         vendor = (self.provider or "").partition("-")[0].upper()
         url = self.base_url or os.environ.get(f"{vendor}_BASE_URL") or os.environ.get(f"{vendor}_OPENAI_ENDPOINT")
         return (url or "").rstrip("/")
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]

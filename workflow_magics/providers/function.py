@@ -1,18 +1,19 @@
 """A function as a model."""
 
-import asyncio
-import contextvars
 import inspect
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import parse_count
-from workflow_magics.budget.usage import Usage
+from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
-from workflow_magics.providers.base import Brief, CannotStart, Conversation, Feedback, Turn, failure_of
+from workflow_magics.providers.base import Brief, CannotStart, Conversation, Feedback, Turn
+from workflow_magics.providers.failures import failure_of
+from workflow_magics.providers.keys import Keys
+from workflow_magics.providers.workers import Workers
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +30,27 @@ class FunctionProvider:
     simulated = False
     lacks = frozenset({"tools", "settings", "max_output_tokens"})
 
-    def __init__(self, function: Callable[[str], Any]) -> None:
-        self._function = function
-        self.name = f"function:{function_name(function)}"
+    def __init__(self, function: Callable[[str], Any], price: Price | None, keys: Keys, workers: Workers) -> None:
+        self.function, self.keys, self.workers = function, keys, workers
+        self.bound = Bound(None, None, price)  # there is no knowing what it does with a prompt
+        self.name = self.pool = f"function:{function_name(function)}"
         self.identity = function_digest(function)
 
+    def unmeasured(self, axis: str) -> str | None:
+        returns = inspect.signature(self.function).return_annotation
+        if returns is Reply or (isinstance(returns, str) and returns.strip("'\"").rpartition(".")[2] == "Reply"):
+            return None
+        figures = "cost, or its tokens and give --price" if axis == "maxUSD" else "tokens"
+        return (
+            f"{self.name} does not say that it reports usage. "
+            f"Annotate it `-> wf.Reply`, and have it return a wf.Reply with its {figures}"
+        )
+
+    async def prepare(self) -> None:
+        await self.workers.prepare()
+
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return _Exchange(self._function, brief)
+        return _Exchange(self, brief)
 
     async def close(self) -> None:
         """A function holds nothing of ours."""
@@ -44,32 +59,30 @@ class FunctionProvider:
 class _Exchange:
     """The function takes one string, so the system prompt, contract and correction are joined into it."""
 
-    def __init__(self, function: Callable[[str], Any], brief: Brief) -> None:
-        self._function = function
+    def __init__(self, provider: FunctionProvider, brief: Brief) -> None:
+        self._provider = provider
         self._parts = [part for part in (brief.system, brief.prompt, brief.contract.instruction) if part]
         self._last: Any = None
 
+    def bound(self, feedback: Feedback) -> Bound:
+        return self._provider.bound
+
     async def send(self, feedback: Feedback) -> Turn:
-        if feedback:
-            self._parts += [f"You answered:\n{self._last}", str(feedback)]
+        provider = self._provider
+        parts = [*self._parts, f"You answered:\n{self._last}", str(feedback)] if feedback else self._parts
         try:
-            returned = await _call(self._function, "\n\n".join(self._parts))
+            answer, worker = await provider.workers.run(provider.function, "\n\n".join(parts))
+        except CannotStart:
+            raise
         except Exception as error:
-            raise failure_of(error) from error
-        turn = Turn(returned.text, _usage(returned)) if isinstance(returned, Reply) else Turn(returned)
-        self._last = turn.answer
-        return turn
-
-
-async def _call(function: Callable[[str], Any], prompt: str) -> Any:
-    """One that is not async gets a thread of its own: the loop's shared pool is narrower than many runs."""
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-        return await function(prompt)
-    thread = ThreadPoolExecutor(max_workers=1)
-    pending = thread.submit(contextvars.copy_context().run, function, prompt)
-    thread.shutdown(wait=False)
-    returned = await asyncio.wrap_future(pending)
-    return await returned if inspect.isawaitable(returned) else returned
+            failure = failure_of(error)
+            failure.detail = provider.keys.without(failure.detail)
+            raise failure from None
+        usage = None
+        if isinstance(answer, Reply):
+            answer, usage = answer.text, usage_of(answer, provider.bound.price)
+        self._parts, self._last = parts, provider.keys.without(answer) if isinstance(answer, str) else answer
+        return Turn(self._last, usage, worker=worker)
 
 
 def check_signature(function: Callable[..., Any]) -> None:
@@ -79,9 +92,10 @@ def check_signature(function: Callable[..., Any]) -> None:
         raise CannotStart(f"the model function {function_name(function)} must take one argument, the prompt") from None
 
 
-def _usage(reply: Reply) -> Usage:
-    """A figure that makes no sense is not recorded, which is no reason to lose the answer."""
-    return Usage(_count(reply.input_tokens), _count(reply.output_tokens), cost=_cost(reply.cost))
+def usage_of(reply: Reply, price: Price | None) -> Usage:
+    """A reported cost is the bill. A figure that makes no sense is not recorded, and the answer is kept."""
+    sent, received, cost = _count(reply.input_tokens), _count(reply.output_tokens), _cost(reply.cost)
+    return Usage(sent, received, cost=cost_at(price, sent, received) if cost is None else cost)
 
 
 def _count(reported: object) -> int | None:

@@ -3,44 +3,50 @@
 We use its single-request API, not its `Agent`, whose loop makes requests of its own accord.
 """
 
+from datetime import UTC, datetime
 from typing import Any, cast
 
-from pydantic import PydanticUserError
 from pydantic_ai import direct, exceptions, messages
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.usage import RequestUsage
 
-from workflow_magics.budget.usage import Usage
-from workflow_magics.providers.base import Brief, CannotStart, ChildFailed, Feedback, Turn
+from workflow_magics.budget.prices import Listing
+from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.providers.base import Brief, CannotStart, ChildFailed, Feedback, Throttled, Turn
+from workflow_magics.providers.hosted_usage import Meter
+from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.tools import ToolCall
 from workflow_magics.spelling import did_you_mean
 
 ANSWER_TOOL = "final_result"
-_SHORTEST_KEY = 12  # anything shorter is a placeholder such as "ollama", which an answer may well contain
+_THROTTLING = (429, 503, 529)
 
 
 class Chat:
-    def __init__(self, model: Model, brief: Brief) -> None:
-        self._model, self._brief = model, brief
-        self._client = getattr(model, "client", None)
-        self._settings = _settings(model, brief, retries=getattr(self._client, "max_retries", 0))
+    def __init__(self, model: Model, brief: Brief, tariff: Price | Listing | None, keys: Keys) -> None:
+        self._model, self._brief, self._without_key = model, brief, keys.without
+        self._settings = _settings(model, brief, retries=getattr(getattr(model, "client", None), "max_retries", 0))
         self._parameters = _parameters(brief)
+        self._meter = Meter(brief, self._parameters, {**(model.settings or {}), **self._settings}, tariff)
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
 
+    def bound(self, feedback: Feedback) -> Bound:
+        return self._meter.bound(feedback)
+
     async def send(self, feedback: Feedback) -> Turn:
-        self._messages.append(messages.ModelRequest(self._parts(feedback), instructions=self._brief.system))
+        asked = [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._brief.system)]
+        sent = datetime.now(UTC)
         try:
             response = await direct.model_request(
-                self._model, self._messages, model_settings=self._settings, model_request_parameters=self._parameters
+                self._model, asked, model_settings=self._settings, model_request_parameters=self._parameters
             )
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             raise self._failure(error) from None
-        self._messages.append(response)
-        return self._turn(response)
+        self._messages = [*asked, response]
+        return self._turn(response, self._meter.read(feedback, response, sent))
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
         if feedback is None:
@@ -60,8 +66,7 @@ class Chat:
             for result in feedback
         ]
 
-    def _turn(self, response: messages.ModelResponse) -> Turn:
-        usage = _usage(response.usage)
+    def _turn(self, response: messages.ModelResponse, usage: Usage | None) -> Turn:
         if response.finish_reason in ("content_filter", "error"):
             raise ChildFailed("provider-error", f"the provider ended the reply: {response.finish_reason}", usage)
         structured = self._brief.contract.schema is not None
@@ -79,10 +84,14 @@ class Chat:
         status = getattr(error, "status_code", None)
         if isinstance(error, exceptions.ModelAuthenticationError) or status == 401:
             return CannotStart(f"the key was rejected. Check it, or name another with --api-key-env ({detail})")
+        if isinstance(error, exceptions.ModelQuotaExceededError):
+            return CannotStart(f"the account's quota or credit is spent. Add to it, or use another model ({detail})")
         if isinstance(error, exceptions.ModelNotFoundError) or status == 404:
             return CannotStart(f"the model was not found. Check --model and --base-url ({detail})")
         if isinstance(error, exceptions.UserError):
             return CannotStart(detail)
+        if status in _THROTTLING and not getattr(error, "in_stream", False):  # a stream that began may be billed
+            return Throttled(detail, getattr(error, "retry_after", None))
         if status:
             return ChildFailed("provider-error", detail, billed=bool(getattr(error, "in_stream", False)))
         if isinstance(error, exceptions.ModelConnectionError):
@@ -91,10 +100,6 @@ class Chat:
         if isinstance(error, exceptions.ModelEmptyResponseError):
             return ChildFailed("empty", detail)
         return ChildFailed("provider-error", f"{type(error).__name__}: {detail}")
-
-    def _without_key(self, text: str) -> str:
-        key = getattr(self._client, "api_key", None)
-        return text.replace(key, "[key removed]") if isinstance(key, str) and len(key) >= _SHORTEST_KEY else text
 
 
 def _settings(model: Model, brief: Brief, retries: int) -> ModelSettings:
@@ -112,13 +117,10 @@ def _settings(model: Model, brief: Brief, retries: int) -> ModelSettings:
 
 
 def _parameters(brief: Brief) -> ModelRequestParameters:
-    tools = []
-    for tool in brief.tools:
-        try:
-            tools.append(tool.described.tool_def)
-        except (exceptions.UserError, PydanticUserError, NameError, AttributeError) as error:
-            reason = str(error).partition(". ")[0]
-            raise CannotStart(f"the tool {tool.name} needs parameters with JSON types: {reason}") from None
+    tools = [definition for tool in brief.tools for definition in tool.definitions()]
+    names = [tool.name for tool in tools] + [ANSWER_TOOL] * (brief.contract.schema is not None)
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise CannotStart(f"two tools are named {repeated[0]}. Rename one, or give a toolset a prefix with .prefixed()")
     schema: Any = brief.contract.schema
     if schema is None:
         return ModelRequestParameters(function_tools=tools)
@@ -134,10 +136,3 @@ def _parameters(brief: Brief) -> ModelRequestParameters:
         ],
         allow_text_output=False,
     )
-
-
-def _usage(reported: RequestUsage) -> Usage | None:
-    """No request is free of input, so all zeros means that the server did not count."""
-    if reported.unmeasured_requests or not reported.total_tokens:
-        return None
-    return Usage(reported.input_tokens, reported.output_tokens, reported.cache_read_tokens, reported.cache_write_tokens)

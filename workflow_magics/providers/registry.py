@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workflow_magics.providers.base import CannotStart, Provider
+from workflow_magics.budget.usage import Price
+from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
 from workflow_magics.providers.endpoint import Endpoint
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
+from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.sim import Sim, SimProvider
-from workflow_magics.providers.tools import Tool
+from workflow_magics.providers.tools import FunctionTool, Reads, Tool
+from workflow_magics.providers.workers import Here, Workers
 
 NO_MODEL = (
     "no model was chosen. Use --model sim to try it for free, or a real one such as "
@@ -27,9 +30,15 @@ class Providers:
     base_url: str | None = None
     api_key_env: str | None = None
     max_output_tokens: int | None = None
+    price: Price | None = None
+    cluster: Any = None
     # Keyed by id, since models need not be hashable. Holding the model keeps its id from being reused.
-    _made: dict[object, tuple[Any, Provider]] = field(default_factory=dict)
-    _tools: dict[tuple[int, str], Tool] = field(default_factory=dict)
+    _made: dict[object, tuple[Any, Provider]] = field(default_factory=dict, init=False)
+    _tools: dict[object, Tool] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self._keys = Keys(self.api_key_env)
+        self._workers: Workers = Here()
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
@@ -38,10 +47,25 @@ class Providers:
             self._made[key] = model, self._make(model, provider)
         return self._made[key][1]
 
-    def tool(self, function: Callable[..., Any]) -> Tool:
+    def tool(self, given: Any) -> Tool:
         """Describing a function to a model is slow, so calls that share a tool share its description."""
-        tool = Tool(function)
-        return self._tools.setdefault((id(function), tool.digest), tool)
+        reads = isinstance(given, Reads)
+        given = given.tool if reads else given
+        tool = FunctionTool(given, self._keys, reads=reads)
+        return self._tools.setdefault((id(given), tool.digest, reads), tool)
+
+    async def open_tools(self, provider: Provider, brief: Brief) -> None:
+        """Raises `CannotStart`. A simulation runs no tool, so it starts no server."""
+        for tool in () if provider.simulated else brief.tools:
+            await tool.open()
+
+    async def run_step(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:
+        """Gives the result and the worker's name. Raises what the function raises."""
+        await self._workers.prepare()
+        return await self._workers.run(function, *args)
+
+    def without_keys(self, text: str) -> str:
+        return self._keys.without(text)
 
     def check(self) -> None:
         """Find what is wrong with the run's own model before there is a run."""
@@ -53,16 +77,38 @@ class Providers:
     async def close(self) -> None:
         for _, provider in self._made.values():
             await provider.close()
+        for tool in self._tools.values():
+            await tool.close()
+        await self._workers.close()
 
     def _make(self, model: Any, provider: str | None) -> Provider:
         if model is None and (provider or self.provider) != "sim":
             raise CannotStart(NO_MODEL)
         if model is None or isinstance(model, str):
             name = self._full_name(model or "sim", provider)
-            return SimProvider(Sim()) if name.partition(":")[0] == "sim" else HostedProvider(self._endpoint(name))
+            own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)
+            return self._for_name(name, Pricing(self.price if own else None, self.price))
         if provider:
             raise CannotStart("provider goes with a model's name, not with a model object")
-        return _for_object(model)
+        return self._for_object(model, Pricing(self.price if model is self.model else None, self.price))
+
+    def _for_name(self, name: str, pricing: Pricing) -> Provider:
+        if name.partition(":")[0] == "sim":
+            return SimProvider(Sim(), pricing)
+        return HostedProvider(self._endpoint(name), pricing, self._keys)
+
+    def _for_object(self, model: Any, pricing: Pricing) -> Provider:
+        if isinstance(model, Sim):
+            return SimProvider(model, pricing)
+        models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this
+        if models and isinstance(model, models.Model):
+            return HostedProvider(model, pricing, self._keys)
+        if callable(model) and not isinstance(model, type):
+            check_signature(model)
+            return FunctionProvider(model, self.price, self._keys, self._workers)
+        raise CannotStart(
+            f"a model is a name, a wf.Sim(), a pydantic-ai Model or an async function (got {type(model).__name__})"
+        )
 
     def _full_name(self, model: str, provider: str | None) -> str:
         """A call's own provider is part of the name. The run's fills in only where a name has none."""
@@ -92,20 +138,6 @@ class Providers:
             return True
         own = self.provider or (self.model.partition(":")[0] if isinstance(self.model, str) else "")
         return own.partition("-")[0] == (endpoint.provider or "").partition("-")[0]
-
-
-def _for_object(model: Any) -> Provider:
-    if isinstance(model, Sim):
-        return SimProvider(model)
-    models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this
-    if models and isinstance(model, models.Model):
-        return HostedProvider(model)
-    if callable(model) and not isinstance(model, type):
-        check_signature(model)
-        return FunctionProvider(model)
-    raise CannotStart(
-        f"a model is a name, a wf.Sim(), a pydantic-ai Model or an async function (got {type(model).__name__})"
-    )
 
 
 def _check_registered(provider: str) -> None:

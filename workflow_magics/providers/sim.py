@@ -1,6 +1,7 @@
 """A seeded, simulated model: no key, no network and no bill."""
 
 import asyncio
+import functools
 import inspect
 import json
 import math
@@ -11,17 +12,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import CountOrZero
-from workflow_magics.budget.usage import Usage
+from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.fingerprint import digest, function_digest
-from workflow_magics.providers.base import Brief, ChildFailed, Conversation, Feedback, Turn, failure_of
+from workflow_magics.providers.base import NEEDS_PRICE, Brief, ChildFailed, Conversation, Feedback, Pricing, Turn
+from workflow_magics.providers.failures import failure_of
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.tools import ToolCall
 
 CHARACTERS_PER_TOKEN = 4
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Price = Annotated[Decimal, Field(ge=0)]
+Rate = Annotated[Decimal, Field(ge=0)]
 
 
 class Sim(BaseModel):
@@ -39,7 +42,7 @@ class Sim(BaseModel):
     latency: Seconds | tuple[Seconds, Seconds] = (0.2, 0.6)
     input_tokens: CountOrZero | None = None
     output_tokens: CountOrZero | None = None
-    price: tuple[Price, Price] | None = (Decimal(1), Decimal(5))
+    price: tuple[Rate, Rate] | None = (Decimal(1), Decimal(5))
     failure_rate: Annotated[float, Field(ge=0, le=1)] = 0.0
     reply: Callable[[str], Any] | None = None
     seed: int = 0
@@ -54,16 +57,23 @@ class Sim(BaseModel):
 
 
 class SimProvider:
-    name = "sim"
+    name = pool = "sim"
     simulated = True
     lacks: frozenset[str] = frozenset()
 
-    def __init__(self, sim: Sim) -> None:
+    def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
+        self._price = pricing.override or (Price(*sim.price) if sim.price else pricing.fallback)
         self.identity = digest(sim.model_dump(mode="json", exclude={"reply"}), sim.reply and function_digest(sim.reply))
 
+    def unmeasured(self, axis: str) -> str | None:
+        return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
+
+    async def prepare(self) -> None:
+        """A simulation is always ready."""
+
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return _Simulation(self._sim, brief, sample, failures)
+        return _Simulation(self._sim, self._price, brief, sample, failures)
 
     async def close(self) -> None:
         """A simulation holds nothing."""
@@ -72,10 +82,20 @@ class SimProvider:
 class _Simulation:
     """Asks for each of its tools once, one a turn, and then answers."""
 
-    def __init__(self, sim: Sim, brief: Brief, sample: int, failures: int) -> None:
-        self._sim, self._brief, self._failures = sim, brief, failures
+    def __init__(self, sim: Sim, price: Price | None, brief: Brief, sample: int, failures: int) -> None:
+        self._sim, self._price, self._brief, self._failures = sim, price, brief, failures
+        self._sent = _tokens(sim.input_tokens, (brief.system or "") + brief.prompt)
         self._seed = digest(sim.seed, brief.system, brief.prompt, sample)
         self._turns = 0
+
+    def bound(self, feedback: Feedback) -> Bound:
+        """Exact, unless the answer's length is up to a `reply` function."""
+        sim, tools = self._sim, self._brief.tools
+        if self._turns < len(tools):
+            return Bound(self._sent, _tokens(sim.output_tokens, tools[self._turns].name), self._price)
+        if sim.reply or sim.output_tokens is not None:
+            return Bound(self._sent, sim.output_tokens, self._price)
+        return Bound(self._sent, _tokens(None, _text(self._placeholder)), self._price)
 
     async def send(self, feedback: Feedback) -> Turn:
         sim, brief, turn = self._sim, self._brief, self._turns
@@ -89,31 +109,36 @@ class _Simulation:
             call = ToolCall(str(turn), brief.tools[turn].name, simulated=True)
             return Turn(None, self._usage(call.name), [call])
         answer = await self._answer()
-        text = answer if isinstance(answer, str) else json.dumps(answer, default=str)
+        text = _text(answer)
         limit = brief.max_output_tokens
         if limit and _tokens(sim.output_tokens, text) > limit:
             return Turn(text[: limit * CHARACTERS_PER_TOKEN], self._usage(text), truncated=True)
         return Turn(answer, self._usage(text))
 
     async def _answer(self) -> Any:
+        if not self._sim.reply:
+            return self._placeholder
+        try:
+            answer = self._sim.reply(self._brief.prompt)
+            return await answer if inspect.isawaitable(answer) else answer
+        except Exception as error:
+            raise failure_of(error) from None
+
+    @functools.cached_property
+    def _placeholder(self) -> Any:
         brief = self._brief
-        if self._sim.reply:
-            try:
-                answer = self._sim.reply(brief.prompt)
-                return await answer if inspect.isawaitable(answer) else answer
-            except Exception as error:
-                raise failure_of(error) from error
-        if brief.contract.schema:
-            return example(brief.contract.schema, random.Random(self._seed))
+        if shape := brief.contract.schema or brief.contract.sample:
+            return example(shape, random.Random(self._seed))
         return f"Simulated answer {self._seed[:6]} to: {' '.join(brief.prompt[:400].split()[:10]):.80}"
 
     def _usage(self, output: str) -> Usage:
-        sim, brief = self._sim, self._brief
-        sent = _tokens(sim.input_tokens, (brief.system or "") + brief.prompt)
-        received = _tokens(sim.output_tokens, output)
-        received = min(received, brief.max_output_tokens or received)
-        cost = (sent * sim.price[0] + received * sim.price[1]) / 10**6 if sim.price else None
-        return Usage(sent, received, cost=cost)
+        received = _tokens(self._sim.output_tokens, output)
+        received = min(received, self._brief.max_output_tokens or received)
+        return Usage(self._sent, received, cost=cost_at(self._price, self._sent, received))
+
+
+def _text(answer: Any) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, default=str)
 
 
 def _tokens(fixed: int | None, text: str) -> int:

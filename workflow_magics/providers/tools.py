@@ -1,16 +1,20 @@
-"""Python functions that a child may call."""
+"""What a child may call."""
 
 import functools
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pydantic_core
+from pydantic import PydanticUserError
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.keys import Keys
 
 if TYPE_CHECKING:
     import pydantic_ai
@@ -35,32 +39,107 @@ class ToolResult:
     failed: bool = False
 
 
-class Tool:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+class Tool(Protocol):
+    """A function, or a whole toolset."""
+
+    name: str
+    digest: str  # known without opening it, so that a replay needs no server
+    reads: bool
+
+    async def open(self) -> None:
+        """Raises `CannotStart`."""
+
+    def offers(self, name: str) -> bool:
+        """A toolset knows once it is open."""
+
+    def definitions(self) -> "list[pydantic_ai.ToolDefinition]": ...
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        """An exception goes to the model, which may try another way."""
+
+    async def close(self) -> None: ...
+
+
+class Reads:
+    """What `reads` gives. It can still be called, and leaves the function itself unmarked."""
+
+    def __init__(self, tool: Any) -> None:
+        functools.update_wrapper(self, tool, updated=())
+        self.tool = tool
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.tool(*args, **keywords)
+
+    def __get__(self, owner: Any, kind: type) -> "Reads":
+        return Reads(self.tool.__get__(owner, kind))
+
+
+def reads(tool: Any) -> Any:
+    """Mark a tool that only reads. It is run again before a replay, and a changed result makes the call fresh."""
+    if not is_tool(tool):
+        raise Refused(f"wf.reads takes a function or a toolset, not the result of calling one (got {tool!r:.60}).")
+    return tool if isinstance(tool, Reads) else Reads(tool)
+
+
+def is_toolset(value: Any) -> bool:
+    toolsets = sys.modules.get("pydantic_ai.toolsets")  # whoever holds one has imported this
+    return toolsets is not None and isinstance(value, toolsets.AbstractToolset)
+
+
+def is_tool(value: Any) -> bool:
+    return (callable(value) and not isinstance(value, type)) or is_toolset(value)
+
+
+class FunctionTool:
+    def __init__(self, function: Callable[..., Any], keys: Keys, *, reads: bool) -> None:
+        self._function, self._keys, self.reads = function, keys, reads
         self.name = function_name(function)
         if not _NAME.fullmatch(self.name):
             raise Refused(f"tools need a plain name for the model to call, not {self.name!r}: use `def`.")
         self.digest = function_digest(function)
 
     @functools.cached_property
-    def described(self) -> "pydantic_ai.Tool[Any]":
+    def _described(self) -> "pydantic_ai.Tool[Any]":
         """Built on first use, so that a replay needs no pydantic-ai."""
         import pydantic_ai
 
-        return pydantic_ai.Tool(self.function, name=self.name, takes_ctx=False)
+        try:
+            return pydantic_ai.Tool(self._function, name=self.name, takes_ctx=False)
+        except (pydantic_ai.UserError, PydanticUserError, NameError, AttributeError) as error:
+            reason = str(error).partition(". ")[0]
+            raise CannotStart(f"the tool {self.name} needs parameters with JSON types: {reason}") from None
+
+    async def open(self) -> None:
+        """A function is always open."""
+
+    def offers(self, name: str) -> bool:
+        return name == self.name
+
+    def definitions(self) -> "list[pydantic_ai.ToolDefinition]":
+        return [self._described.tool_def]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        """A synchronous function runs in a thread. An exception goes to the model, which may try another way."""
-        signature = self.described.function_schema
-        try:
-            arguments = signature.validator.validate_json(call.arguments or "{}")
-            result = await signature.call(arguments, cast(Any, None))  # no tool of ours takes a context
-            if not isinstance(result, str):
-                result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
-        except Exception as error:
-            return ToolResult(call, f"{type(error).__name__}: {error}", failed=True)
-        return ToolResult(call, result)
+        return await result_of(call, self._call, self._keys)
+
+    async def close(self) -> None:
+        """A function holds nothing of ours."""
+
+    async def _call(self, call: ToolCall) -> Any:
+        """A synchronous function runs in a thread."""
+        signature = self._described.function_schema
+        arguments = signature.validator.validate_json(call.arguments or "{}")
+        return await signature.call(arguments, cast(Any, None))  # no tool of ours takes a context
+
+
+async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], keys: Keys) -> ToolResult:
+    """Without keys, since it goes to the journal and to a model that they may not be meant for."""
+    try:
+        result = await run(call)
+        if not isinstance(result, str):
+            result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
+    except Exception as error:
+        return ToolResult(call, keys.without(f"{type(error).__name__}: {error}"), failed=True)
+    return ToolResult(call, keys.without(result))
 
 
 def _for_a_model(value: Any) -> Any:

@@ -1,0 +1,81 @@
+"""What a request costs: at a price that the user gave, or by the table that comes with genai-prices."""
+
+import functools
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from workflow_magics.budget.usage import Price
+
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
+    from genai_prices.types import ModelInfo, ModelPrice, Provider
+
+_INPUT_RATES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+_OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
+
+
+def cost_at(price: Price | None, input_tokens: int | None, output_tokens: int | None) -> Decimal | None:
+    """Such a price names no discount, so cached tokens cost what other input does."""
+    if price is None or input_tokens is None or output_tokens is None:
+        return None
+    return price.of(input_tokens, output_tokens)
+
+
+class Listing:
+    """One model's entry in the table. A `context` picks a variant of it, as in `{"service_tier": "flex"}`."""
+
+    def __init__(self, vendor: "Provider", model: "ModelInfo") -> None:
+        self._vendor, self._model = vendor, model
+        self._ahead: dict[object, list[ModelPrice]] = {}
+
+    def cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
+        """`usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
+        try:
+            return self._model.calc_price(
+                usage, self._vendor, genai_request_timestamp=sent, price_context=dict(context)
+            ).total_price
+        except ValueError:  # the counts contradict one another
+            return None
+
+    def ceiling(self, input_tokens: int, context: Mapping[str, str]) -> Price | None:
+        """The highest rates for a request of up to that size, at any hour. None if there is also a fee a request."""
+        key = tuple(context.items())
+        if key not in self._ahead:
+            now = datetime.now(UTC)
+            hourly = [self._model.get_prices(now + timedelta(hours=hour), dict(context)) for hour in range(25)]
+            self._ahead[key] = [each for index, each in enumerate(hourly) if each not in hourly[:index]]
+        ahead = [vars(prices) for prices in self._ahead[key]]
+        if any(prices.get("requests_kcount") for prices in ahead):
+            return None
+        return Price(_highest(ahead, _INPUT_RATES, input_tokens), _highest(ahead, _OUTPUT_RATES, input_tokens))
+
+
+def listing(model: str, *, vendor: str | None = None, url: str | None = None) -> Listing | None:
+    """An entry with no rates counts as none: it may stand for a subscription, and not for a free model."""
+    try:
+        found, entry = _table().find_provider_model(model, None, vendor, url)
+    except LookupError:
+        return None
+    prices = entry.get_prices(datetime.now(UTC))
+    return None if prices.input_mtok is None or prices.output_mtok is None else Listing(found, entry)
+
+
+@functools.cache
+def _table() -> "DataSnapshot":
+    """Our own view of the bundled data, which nothing else in the kernel can swap for a download."""
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import DataSnapshot
+
+    return DataSnapshot(providers, from_auto_update=False)
+
+
+def _highest(tables: list[dict[str, Any]], names: tuple[str, ...], input_tokens: int) -> Decimal:
+    rates = []
+    for rate in (table.get(name) for table in tables for name in names):
+        if isinstance(rate, Decimal):
+            rates.append(rate)
+        elif rate:
+            rates += [rate.base, *(tier.price for tier in rate.tiers if input_tokens > tier.start)]
+    return max(rates, default=Decimal(0))

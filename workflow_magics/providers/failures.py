@@ -1,0 +1,36 @@
+"""The ways in which a request brings no answer."""
+
+from workflow_magics.budget.usage import Usage
+
+
+class ChildFailed(Exception):
+    """The child ends with no answer, and the run goes on."""
+
+    worker: str | None = None
+
+    def __init__(self, cause: str, detail: str, usage: Usage | None = None, *, billed: bool = True) -> None:
+        self.cause, self.detail, self.usage, self.billed = cause, detail, usage, billed
+
+
+class Throttled(ChildFailed):
+    """The provider asks for a pause. Nothing was billed, and the same `send` may be made again."""
+
+    def __init__(self, detail: str, retry_after: float | None = None) -> None:
+        super().__init__("provider-error", detail, billed=False)
+        self.retry_after = retry_after
+
+
+class CannotStart(Exception):
+    """No child on this model can work until the user changes something, so the run ends."""
+
+    @property
+    def sentence(self) -> str:
+        return str(self) if str(self).endswith((".", "?")) else f"{self}."
+
+
+def failure_of(error: Exception) -> ChildFailed:
+    """An exception from a user's own model function."""
+    if isinstance(error, ChildFailed):
+        return error
+    cause = "transport" if isinstance(error, ConnectionError | TimeoutError) else "provider-error"
+    return ChildFailed(cause, f"{type(error).__name__}: {error}")

@@ -1,0 +1,82 @@
+"""Runs one command to its end, and leaves nothing of it running."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from typing import cast
+
+from workflow_magics.providers.failures import CannotStart, ChildFailed
+
+MOST_OUTPUT_BYTES = 64 * 2**20
+GRACE_SECONDS = 0.5
+_ERROR_BYTES_KEPT = 4000
+
+
+class _Process(asyncio.SubprocessProtocol):
+    """asyncio's own `Process.wait` also waits for the pipes, which a forgotten grandchild can hold for ever."""
+
+    def __init__(self) -> None:
+        self.output, self.errors = bytearray(), bytearray()
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.errors = (self.errors + data)[-_ERROR_BYTES_KEPT:]
+        elif len(self.output) <= MOST_OUTPUT_BYTES:
+            self.output += data
+        else:
+            self.signal_group(signal.SIGKILL)
+
+    def process_exited(self) -> None:
+        self.signal_group(signal.SIGKILL)
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+    def signal_group(self, number: int) -> None:
+        if not self.exited.is_set():
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of an ended group
+                os.killpg(self._transport.get_pid(), number)
+
+
+async def run_command(words: Sequence[str], prompt: str, folder: str | None = None) -> tuple[int, str, str]:
+    """Gives the exit status, the output and the end of the error output. No shell is involved."""
+    try:
+        transport, process = await asyncio.get_running_loop().subprocess_exec(
+            _Process, *words, cwd=folder, start_new_session=True
+        )
+    except (FileNotFoundError, PermissionError) as error:
+        raise CannotStart(f"the command {words[0]!r} cannot be run ({error.strerror}). Check its path") from None
+    try:
+        stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        stdin.write(prompt.encode(errors="replace"))
+        stdin.close()
+        await process.exited.wait()
+    finally:
+        try:
+            for number in (signal.SIGTERM, signal.SIGKILL):
+                process.signal_group(number)
+                await _briefly(process.exited)
+            await _briefly(process.drained)
+        finally:
+            process.signal_group(signal.SIGKILL)  # if that wait was cancelled in its turn
+            transport.close()
+    if len(process.output) > MOST_OUTPUT_BYTES:
+        raise ChildFailed("provider-error", f"the command printed more than {MOST_OUTPUT_BYTES // 2**20} MB")
+    return transport.get_returncode() or 0, _text(process.output), _text(process.errors)
+
+
+async def _briefly(event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(GRACE_SECONDS):
+            await event.wait()
+
+
+def _text(printed: bytearray) -> str:
+    return printed.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").rstrip("\n")
