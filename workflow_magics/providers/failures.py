@@ -2,6 +2,8 @@
 
 from workflow_magics.budget.usage import Usage
 
+WORKER = "_workflow_worker"  # set on an exception that came from a cluster
+
 
 class ChildFailed(Exception):
     """The child ends with no answer, and the run goes on."""
@@ -10,6 +12,9 @@ class ChildFailed(Exception):
 
     def __init__(self, cause: str, detail: str, usage: Usage | None = None, *, billed: bool = True) -> None:
         self.cause, self.detail, self.usage, self.billed = cause, detail, usage, billed
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class Throttled(ChildFailed):
@@ -30,7 +35,7 @@ class CannotStart(Exception):
 
 def failure_of(error: Exception) -> ChildFailed:
     """An exception from a user's own model function."""
-    if isinstance(error, ChildFailed):
-        return error
     cause = "transport" if isinstance(error, ConnectionError | TimeoutError) else "provider-error"
-    return ChildFailed(cause, f"{type(error).__name__}: {error}")
+    failure = error if isinstance(error, ChildFailed) else ChildFailed(cause, f"{type(error).__name__}: {error}")
+    failure.worker = failure.worker or vars(error).get(WORKER)
+    return failure

@@ -1,7 +1,8 @@
 """A function as a model."""
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -31,13 +32,12 @@ class FunctionProvider:
     lacks = frozenset({"tools", "settings", "max_output_tokens"})
 
     def __init__(self, function: Callable[[str], Any], price: Price | None, keys: Keys, workers: Workers) -> None:
-        self.function, self.keys, self.workers = function, keys, workers
-        self.bound = Bound(None, None, price)  # there is no knowing what it does with a prompt
+        self._function, self._price, self._keys, self._workers = function, price, keys, workers
         self.name = self.pool = f"function:{function_name(function)}"
         self.identity = function_digest(function)
 
     def unmeasured(self, axis: str) -> str | None:
-        returns = inspect.signature(self.function).return_annotation
+        returns = inspect.signature(self._function).return_annotation
         if returns is Reply or (isinstance(returns, str) and returns.strip("'\"").rpartition(".")[2] == "Reply"):
             return None
         figures = "cost, or its tokens and give --price" if axis == "maxUSD" else "tokens"
@@ -47,41 +47,43 @@ class FunctionProvider:
         )
 
     async def prepare(self) -> None:
-        await self.workers.prepare()
+        await self._workers.prepare()
 
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return _Exchange(self, brief)
+        return Exchange(functools.partial(self._workers.run, self._function), brief, self._price, self._keys)
 
     async def close(self) -> None:
         """A function holds nothing of ours."""
 
 
-class _Exchange:
-    """The function takes one string, so the system prompt, contract and correction are joined into it."""
+class Exchange:
+    """For a model that takes one string, into which the system prompt, contract and correction are joined."""
 
-    def __init__(self, provider: FunctionProvider, brief: Brief) -> None:
-        self._provider = provider
+    def __init__(
+        self, ask: Callable[[str], Awaitable[tuple[Any, str | None]]], brief: Brief, price: Price | None, keys: Keys
+    ) -> None:
+        self._ask, self._price, self._keys = ask, price, keys
         self._parts = [part for part in (brief.system, brief.prompt, brief.contract.instruction) if part]
         self._last: Any = None
 
     def bound(self, feedback: Feedback) -> Bound:
-        return self._provider.bound
+        """There is no knowing what it does with a prompt."""
+        return Bound(None, None, self._price)
 
     async def send(self, feedback: Feedback) -> Turn:
-        provider = self._provider
         parts = [*self._parts, f"You answered:\n{self._last}", str(feedback)] if feedback else self._parts
         try:
-            answer, worker = await provider.workers.run(provider.function, "\n\n".join(parts))
+            answer, worker = await self._ask("\n\n".join(parts))
         except CannotStart:
             raise
         except Exception as error:
             failure = failure_of(error)
-            failure.detail = provider.keys.without(failure.detail)
+            failure.detail = self._keys.without(failure.detail)
             raise failure from None
         usage = None
         if isinstance(answer, Reply):
-            answer, usage = answer.text, usage_of(answer, provider.bound.price)
-        self._parts, self._last = parts, provider.keys.without(answer) if isinstance(answer, str) else answer
+            answer, usage = answer.text, usage_of(answer, self._price)
+        self._parts, self._last = parts, self._keys.without(answer) if isinstance(answer, str) else answer
         return Turn(self._last, usage, worker=worker)
 
 

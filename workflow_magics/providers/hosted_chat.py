@@ -3,6 +3,7 @@
 We use its single-request API, not its `Agent`, whose loop makes requests of its own accord.
 """
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -29,7 +30,10 @@ class Chat:
         self._model, self._brief, self._without_key = model, brief, keys.without
         self._settings = _settings(model, brief, retries=getattr(getattr(model, "client", None), "max_retries", 0))
         self._parameters = _parameters(brief)
-        self._meter = Meter(brief, self._parameters, {**(model.settings or {}), **self._settings}, tariff)
+        self._system = "\n\n".join(filter(None, [brief.system, *(tool.instructions for tool in brief.tools)])) or None
+        self._meter = Meter(
+            replace(brief, system=self._system), self._parameters, {**(model.settings or {}), **self._settings}, tariff
+        )
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
 
@@ -37,7 +41,7 @@ class Chat:
         return self._meter.bound(feedback)
 
     async def send(self, feedback: Feedback) -> Turn:
-        asked = [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._brief.system)]
+        asked = [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._system)]
         sent = datetime.now(UTC)
         try:
             response = await direct.model_request(

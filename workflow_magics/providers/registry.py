@@ -7,12 +7,14 @@ from typing import Any
 
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
+from workflow_magics.providers.cluster import Cluster
+from workflow_magics.providers.command import COMMAND, CommandProvider
 from workflow_magics.providers.endpoint import Endpoint
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
 from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.sim import Sim, SimProvider
-from workflow_magics.providers.tools import FunctionTool, Reads, Tool
+from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.providers.workers import Here, Workers
 
 NO_MODEL = (
@@ -38,7 +40,7 @@ class Providers:
 
     def __post_init__(self) -> None:
         self._keys = Keys(self.api_key_env)
-        self._workers: Workers = Here()
+        self._workers: Workers = Here() if self.cluster is None else Cluster(self.cluster)
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
@@ -51,6 +53,12 @@ class Providers:
         """Describing a function to a model is slow, so calls that share a tool share its description."""
         reads = isinstance(given, Reads)
         given = given.tool if reads else given
+        if is_toolset(given):
+            from workflow_magics.providers.toolsets import Toolset
+
+            if (id(given), reads) not in self._tools:
+                self._tools[id(given), reads] = Toolset(given, self._keys, reads=reads)
+            return self._tools[id(given), reads]
         tool = FunctionTool(given, self._keys, reads=reads)
         return self._tools.setdefault((id(given), tool.digest, reads), tool)
 
@@ -60,8 +68,7 @@ class Providers:
             await tool.open()
 
     async def run_step(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:
-        """Gives the result and the worker's name. Raises what the function raises."""
-        await self._workers.prepare()
+        """Gives the result and the worker's name. Raises what the function does, `CannotStart` or `ChildFailed`."""
         return await self._workers.run(function, *args)
 
     def without_keys(self, text: str) -> str:
@@ -71,6 +78,8 @@ class Providers:
         """Find what is wrong with the run's own model before there is a run."""
         if self.model is not None:
             self.get()
+        if isinstance(self._workers, Cluster):
+            self._workers.check()
         if self.provider not in (None, "sim") and not self.base_url:
             _check_registered(self.provider)
 
@@ -84,6 +93,8 @@ class Providers:
     def _make(self, model: Any, provider: str | None) -> Provider:
         if model is None and (provider or self.provider) != "sim":
             raise CannotStart(NO_MODEL)
+        if isinstance(model, str) and (declared := COMMAND.fullmatch(model)):
+            return CommandProvider(declared, self.price, self._keys, self._workers)
         if model is None or isinstance(model, str):
             name = self._full_name(model or "sim", provider)
             own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)

@@ -1,11 +1,11 @@
 """A seeded, simulated model: no key, no network and no bill."""
 
 import asyncio
-import functools
 import inspect
 import json
 import math
 import random
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.providers.base import NEEDS_PRICE, Brief, ChildFailed, Conversation, Feedback, Pricing, Turn
 from workflow_magics.providers.failures import failure_of
 from workflow_magics.providers.sim_data import example
-from workflow_magics.providers.tools import ToolCall
+from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
 
 CHARACTERS_PER_TOKEN = 4
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -87,6 +87,8 @@ class _Simulation:
         self._sent = _tokens(sim.input_tokens, (brief.system or "") + brief.prompt)
         self._seed = digest(sim.seed, brief.system, brief.prompt, sample)
         self._turns = 0
+        self._read: list[str] = []
+        self._placeholders: dict[str, Any] = {}
 
     def bound(self, feedback: Feedback) -> Bound:
         """Exact, unless the answer's length is up to a `reply` function."""
@@ -95,7 +97,7 @@ class _Simulation:
             return Bound(self._sent, _tokens(sim.output_tokens, tools[self._turns].name), self._price)
         if sim.reply or sim.output_tokens is not None:
             return Bound(self._sent, sim.output_tokens, self._price)
-        return Bound(self._sent, _tokens(None, _text(self._placeholder)), self._price)
+        return Bound(self._sent, _tokens(None, _text(self._placeholder(feedback))), self._price)
 
     async def send(self, feedback: Feedback) -> Turn:
         sim, brief, turn = self._sim, self._brief, self._turns
@@ -106,35 +108,53 @@ class _Simulation:
         if turn == 0 and luck.random() < sim.failure_rate:
             raise ChildFailed("transport", "simulated failure", self._usage(""))
         if turn < len(brief.tools):
-            call = ToolCall(str(turn), brief.tools[turn].name, simulated=True)
+            self._read += _really_read(feedback)
+            call = _call(str(turn), brief.tools[turn], brief.prompt)
             return Turn(None, self._usage(call.name), [call])
-        answer = await self._answer()
+        answer = await self._answer(feedback)
         text = _text(answer)
         limit = brief.max_output_tokens
         if limit and _tokens(sim.output_tokens, text) > limit:
             return Turn(text[: limit * CHARACTERS_PER_TOKEN], self._usage(text), truncated=True)
         return Turn(answer, self._usage(text))
 
-    async def _answer(self) -> Any:
+    async def _answer(self, feedback: Feedback) -> Any:
         if not self._sim.reply:
-            return self._placeholder
+            return self._placeholder(feedback)
         try:
             answer = self._sim.reply(self._brief.prompt)
             return await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             raise failure_of(error) from None
 
-    @functools.cached_property
-    def _placeholder(self) -> Any:
-        brief = self._brief
-        if shape := brief.contract.schema or brief.contract.sample:
-            return example(shape, random.Random(self._seed))
-        return f"Simulated answer {self._seed[:6]} to: {' '.join(brief.prompt[:400].split()[:10]):.80}"
+    def _placeholder(self, feedback: Feedback) -> Any:
+        """It changes with what was read, as a real answer would."""
+        read = self._read + _really_read(feedback)
+        seed, brief = digest(self._seed, read) if read else self._seed, self._brief
+        if not (shape := brief.contract.schema or brief.contract.sample):
+            return f"Simulated answer {seed[:6]} to: {' '.join(brief.prompt[:400].split()[:10]):.80}"
+        if seed not in self._placeholders:  # the bound and the answer both need it
+            self._placeholders[seed] = example(shape, random.Random(seed))
+        return self._placeholders[seed]
 
     def _usage(self, output: str) -> Usage:
         received = _tokens(self._sim.output_tokens, output)
         received = min(received, self._brief.max_output_tokens or received)
         return Usage(self._sent, received, cost=cost_at(self._price, self._sent, received))
+
+
+def _call(number: str, tool: Tool, prompt: str) -> ToolCall:
+    """A real call only if the tool just reads, and each argument it needs is a `name: value` line of the prompt."""
+    if tool.reads and isinstance(tool, FunctionTool):
+        stated = dict(re.findall(r"^[ \t]*(\w+):[ \t]*(\S.*)", prompt, re.MULTILINE)[::-1])
+        if all(name in stated for name in tool.required):
+            return ToolCall(number, tool.name, json.dumps({name: stated[name].strip() for name in tool.required}))
+    return ToolCall(number, tool.name, simulated=True)
+
+
+def _really_read(feedback: Feedback) -> list[str]:
+    results = () if feedback is None or isinstance(feedback, str) else feedback
+    return [result.content for result in results if not result.call.simulated]
 
 
 def _text(answer: Any) -> str:

@@ -45,6 +45,7 @@ class Tool(Protocol):
     name: str
     digest: str  # known without opening it, so that a replay needs no server
     reads: bool
+    instructions: str
 
     async def open(self) -> None:
         """Raises `CannotStart`."""
@@ -91,6 +92,8 @@ def is_tool(value: Any) -> bool:
 
 
 class FunctionTool:
+    instructions = ""
+
     def __init__(self, function: Callable[..., Any], keys: Keys, *, reads: bool) -> None:
         self._function, self._keys, self.reads = function, keys, reads
         self.name = function_name(function)
@@ -108,6 +111,10 @@ class FunctionTool:
         except (pydantic_ai.UserError, PydanticUserError, NameError, AttributeError) as error:
             reason = str(error).partition(". ")[0]
             raise CannotStart(f"the tool {self.name} needs parameters with JSON types: {reason}") from None
+
+    @property
+    def required(self) -> list[str]:
+        return list(self._described.function_schema.json_schema.get("required", ()))
 
     async def open(self) -> None:
         """A function is always open."""

@@ -1,7 +1,7 @@
 """The options of `agent()`."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StrictBool, ValidationError
@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, StrictBool, Validat
 from workflow_magics.budget.quantities import Count, Duration
 from workflow_magics.errors import Refused, validation_problems
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.tools import is_tool
 from workflow_magics.spelling import did_you_mean, snake_case
 
 NO_SIZE_LIMIT = "was removed: nothing limits an answer's size. State a length in the prompt"
@@ -48,8 +49,8 @@ def _choices(value: Any) -> list[str]:
 
 def _functions(value: Any) -> list[Any]:
     tools = _listed(value, "functions")
-    if others := [tool for tool in tools if not callable(tool) or isinstance(tool, type)]:
-        raise ValueError(f"must be Python functions (got {reprlib.repr(others[0])})")
+    if others := [tool for tool in tools if not is_tool(tool)]:
+        raise ValueError(f"must be Python functions or pydantic-ai toolsets (got {reprlib.repr(others[0])})")
     return tools
 
 
@@ -80,7 +81,7 @@ class CallOptions(BaseModel):
     settings: Annotated[dict[str, Any], BeforeValidator(_settings)] = {}
     shape: Any = None
     choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
-    tools: Annotated[list[Callable[..., Any]], BeforeValidator(_functions)] = []
+    tools: Annotated[list[Any], BeforeValidator(_functions)] = []
     attempts: Count = 1
     timeout_ms: Duration | None = None
     max_turns: Count | None = None

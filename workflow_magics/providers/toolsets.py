@@ -1,0 +1,143 @@
+"""A pydantic-ai toolset, such as an MCP server, opened once a run. Whoever holds one has imported pydantic-ai."""
+
+import asyncio
+import contextlib
+import contextvars
+import dataclasses
+import re
+import tempfile
+from collections.abc import AsyncIterator
+from typing import IO, Any
+
+from pydantic_ai import RunContext, ToolDefinition, ToolReturn
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
+from pydantic_ai.usage import RunUsage
+
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.keys import Keys
+from workflow_magics.providers.programs import describe_program
+from workflow_magics.providers.tools import ToolCall, ToolResult, result_of
+
+_LOG_SHOWN = 600
+
+
+class Toolset:
+    def __init__(self, toolset: AbstractToolset[Any], keys: Keys, *, reads: bool) -> None:
+        self._given, self._keys, self.reads = toolset, keys, reads
+        self._leaves: list[Any] = []
+        toolset.apply(self._leaves.append)
+        for leaf in self._leaves:
+            if getattr(leaf, "sampling_model", None):
+                raise Refused("tools may not have a sampling_model: its requests would pass no budget.")
+            self._learn_keys(_transport(leaf))
+        self.digest = digest(_describe(toolset, keys))
+        self.name = toolset.id or f"{type(toolset).__name__}-{self.digest[:6]}"
+        self.instructions = ""
+        self._tools: dict[str, ToolsetTool[Any]] = {}
+        self._holder: asyncio.Task[None] | None = None
+        self._opened = asyncio.Event()
+        self._problem: str | None = None
+        # Toolsets expect an agent's context. Nothing is ever sent to this model.
+        self._context: RunContext[Any] = RunContext(deps=None, model=TestModel(), usage=RunUsage())
+
+    async def open(self) -> None:
+        """In a task of its own, since it must be left by the task that entered it, and outlives any one call."""
+        self._holder = self._holder or asyncio.create_task(self._hold(), context=contextvars.Context())
+        await self._opened.wait()
+        if self._problem:
+            raise CannotStart(self._keys.without(f"the toolset {self.name} could not be opened: {self._problem}"))
+
+    def offers(self, name: str) -> bool:
+        return name in self._tools
+
+    def definitions(self) -> list[ToolDefinition]:
+        return [tool.tool_def for tool in self._tools.values()]
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        return await result_of(call, self._call, self._keys)
+
+    async def close(self) -> None:
+        if self._holder:
+            self._holder.cancel()
+            await asyncio.wait([self._holder])
+
+    async def _call(self, call: ToolCall) -> Any:
+        tool = self._tools[call.name]
+        arguments = tool.args_validator.validate_json(call.arguments or "{}")
+        context = dataclasses.replace(self._context, tool_name=call.name, tool_call_id=call.id)
+        result = await self._open.call_tool(call.name, arguments, context, tool)
+        return result.return_value if isinstance(result, ToolReturn) else result
+
+    async def _hold(self) -> None:
+        with tempfile.TemporaryFile("a+", errors="replace") as log:
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    for leaf in self._leaves:
+                        await stack.enter_async_context(_own_process(leaf, log))
+                    self._open = await stack.enter_async_context(await self._given.for_run(self._context))
+                    await self._list()
+                    self._opened.set()
+                    await asyncio.Event().wait()
+            except Exception as error:
+                log.seek(0)
+                self._problem = f"{type(error).__name__}: {error}\n{log.read()[-_LOG_SHOWN:]}".strip()
+            finally:
+                self._opened.set()
+
+    async def _list(self) -> None:
+        self._open = await self._open.for_run_step(self._context)
+        self._tools = await self._open.get_tools(self._context)
+        if deferred := [name for name, tool in self._tools.items() if tool.tool_def.kind != "function"]:
+            self._problem = f"{deferred[0]} needs approval or runs elsewhere, and a child cannot wait for that"
+        told = await self._open.get_instructions(self._context) or []
+        parts: Any = told if isinstance(told, list | tuple) else [told]
+        self.instructions = "\n\n".join(getattr(part, "content", part) for part in parts)
+
+    def _learn_keys(self, transport: Any) -> None:
+        self._keys.add_headers(getattr(transport, "headers", None))
+        self._keys.add_headers(getattr(transport, "env", None))
+
+
+def _transport(leaf: Any) -> Any:
+    return getattr(getattr(leaf, "client", None), "transport", None)
+
+
+@contextlib.asynccontextmanager
+async def _own_process(leaf: Any, log: IO[str]) -> AsyncIterator[None]:
+    """A stdio server would outlive the run, edits and all, and would log to a stderr that a kernel may lack."""
+    transport = _transport(leaf)
+    if not hasattr(transport, "log_file"):
+        yield
+        return
+    transport.log_file = transport.log_file or log
+    try:
+        yield
+    finally:
+        if transport.log_file is log:
+            transport.log_file = None
+        if not leaf.is_running:  # for another run, or for the user
+            await transport.close()
+
+
+def _describe(value: Any, keys: Keys) -> Any:
+    """What is known without connecting: functions' source, and a server's command or address."""
+    if isinstance(value, list | tuple):
+        return [_describe(item, keys) for item in value]
+    if not isinstance(value, AbstractToolset):
+        return function_digest(value)
+    if isinstance(value, FunctionToolset):
+        tools = {name: [function_digest(tool.function), tool.description] for name, tool in value.tools.items()}
+        return [tools, _describe(value._instructions, keys)]
+    if transport := _transport(value):
+        return [value.id if value._explicit_id else None, _server(transport, keys)]
+    names = [name for name in vars(value) if not name.startswith("_")]
+    return [type(value).__name__, {name: _describe(getattr(value, name), keys) for name in names}]
+
+
+def _server(transport: Any, keys: Keys) -> Any:
+    if hasattr(transport, "command"):
+        return describe_program([transport.command, *transport.args], keys, transport.cwd)
+    return keys.without(str(getattr(transport, "url", None) or re.sub(r" at 0x\w+", "", repr(transport))))
