@@ -12,17 +12,36 @@ from workflow_magics.api.lookup import load
 from workflow_magics.errors import Refused
 from workflow_magics.providers.function import Reply
 from workflow_magics.providers.sim import Sim
+from workflow_magics.providers.tools import reads
+from workflow_magics.runtime.approvals import approve
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.fan_outs import parallel, pipeline
 from workflow_magics.runtime.progress import current_args as _current_args
 from workflow_magics.runtime.progress import log, phase
+from workflow_magics.runtime.subflow import subflow
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     args: Any
 
-__all__ = ["Refused", "Reply", "Run", "Sim", "agent", "load", "log", "parallel", "phase", "pipeline", "run", "start"]
+__all__ = [
+    "Refused",
+    "Reply",
+    "Run",
+    "Sim",
+    "agent",
+    "approve",
+    "load",
+    "log",
+    "parallel",
+    "phase",
+    "pipeline",
+    "reads",
+    "run",
+    "start",
+    "subflow",
+]
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -29,5 +29,5 @@ def validation_problems(error: ValidationError, spell: Callable[[str], str] = st
             message = str(each["ctx"]["error"])
         else:
             message = f"{each['msg'].replace('Input should', 'must')} (got {reprlib.repr(each['input'])})"
-        problems.append(f"{name} {message}.".strip())
+        problems.append(f"{name} {message}".strip() + "." * (not message.endswith((".", "?"))))
     return problems

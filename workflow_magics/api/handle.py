@@ -6,7 +6,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.errors import Refused
 from workflow_magics.records.state import Call, RunState, Status
 from workflow_magics.records.store import RunFolder
 from workflow_magics.runtime.execution import Execution
@@ -29,6 +28,11 @@ class Run:
     def path(self) -> Path:
         """The run's folder."""
         return self._folder.path
+
+    @property
+    def state(self) -> RunState:
+        """Everything that the journal adds up to. Its shape is ours, and may change between releases."""
+        return self._state
 
     @property
     def status(self) -> Status:
@@ -57,7 +61,7 @@ class Run:
         return self._state.stop.axis if self._state.stop else None
 
     @property
-    def budget(self) -> dict[str, int | str]:
+    def budget(self) -> dict[str, int | float | str]:
         return dict(self._state.start.budget)
 
     @property
@@ -112,12 +116,13 @@ class Run:
         return render.markdown(self._state, self.elapsed)
 
     def cancel(self, reason: str | None = None) -> None:
-        """Stop the run, from any thread. Once it has settled this changes nothing."""
+        """Stop the run, from any thread or process. Once it has settled this changes nothing."""
         if self.status != "running":
             return
         if self._execution is None:
-            raise Refused(f"Run {self.id} belongs to another process. Stop it there.")
-        self._execution.on_loop(self._execution.cancel, reason)
+            self._folder.request_cancel(reason)
+        else:
+            self._execution.on_loop(self._execution.cancel, reason)
 
     def __await__(self) -> Generator[Any, None, "Run"]:
         return self._settled().__await__()

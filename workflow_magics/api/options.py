@@ -11,14 +11,25 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StrictBool, ValidationError
 
 from workflow_magics.api import meta
-from workflow_magics.budget.axes import AXES
-from workflow_magics.budget.quantities import Count, CountOrZero, Duration, DurationOrZero, parse_count
+from workflow_magics.budget.admission import POLICIES, Admission
+from workflow_magics.budget.axes import AXES, OutputLimit
+from workflow_magics.budget.quantities import (
+    Count,
+    CountOrZero,
+    Dollars,
+    Duration,
+    DurationOrZero,
+    parse_count,
+    parse_price,
+)
+from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.runtime.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
 from workflow_magics.runtime.call_options import NO_SIZE_LIMIT
 from workflow_magics.spelling import did_you_mean, snake_case
 
 ALIASES = {"runtime": "runtime_ms", "timeout": "timeout_ms"}
+CONTRADICTIONS = (("fresh", "replay_only"), ("dry_run", "replay_only"), ("fresh", "recover"))
 
 
 def _concurrency(value: object) -> int:
@@ -27,8 +38,21 @@ def _concurrency(value: object) -> int:
     return parse_count(value)
 
 
-def _output_limit(value: object) -> int | None:
-    return None if value is None or (isinstance(value, str) and value.lower() == "none") else parse_count(value)
+def _output_limit(value: object) -> OutputLimit:
+    return "none" if isinstance(value, str) and value.lower() == "none" else parse_count(value)
+
+
+def _policy(value: object) -> str:
+    if (policy := str(value).strip().lower()) not in POLICIES:
+        raise ValueError(f"must be one of {', '.join(POLICIES)} (got {value!s:.40}).{did_you_mean(policy, POLICIES)}")
+    return policy
+
+
+def _name(value: object) -> str:
+    name = getattr(value, "id", value)  # a Run stands for its id
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"must be a name (got {value!r:.40})")
+    return name.strip()
 
 
 def _url(value: str) -> str:
@@ -52,6 +76,9 @@ def _variable(value: str) -> str:
     return value
 
 
+Name = Annotated[str | None, PlainValidator(_name)]
+
+
 def _option(group: str, value: str, help: str, default: Any = None) -> Any:
     return Field(default, title=group, description=help, json_schema_extra={"value": value})
 
@@ -65,9 +92,14 @@ class Options(BaseModel):
     api_key_env: Annotated[str, AfterValidator(_environment_name)] | None = _option(
         "Model", "VAR", "The environment variable that holds the key"
     )
-    max_output_tokens: Annotated[int | None, PlainValidator(_output_limit)] = _option(
-        "Model", "N|none", "Output tokens per request. Default: the model's own limit"
+    max_output_tokens: Annotated[OutputLimit, PlainValidator(_output_limit)] = _option(
+        "Model", "N|none", "Output tokens per request. Default: 4,096 under a spend cap, or else the model's own"
     )
+    price: Annotated[Price | None, PlainValidator(parse_price)] = _option(
+        "Model", "IN/OUT", "USD per million tokens, like 0.25/2. Default: the vendor's list price"
+    )
+    rpm: Count | None = _option("Model", "N", "Requests a minute to each provider, evenly spread")
+    cluster: Any = _option("Model", "ADDRESS", "A Dask cluster, or $client, for functions, commands and steps")
 
     concurrency: Annotated[int, PlainValidator(_concurrency)] | None = _option(
         "Budget", "N|auto", "Children running at once. Default: 4. auto is the CPU count"
@@ -77,10 +109,18 @@ class Options(BaseModel):
     timeout_ms: Duration | None = _option("Budget", "T", "Time per child")
     tool_calls: Count | None = _option("Budget", "N", "Tool calls per child")
     turns: Count | None = _option("Budget", "N", "Model requests per child")
+    max_usd: Dollars | None = _option("Budget", "X", "Dollars per run")
+    max_tokens: Count | None = _option("Budget", "N", "Input and output tokens per run, not counting cached ones")
     budget: Any = _option("Budget", "JSON", 'The same axes as an object, like {"totalAgents": 9}')
+    admission: Annotated[Admission, PlainValidator(_policy)] = _option(
+        "Budget", "POLICY", "How requests share a spend cap: reserve (default), hard, serial or eager", "reserve"
+    )
+    account: Name = _option("Budget", "NAME", "The spend caps cover every run with this name in the store")
 
     fresh: StrictBool = _option("Replay", "", "Replay nothing. The new answers win from then on", False)
     replay_only: StrictBool = _option("Replay", "", "Spend nothing: a call with no record is an error", False)
+    recover: Name = _option("Replay", "RUN", "Go on from that run, counting what it spent")
+    dry_run: StrictBool = _option("Replay", "", "Spend nothing: estimate what the run would cost", False)
     store: Path | None = _option("Replay", "DIR", "Where records go. Default: workflow-runs")
 
     name: str | None = _option("Input", "TEXT", "The run's name")
@@ -100,6 +140,9 @@ class Options(BaseModel):
     quiet: StrictBool = _option("Cell", "", "Show no live view and no report", False)
     no_raise: StrictBool = _option("Cell", "", "Let Run All go on after a run that did not complete", False)
     background: StrictBool = _option("Cell", "", "Return at once, and run in a copy of the namespace", False)
+    save: Name = _option("Cell", "NAME", "Also save the cell and its flags as workflows/NAME")
+    confirm: StrictBool = _option("Cell", "", "Show the budget, and wait for approval before starting", False)
+    no_operator: StrictBool = _option("Cell", "", "Answer every approval with no", False)
 
 
 def value_name(option: str) -> str:
@@ -131,8 +174,11 @@ def checked(given: Mapping[str, Any], spell: Callable[[str], str], problems: lis
         if axis in values
     ]
     problems += meta.problems(values.get("meta"), values.get("name"), values.get("description"))
-    if values.get("fresh") is True and values.get("replay_only") is True:
-        problems.append(f"{spell('fresh')} and {spell('replay_only')} contradict each other. Keep one.")
+    problems += [
+        f"{spell(one)} and {spell(other)} contradict each other. Keep one."
+        for one, other in CONTRADICTIONS
+        if values.get(one) and values.get(other)
+    ]
     values |= in_budget
     try:
         options = Options.model_validate(values)

@@ -1,12 +1,11 @@
 """The files that a run gets when it settles. Both can be made again from its journal."""
 
 import json
-from pathlib import Path
 
 from workflow_magics.api.handle import Run
 from workflow_magics.records.events import FORMAT
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import RunFolder
+from workflow_magics.records.store import RunFolder, replace_text
 
 _RESULT_FIELDS = (
     *("id", "status", "value", "partial", "error", "stopped_by", "budget"),
@@ -19,17 +18,17 @@ def write(folder: RunFolder, state: RunState) -> None:
     result = {
         "format": FORMAT,
         "meta": state.start.meta,
+        "started_at": state.start.started_at,
+        "simulated": state.simulated,
+        "dry_run": state.start.dry_run,
+        "admission": state.start.admission,
+        "account": state.start.account,
         **{name: getattr(run, name) for name in _RESULT_FIELDS},
         "tokens_complete": spend.tokens_complete,
         "cost_complete": spend.cost_complete,
+        "real_cost": state.real.cost,
+        "real_cost_complete": state.real.cost_complete,
     }
-    _replace(folder.result, json.dumps(result, indent=2, ensure_ascii=False, default=float) + "\n")
+    replace_text(folder.result, json.dumps(result, indent=2, ensure_ascii=False, default=float) + "\n")
     folder.report.parent.mkdir(exist_ok=True)
-    _replace(folder.report, run.report)
-
-
-def _replace(path: Path, text: str) -> None:
-    """A reader sees the whole file or none."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # also JSON's escape for a lone surrogate
-    draft.replace(path)
+    replace_text(folder.report, run.report)

@@ -1,1 +1,1 @@
-"""Axes, their resolution, and the gate. No I/O here; time comes from the event loop."""
+"""Axes, their resolution, prices, the gate and the ledger. No I/O here; time comes from the event loop."""

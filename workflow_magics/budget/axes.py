@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Literal, NamedTuple
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
 
 from workflow_magics.errors import Refused
 
 Mode = Literal["interactive", "headless"]
+OutputLimit = int | Literal["none"] | None
 
 UNBOUNDED = "unbounded"
 MAX_SAFE_INTEGER = 2**53 - 1
 DEFAULT_CONCURRENCY = 4
 HEADLESS_TOTAL_AGENTS = 10_000
+CAPPED_OUTPUT_TOKENS = 4096
 
 # Records and reports spell axes in camelCase; Python and flags do not.
 AXES = {
@@ -21,6 +24,8 @@ AXES = {
     "timeout_ms": "timeoutMs",
     "tool_calls": "toolCalls",
     "turns": "turns",
+    "max_usd": "maxUSD",
+    "max_tokens": "maxTokens",
 }
 SPEND_AXES = ("maxUSD", "maxTokens")
 
@@ -43,8 +48,29 @@ class Budget:
     timeout_ms: int | None = None
     tool_calls: int | None = None
     turns: int | None = None
+    max_usd: Decimal | None = None
+    max_tokens: int | None = None
 
-    def overridden(self, requested: Mapping[str, int | None]) -> tuple["Budget", list[Raise]]:
+    @classmethod
+    def from_record(cls, record: Mapping[str, float | str]) -> "Budget":
+        applied: dict[str, Any] = {
+            name: Decimal(str(value)) if name == "max_usd" else value
+            for name, axis in AXES.items()
+            if (value := record.get(axis, UNBOUNDED)) != UNBOUNDED
+        }
+        return cls(**applied)
+
+    @property
+    def caps(self) -> dict[str, Decimal]:
+        """The spend axes that are bounded."""
+        caps = zip(SPEND_AXES, (self.max_usd, self.max_tokens), strict=True)
+        return {axis: Decimal(cap) for axis, cap in caps if cap}
+
+    def tightened(self, requested: Mapping[str, Any]) -> "Budget":
+        lower = {name: min(value, getattr(self, name) or value) for name, value in requested.items() if value}
+        return replace(self, **lower)
+
+    def overridden(self, requested: Mapping[str, Any]) -> tuple["Budget", list[Raise]]:
         """An explicit value replaces the applied one, up or down. Going up is worth a record."""
         explicit = {name: value for name, value in requested.items() if value is not None}
         if not explicit:
@@ -56,12 +82,19 @@ class Budget:
         ]
         return replace(self, **explicit), raises
 
-    def as_record(self) -> dict[str, int | str]:
+    def as_record(self) -> dict[str, int | float | str]:
         applied = {AXES[field.name]: getattr(self, field.name) or UNBOUNDED for field in fields(self)}
-        return applied | dict.fromkeys(SPEND_AXES, UNBOUNDED)
+        return applied | ({"maxUSD": float(self.max_usd)} if self.max_usd else {})
 
 
-def resolve(requested: Mapping[str, int | None], mode: Mode, ceiling: int | None) -> tuple[Budget, list[Raise]]:
+def output_limit(chosen: OutputLimit, *, capped: bool) -> int | None:
+    """A request's worst case needs an output limit, so a spend cap brings one."""
+    if chosen is None and capped:
+        return CAPPED_OUTPUT_TOKENS
+    return None if chosen == "none" else chosen
+
+
+def resolve(requested: Mapping[str, Any], mode: Mode, ceiling: int | None) -> tuple[Budget, list[Raise]]:
     """The budget of a new run. Nobody is watching a headless one, so it gets an agent cap by default."""
     total = requested.get("total_agents")
     if ceiling and total and total > ceiling:

@@ -1,77 +1,243 @@
-"""The one gate that every fresh child passes: width, agent cap and deadline."""
+"""The one gate that every request passes: width, agent cap, deadline and ledger.
 
-import asyncio
+A subflow has a gate of its own, inside the run's. A request waits at whichever gate holds it up, and takes
+nothing from any of them until all of them admit it. So a wait inside a subflow holds up nothing outside.
+"""
+
 import heapq
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.admission import Admission, Verdict
+from workflow_magics.budget.axes import SPEND_AXES, Budget
+from workflow_magics.budget.ledger import Ledger, Stop
+from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
 Rank = tuple[int, ...]
+_Entry = tuple[tuple[int, ...], int, "Ticket"]
+
+_arrivals = itertools.count()
 
 
-class GateClosed(Exception):
-    """No child will start again. `axis` is the budget that said so, or `None` if the run is over."""
+@dataclass(slots=True)
+class Reservation:
+    """Children that are charged already, and that a stop by `totalAgents` therefore lets through."""
 
-    def __init__(self, axis: str | None) -> None:
-        self.axis = axis
+    left: int
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One request. A child's first also claims a slot, and is charged to the agent cap.
+
+    `decided` is called once, with `None` on admission, and never for a ticket that was withdrawn.
+    `age` marks a later request: it is the number of children that started before this one.
+    """
+
+    gate: "Gate"
+    worst: Charge
+    decided: Callable[[Stop | None], None]
+    withdrawn: Callable[[], bool]
+    rank: Rank = ()
+    age: int | None = None
+    race: object = None
+    reservation: Reservation | None = None
+    entry: _Entry | None = None  # its place in a queue, while it waits
+
+    @property
+    def prepaid(self) -> bool:
+        return self.reservation is not None and self.reservation.left > 0
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The oldest child first, so that money goes to finishing; then the earliest branch."""
+        return (1, *self.rank) if self.age is None else (0, self.age)
 
 
 class Gate:
-    def __init__(self, budget: Budget) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(
+        self,
+        budget: Budget,
+        policy: Admission,
+        clock: Callable[[], float],
+        on_stop: Callable[[Stop], None],
+        *,
+        outer: "Gate | None" = None,
+        carried: Charge = NOTHING,
+        carried_agents: int = 0,
+    ) -> None:
+        self._clock, self._on_stop = clock, on_stop
+        self._chain: tuple[Gate, ...] = (self, *(outer._chain if outer else ()))
+        self.policy = policy
+        self.ledger = Ledger(budget.caps, policy, carried) if budget.caps else None
+        self.capped_axes: tuple[str, ...] = tuple({**budget.caps, **dict.fromkeys(outer.capped_axes if outer else ())})
         self._free_slots = budget.concurrency
-        self._agents_left = budget.total_agents
-        self._deadline = self._loop.time() + budget.runtime_ms / 1000 if budget.runtime_ms else None
-        self._waiting: list[tuple[Rank, int, asyncio.Future[None]]] = []
-        self._arrivals = itertools.count()
-        self._closed = False
-        self._axis: str | None = None
+        self._agents_left = budget.total_agents and max(0, budget.total_agents - carried_agents)
+        self._deadline = clock() + budget.runtime_ms / 1000 if budget.runtime_ms else None
+        self._stops: list[Stop] = []
+        self._queue: list[_Entry] = []  # those that this gate holds up
+        self._waiting: dict[Ticket, None] = {}  # those that must pass it, wherever they wait
 
-    async def enter(self, rank: Rank) -> None:
-        """Take a slot and charge one child. A caller that is cancelled or refused is charged nothing.
+    def inside(self, budget: Budget, on_stop: Callable[[Stop], None]) -> "Gate":
+        return Gate(budget, self.policy, self._clock, on_stop, outer=self)
 
-        The lowest rank goes first, so that early branches finish before later ones begin.
-        """
-        if self._closed:
-            raise GateClosed(self._axis)
-        if self._free_slots:
-            self._free_slots -= 1
+    @property
+    def stop(self) -> Stop | None:
+        """The first stop of this gate, or of one around it."""
+        return next((gate._stops[0] for gate in self._chain if gate._stops), None)
+
+    @property
+    def spend_stop(self) -> Stop | None:
+        return next((stop for gate in self._chain for stop in gate._stops if stop.axis in SPEND_AXES), None)
+
+    def ask(self, ticket: Ticket) -> None:
+        if stop := self._refusal(ticket):
+            ticket.decided(stop)
         else:
-            await self._wait_for_slot(rank)
-        # No await between here and the caller's start, so the charge is for a child that really starts.
-        if axis := self._exhausted_axis():
-            self.close(axis)
-        if self._closed:
-            raise GateClosed(self._axis)
-        if self._agents_left is not None:
-            self._agents_left -= 1
+            self._route(ticket)
+
+    def _refusal(self, ticket: Ticket) -> Stop | None:
+        """Only a spend cap or the run's end refuses a child that has started."""
+        for gate in self._chain:
+            for stop in gate._stops:
+                spared = ticket.age is not None or (stop.axis == "totalAgents" and ticket.prepaid)
+                if not spared or stop.axis is None or stop.axis in SPEND_AXES:
+                    return stop
+        return None
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """A ticket that leaves the queue is charged nothing."""
+        self._forget(ticket)
+        self.wake()
+
+    def settle(self, ticket: Ticket, bill: Bill) -> None:
+        """An admitted request has ended. Call `wake` once its child has had the chance to ask again."""
+        stops = [(gate, gate.ledger.settle(ticket.worst, bill)) for gate in self._chain if gate.ledger]
+        for gate, stop in reversed(stops):
+            if stop:
+                gate.close(stop)
 
     def leave(self) -> None:
-        while self._waiting:
-            _, _, turn = heapq.heappop(self._waiting)
-            if not turn.done():
-                turn.set_result(None)
-                return
-        self._free_slots += 1
+        """A child has ended."""
+        for gate in self._chain:
+            gate._free_slots += 1
+        self.wake()
 
-    def close(self, axis: str | None = None) -> None:
-        """Refuse everyone who waits or comes later. The first reason stands."""
-        if not self._closed:
-            self._closed, self._axis = True, axis
-            while self._waiting:
-                self.leave()
+    def reserve(self, children: int) -> Reservation:
+        """All or none: if they do not fit, the gate that lacks room closes."""
+        for gate in reversed(self._chain):
+            if gate._agents_left is not None and gate._agents_left < children and not self.stop:
+                gate.close(
+                    Stop("totalAgents", f"a panel needed {children:,} children, with {gate._agents_left:,} left")
+                )
+        if self.stop:
+            return Reservation(0)
+        self._charge(children)
+        return Reservation(children)
 
-    async def _wait_for_slot(self, rank: Rank) -> None:
-        turn: asyncio.Future[None] = self._loop.create_future()
-        heapq.heappush(self._waiting, (rank, next(self._arrivals), turn))
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():  # the slot arrived together with the cancellation
-                self.leave()
-            raise
+    def release(self, reservation: Reservation) -> None:
+        self._charge(-reservation.left)
+        reservation.left = 0
 
-    def _exhausted_axis(self) -> str | None:
-        if self._deadline is not None and self._loop.time() >= self._deadline:
-            return "runtimeMs"
-        return "totalAgents" if self._agents_left == 0 else None
+    def close(self, stop: Stop) -> None:
+        """Refuse whoever waits or comes later, as far as this stop reaches."""
+        if any(earlier.axis == stop.axis for earlier in self._stops):
+            return
+        self._stops.append(stop)
+        if stop.axis and len(self._stops) == 1:
+            self._on_stop(stop)
+        shortened: dict[Gate, None] = {}
+        for ticket in list(self._waiting):
+            if ticket.entry and (refusal := ticket.gate._refusal(ticket)):
+                ticket.gate._forget(ticket)
+                shortened[ticket.gate] = None
+                if not ticket.withdrawn():
+                    ticket.decided(refusal)
+        for gate in shortened:
+            gate.wake()
+
+    def wake(self) -> None:
+        """Admit whoever can now go."""
+        pending = list(reversed(self._chain))
+        while pending:
+            gate = pending.pop()
+            if (ticket := gate._next()) is None or gate._holds_up(ticket):
+                continue
+            chain = ticket.gate._chain
+            waits_at = ticket.gate._route(ticket)
+            if waits_at is None:
+                pending += reversed(chain)
+            elif chain.index(waits_at) < chain.index(gate):
+                pending.append(gate)
+            # Otherwise it has moved outward, and those behind it here would only follow it into that queue.
+
+    def _route(self, ticket: Ticket) -> "Gate | None":
+        """Admit or refuse the ticket, or else give the gate where it now waits."""
+        for gate in self._chain:
+            if gate._holds_up(ticket):
+                ticket.entry = (ticket.order, next(_arrivals), ticket)
+                heapq.heappush(gate._queue, ticket.entry)
+                for each in self._chain:
+                    each._waiting[ticket] = None
+                return gate
+        self._forget(ticket)
+        for gate in reversed(self._chain):
+            if stop := gate._exhausted(ticket):
+                gate.close(stop)
+                ticket.decided(stop)
+                return None
+        self._admit(ticket)
+        return None
+
+    def _admit(self, ticket: Ticket) -> None:
+        for gate in self._chain:
+            if gate.ledger:
+                gate.ledger.reserve(ticket.worst, ticket.race)
+            gate._free_slots -= ticket.age is None
+        if ticket.reservation and ticket.prepaid:
+            ticket.reservation.left -= 1
+        elif ticket.age is None:
+            self._charge(1)
+        ticket.decided(None)
+
+    def _charge(self, children: int) -> None:
+        for gate in self._chain:
+            if gate._agents_left is not None:
+                gate._agents_left -= children
+
+    def _forget(self, ticket: Ticket) -> None:
+        ticket.entry = None
+        for gate in self._chain:
+            gate._waiting.pop(ticket, None)
+
+    def _next(self) -> Ticket | None:
+        """Whose turn it is here. While a race has the ledger to itself, only its own branches have one."""
+        queue = self._queue
+        while queue and not _stands(queue[0]):
+            heapq.heappop(queue)
+        if self.ledger and (race := self.ledger.race) is not None:
+            queue = sorted(entry for entry in queue if entry[2].race is race and _stands(entry))
+        return queue[0][2] if queue else None
+
+    def _holds_up(self, ticket: Ticket) -> bool:
+        if ticket.age is None and not self._free_slots:
+            return True
+        if (ahead := self._next()) and ahead is not ticket and ahead.order < ticket.order:
+            return True
+        return self.ledger is not None and self.ledger.decide(ticket.worst, ticket.race)[0] is Verdict.WAIT
+
+    def _exhausted(self, ticket: Ticket) -> Stop | None:
+        if self.ledger:
+            verdict, axis = self.ledger.decide(ticket.worst, ticket.race)
+            if verdict is Verdict.STOP:
+                return self.ledger.stop(axis, ticket.worst)
+        if ticket.age is not None:
+            return None
+        if self._deadline is not None and self._clock() >= self._deadline:
+            return Stop("runtimeMs")
+        return Stop("totalAgents") if self._agents_left == 0 and not ticket.prepaid else None
+
+
+def _stands(entry: _Entry) -> bool:
+    return entry[2].entry is entry and not entry[2].withdrawn()

@@ -1,6 +1,6 @@
 """What requests could use and did use, and totals that admit what they do not know."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -78,6 +78,9 @@ class Bound:
         return Charge(usd, Decimal(self.input_tokens + output))
 
 
+UNKNOWN = Bound()
+
+
 class Bill(NamedTuple):
     """What one request counts against a cap: the part that was reported, and the part that is only feared."""
 
@@ -118,6 +121,9 @@ class Spend:
         if usage and usage.cost is not None:
             self.priced += 1
             self.priced_cost += usage.cost
+
+    def without(self, part: "Spend") -> "Spend":
+        return Spend(*(whole - less for whole, less in zip(astuple(self), astuple(part), strict=True)))
 
     @property
     def tokens(self) -> int | None:

@@ -4,10 +4,13 @@
 """
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal, TypeVar, dataclass_transform
 
-from workflow_magics.budget.axes import Mode
-from workflow_magics.budget.usage import Usage
+from workflow_magics.budget.admission import Admission
+from workflow_magics.budget.axes import Mode, OutputLimit
+from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Usage
+from workflow_magics.records.flow_events import FlowEvent
 
 FORMAT = 1
 
@@ -24,7 +27,23 @@ def event(cls: type[T]) -> type[T]:
 
 
 @event
+class Carried:
+    """What earlier runs spent under the same caps: those of an account, or those that this run recovers."""
+
+    runs: int = 0
+    usd: Decimal = Decimal(0)
+    tokens: int = 0
+    agents: int = 0
+
+    @property
+    def charge(self) -> Charge:
+        return Charge(self.usd, Decimal(self.tokens))
+
+
+@event
 class RunStart:
+    """`recovers` is the first run of the chain of recoveries that this one continues."""
+
     type: Literal["run_start"] = "run_start"
     t: float
     format: int
@@ -33,9 +52,16 @@ class RunStart:
     meta: dict[str, Any]
     args: Any
     mode: Mode
-    budget: dict[str, int | str]
+    budget: dict[str, int | float | str]
     replay: ReplayMode
     backstops: dict[str, int | None]
+    admission: Admission | None = None
+    max_output_tokens: OutputLimit = None
+    rpm: int | None = None
+    account: str | None = None
+    recovers: str | None = None
+    carried: Carried | None = None
+    dry_run: bool = False
 
 
 @event
@@ -98,8 +124,44 @@ class GroupEnd:
 
 
 @event
+class RaceWon:
+    """`request` and `position` recognise this race in the next run, which tries its winner first."""
+
+    type: Literal["race_won"] = "race_won"
+    t: float
+    group: int
+    winner: int
+    request: str
+    position: str
+
+
+@event
+class SubflowStart:
+    """`outer` is the subflow around it, and `budget` holds the axes that it set."""
+
+    type: Literal["subflow_start"] = "subflow_start"
+    t: float
+    subflow: int
+    outer: int | None = None
+    place: tuple[int, ...] = ()
+    title: str
+    budget: dict[str, int | float] = field(default_factory=dict)
+
+
+@event
+class SubflowEnd:
+    type: Literal["subflow_end"] = "subflow_end"
+    t: float
+    subflow: int
+
+
+@event
 class AgentQueued:
-    """Demand for one attempt at a call. Exactly one `agent_end` follows."""
+    """Demand for one attempt at a call. Exactly one `agent_end` follows.
+
+    In `limits`, `maxOutputTokens` is the output limit that applied, and `ownOutputTokens` the call's own.
+    `panel` is the first call of the fusion panel that this one belongs to.
+    """
 
     type: Literal["agent_queued"] = "agent_queued"
     t: float
@@ -118,6 +180,9 @@ class AgentQueued:
     branch: str = ""
     position: str = ""
     earlier_failures: int = 0
+    fresh_because: str | None = None
+    subflow: int | None = None
+    panel: int | None = None
 
 
 @event
@@ -132,6 +197,7 @@ class RequestStart:
     type: Literal["request_start"] = "request_start"
     t: float
     call: int
+    bound: Bound = UNKNOWN
 
 
 @event
@@ -143,6 +209,18 @@ class RequestEnd:
     call: int
     usage: Usage | None = None
     billed: bool = True
+    worker: str | None = None
+
+
+@event
+class Throttle:
+    """The request that just ended was turned away. It will be sent again, after a pause of `seconds`."""
+
+    type: Literal["throttle"] = "throttle"
+    t: float
+    call: int
+    seconds: float
+    detail: str
 
 
 @event
@@ -155,6 +233,7 @@ class ToolUse:
     arguments: Any = None
     result: str | None = None
     error: str | None = None
+    reads: bool = False
 
 
 @event
@@ -167,13 +246,25 @@ class Clarification:
 
 
 @event
+class Reading:
+    """A call of a `wf.reads` tool, with a digest of what it gave."""
+
+    name: str
+    arguments: Any
+    digest: str
+
+
+@event
 class Original:
-    """The paid call behind a replayed one."""
+    """The paid call behind a replayed one. `usage`, `bounds` and `durations` have an entry for each request."""
 
     run: str
     seconds: float
     usage: list[Usage | None]
     tool_calls: int = 0
+    bounds: tuple[Bound, ...] = ()
+    durations: tuple[float, ...] = ()
+    readings: tuple[Reading, ...] = ()
 
 
 @event
@@ -194,6 +285,49 @@ class AgentEnd:
 
 
 @event
+class Step:
+    """The result of a `wf.step`. `replayed` is the run that worked it out, if this one did not."""
+
+    type: Literal["step"] = "step"
+    t: float
+    place: tuple[int, ...] = ()
+    name: str
+    request: str
+    value: Any = None
+    seconds: float = 0.0
+    replayed: str | None = None
+    worker: str | None = None
+
+
+@event
+class Published:
+    """`name` is the document's path under `outputs/`."""
+
+    type: Literal["published"] = "published"
+    t: float
+    name: str
+
+
+@event
+class ApprovalAsked:
+    type: Literal["approval_asked"] = "approval_asked"
+    t: float
+    approval: int
+    question: str
+
+
+@event
+class ApprovalAnswered:
+    """Without an `operator`, nobody could be asked."""
+
+    type: Literal["approval_answered"] = "approval_answered"
+    t: float
+    approval: int
+    approved: bool
+    operator: bool = True
+
+
+@event
 class BudgetRaise:
     type: Literal["budget_raise"] = "budget_raise"
     t: float
@@ -205,13 +339,15 @@ class BudgetRaise:
 
 @event
 class BudgetStop:
-    """With a `call`, that child alone stopped. Without, the run did."""
+    """With a `call`, that child alone stopped. With neither that nor a `subflow`, the run did."""
 
     type: Literal["budget_stop"] = "budget_stop"
     t: float
     axis: str
     message: str
     call: int | None = None
+    subflow: int | None = None
+    reason: str | None = None
 
 
 @event
@@ -234,14 +370,23 @@ Event = (
     | GroupStart
     | BranchError
     | GroupEnd
+    | RaceWon
+    | SubflowStart
+    | SubflowEnd
     | AgentQueued
     | AgentStart
     | RequestStart
     | RequestEnd
+    | Throttle
     | ToolUse
     | Clarification
     | AgentEnd
+    | Step
+    | Published
+    | ApprovalAsked
+    | ApprovalAnswered
     | BudgetRaise
     | BudgetStop
     | RunEnd
+    | FlowEvent
 )

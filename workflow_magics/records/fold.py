@@ -3,18 +3,24 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
 
+from workflow_magics.budget.usage import Spend
 from workflow_magics.records import events
-from workflow_magics.records.state import Call, CallStatus, OpenGroup, RunState, Span, Tally
+from workflow_magics.records.call import Call, CallStatus, Exchange, Span
+from workflow_magics.records.flow_events import FlowEvent
+from workflow_magics.records.spending import Spending
+from workflow_magics.records.state import Approval, OpenGroup, RunState, SubflowState, Tally
 
 
 def begin(start: events.RunStart) -> RunState:
-    return RunState(start, phases={phase["title"]: Tally() for phase in start.meta.get("phases", [])})
+    return RunState(start, Spending(start), phases={phase["title"]: Tally() for phase in start.meta.get("phases", [])})
 
 
 def apply(state: RunState, event: events.Event) -> None:
     state.activity.held(event.t, len(state.running), state.waiting - _passed_straight_through(state, event))
+    if state.narrowed_by:
+        state.spending.narrowed_seconds += event.t - state.t
     state.t = event.t
     state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
     if step := _STEPS.get(type(event)):
@@ -44,7 +50,14 @@ def _passed_straight_through(state: RunState, event: events.Event) -> bool:
 
 
 def _tallies(state: RunState, call: Call) -> tuple[Tally, ...]:
-    return (state.total,) if call.phase is None else (state.total, state.phases[call.phase])
+    queued = call.queued
+    tallies = (state.total,) if queued.phase is None else (state.total, state.phases[queued.phase])
+    return tallies if queued.subflow is None else tallies + state.subflows[queued.subflow].tallies
+
+
+def _spends(state: RunState, call: Call) -> list[Spend]:
+    spends = [call.spend, *(tally.spend for tally in _tallies(state, call))]
+    return [*spends, state.made_up] if call.simulated else spends
 
 
 def _move(state: RunState, call: Call, status: CallStatus) -> None:
@@ -72,8 +85,15 @@ def _setup(state: RunState, event: events.Setup) -> None:
 
 def _group_start(state: RunState, event: events.GroupStart) -> None:
     _note_branch(state, event.place)
+    state.groups.append(event)
     if event.concurrency:
         state.narrowed_groups[event.group] = OpenGroup(event, begun=min(event.concurrency, event.size))
+
+
+def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
+    around = () if event.outer is None else state.subflows[event.outer].tallies
+    state.open_subflows[event.subflow] = subflow = SubflowState(event, (Tally(), *around))
+    state.subflows.append(subflow)
 
 
 def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
@@ -85,7 +105,8 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
         return
     _name_phase(state, event.phase)
     _note_branch(state, event.place)
-    call = Call(event, state.setups[event.setup].model)
+    setup = state.setups[event.setup]
+    call = Call(event, setup.model, setup.simulated or state.start.dry_run)
     state.calls.append(call)
     for tally in _tallies(state, call):
         tally.statuses["queued"] += 1
@@ -94,7 +115,9 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
 def _agent_start(state: RunState, event: events.AgentStart) -> None:
     call = state.calls[event.call]
     span = Span(call, heapq.heappop(state.free_lanes) if state.free_lanes else len(state.running), event.t)
-    call.spans.append(span)
+    if call.fresh_because and not call.spans:
+        state.fresh_reasons[call.fresh_because] += 1
+    call.spans += (span,)
     state.spans.append(span)
     state.running[event.call] = span
     state.peaks.concurrency = max(state.peaks.concurrency, len(state.running))
@@ -109,38 +132,55 @@ def _request_start(state: RunState, event: events.RequestStart) -> None:
     span.turns += 1
     state.requests_in_flight += 1
     state.peaks.turns = max(state.peaks.turns or 0, span.turns)
-    span.call.usage.append(None)
-    span.call.spend.requests += 1
-    for tally in _tallies(state, span.call):
-        tally.spend.requests += 1
+    exchange = Exchange(span, event.bound, event.t)
+    span.call.exchanges += (exchange,)
+    for spend in _spends(state, span.call):
+        spend.requests += 1
+    if state.spending.meters:
+        state.spending.reserve(event.t, exchange.worst)
 
 
 def _request_end(state: RunState, event: events.RequestEnd) -> None:
     call = state.calls[event.call]
     state.requests_in_flight -= 1
-    if event.billed:
-        call.usage[-1] = event.usage
-    else:
-        call.usage.pop()
-    call.spend.add(event.usage, billed=event.billed)
-    for tally in _tallies(state, call):
-        tally.spend.add(event.usage, billed=event.billed)
+    exchange = call.exchanges[-1]
+    exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
+    for spend in _spends(state, call):
+        spend.add(event.usage, billed=event.billed)
+    if state.spending.meters:
+        state.spending.settle(event.t, exchange.worst, exchange.bill)
+    if event.worker:
+        exchange.span.worker = event.worker
+        state.workers[event.worker] += 1
+
+
+def _throttle(state: RunState, event: events.Throttle) -> None:
+    state.running[event.call].turns -= 1  # sending it again is the same turn
+    state.throttles += 1
+    state.paused_until = max(state.paused_until, event.t + event.seconds)
+
+
+def _clarification(state: RunState, event: events.Clarification) -> None:
+    state.calls[event.call].clarifications += (event,)
 
 
 def _tool_use(state: RunState, event: events.ToolUse) -> None:
     span = state.running[event.call]
     span.tool_calls += 1
+    span.call.tool_uses += (event,)
     state.peaks.tool_calls = max(state.peaks.tool_calls or 0, span.tool_calls)
     state.tool_errors += event.error is not None
 
 
 def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     call = state.calls[event.call]
+    if call.exchanges and call.exchanges[-1].end is None:  # its child was abandoned, or its process died
+        _request_end(state, events.RequestEnd(t=event.t, call=event.call))
     if span := state.running.pop(event.call, None):
-        span.end, span.status = event.t, event.status
+        span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
         heapq.heappush(state.free_lanes, span.lane)
         state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
-    call.cause, call.detail, call.answer = event.cause, event.detail, event.answer
+    call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
     _move(state, call, event.status)
     state.abandoned += event.abandoned
@@ -158,7 +198,7 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     call.original = original
     state.activity.replayed(state.t)
-    state.unchecked_tools += original.tool_calls > 0
+    state.unchecked_tools += original.tool_calls > len(original.readings)
     for tally in _tallies(state, call):
         tally.replayed += 1
         tally.replayed_failures += call.status == "failed"
@@ -167,7 +207,22 @@ def _replayed(state: RunState, call: Call, original: events.Original) -> None:
         state.saved.add(usage)
 
 
+def _step(state: RunState, event: events.Step) -> None:
+    state.steps.append(event)
+    state.replayed_steps += event.replayed is not None
+    if event.worker and not event.replayed:
+        state.workers[event.worker] += 1
+
+
+def _approval_answered(state: RunState, event: events.ApprovalAnswered) -> None:
+    state.approvals[event.approval].answer = event
+
+
 def _budget_stop(state: RunState, event: events.BudgetStop) -> None:
+    if event.subflow is not None:
+        state.subflows[event.subflow].stop = event
+        state.stopped_subflows.append(state.subflows[event.subflow])
+        return
     state.stopping_axes.add(event.axis)
     if event.call is None:
         state.stop = event
@@ -185,13 +240,23 @@ _STEPS: dict[type, Callable[[RunState, Any], object]] = {
     events.GroupStart: _group_start,
     events.BranchError: lambda state, event: state.branch_errors.append(event),
     events.GroupEnd: lambda state, event: state.narrowed_groups.pop(event.group, None),
+    events.RaceWon: lambda state, event: state.races.append(event),
+    events.SubflowStart: _subflow_start,
+    events.SubflowEnd: lambda state, event: state.open_subflows.pop(event.subflow),
     events.AgentQueued: _agent_queued,
     events.AgentStart: _agent_start,
     events.RequestStart: _request_start,
     events.RequestEnd: _request_end,
+    events.Throttle: _throttle,
     events.ToolUse: _tool_use,
+    events.Clarification: _clarification,
     events.AgentEnd: _agent_end,
+    events.Step: _step,
+    events.Published: lambda state, event: state.documents.setdefault(event.name),
+    events.ApprovalAsked: lambda state, event: state.approvals.setdefault(event.approval, Approval(event)),
+    events.ApprovalAnswered: _approval_answered,
     events.BudgetRaise: lambda state, event: state.raises.update([(event.axis, event.old, event.requested)]),
     events.BudgetStop: _budget_stop,
     events.RunEnd: _run_end,
+    **dict.fromkeys(get_args(FlowEvent), lambda state, event: state.flow.append(event)),
 }

@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, fields
 from decimal import Decimal
 from pathlib import Path
@@ -42,18 +42,22 @@ class Journal:
 
 
 def read(path: Path) -> Iterator[Event]:
-    """Skips a last line that a crash cut short, and kinds of event that a later release added."""
     with path.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            try:
-                data = json.loads(line)
-                if data.get("format", FORMAT) > FORMAT:
-                    raise UnreadableJournal(f"it has format {data['format']}; upgrade workflow-magics to read it")
-                if data["type"] in _KINDS:
-                    yield _adapter().validate_python(data)
-            except (ValueError, KeyError, AttributeError, TypeError) as error:
-                if line.endswith(b"\n"):
-                    raise UnreadableJournal(f"line {number} of {path.name} is damaged") from error
+        yield from decode(lines)
+
+
+def decode(lines: Iterable[bytes], first: int = 1) -> Iterator[Event]:
+    """Skips a last line that a crash cut short, and kinds of event that a later release added."""
+    for number, line in enumerate(lines, start=first):
+        try:
+            data = json.loads(line)
+            if data.get("format", FORMAT) > FORMAT:
+                raise UnreadableJournal(f"it has format {data['format']}; upgrade workflow-magics to read it")
+            if data["type"] in _KINDS:
+                yield _adapter().validate_python(data)
+        except (ValueError, KeyError, AttributeError, TypeError, RecursionError) as error:
+            if line.endswith(b"\n"):
+                raise UnreadableJournal(f"line {number} of journal.jsonl is damaged") from error
 
 
 @functools.cache

@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Callable
 from datetime import datetime
 
-from workflow_magics.errors import Refused
 from workflow_magics.records import events, fold
 from workflow_magics.records.index import Index
 from workflow_magics.records.journal import Journal
@@ -26,9 +25,7 @@ class Recorder:
                 start = opening(self.folder.id, started_at)
                 self.journal.write(start)
             except (OSError, sqlite3.Error) as error:
-                raise Refused(
-                    f"cannot keep records in {store.path}: {error}. Choose another folder with --store."
-                ) from None
+                raise store.refusal(error) from None
             self._held = held.pop_all()
         self.state = fold.begin(start)
         self.samples = Samples(self._index)

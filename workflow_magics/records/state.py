@@ -2,96 +2,25 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any, Literal
 
-from workflow_magics.budget.usage import Spend, Usage
+from workflow_magics.budget.usage import NOTHING, Charge, Spend
 from workflow_magics.records import events
 from workflow_magics.records.activity import Activity
+from workflow_magics.records.call import Call as Call
+from workflow_magics.records.call import CallStatus as CallStatus
+from workflow_magics.records.call import Span as Span
+from workflow_magics.records.flow_events import FlowEvent
+from workflow_magics.records.spending import Spending
 
 Status = Literal["running", "interrupted"] | events.Ending
-CallStatus = Literal["queued", "running"] | events.CallEnding
 
 RECENT_CALLS = 3
 
 
 @dataclass(slots=True)
-class Span:
-    """One fresh child's time in one slot of the gate."""
-
-    call: "Call"
-    lane: int
-    start: float
-    end: float | None = None
-    status: CallStatus = "running"
-    turns: int = 0
-    tool_calls: int = 0
-
-
-@dataclass(slots=True, repr=False, eq=False)
-class Call:
-    """One `agent()` call, over all its attempts. `attempts`, `turns`, `tokens` and the like are this run's."""
-
-    queued: events.AgentQueued
-    model: str
-    status: CallStatus = "queued"
-    cause: str | None = None
-    detail: str | None = None
-    answer: Any = None
-    received: tuple[str, ...] = ()
-    original: events.Original | None = None
-    spans: list[Span] = field(default_factory=list)
-    usage: list[Usage | None] = field(default_factory=list)
-    spend: Spend = field(default_factory=Spend)
-
-    @property
-    def label(self) -> str | None:
-        return self.queued.label
-
-    @property
-    def phase(self) -> str | None:
-        return self.queued.phase
-
-    @property
-    def prompt(self) -> str:
-        return self.queued.prompt
-
-    @property
-    def replayed(self) -> bool:
-        return self.original is not None
-
-    @property
-    def attempts(self) -> int:
-        return len(self.spans)
-
-    @property
-    def turns(self) -> int:
-        return sum(span.turns for span in self.spans)
-
-    @property
-    def tool_calls(self) -> int:
-        return sum(span.tool_calls for span in self.spans)
-
-    @property
-    def seconds(self) -> float:
-        return sum(span.end - span.start for span in self.spans if span.end is not None)
-
-    @property
-    def tokens(self) -> int | None:
-        return self.spend.tokens
-
-    @property
-    def cost(self) -> Decimal | None:
-        return self.spend.cost
-
-    def __repr__(self) -> str:
-        notes = ["replayed"] * self.replayed + ([self.cause] if self.cause else [])
-        return f"<Call {(self.label or self.prompt)[:40]!r} {', '.join([self.status, *notes])}>"
-
-
-@dataclass(slots=True)
 class Tally:
-    """Calls by status, for the run or for one phase."""
+    """Calls by status, for the run, one phase or one subflow."""
 
     statuses: Counter[CallStatus] = field(default_factory=Counter)
     fresh: int = 0
@@ -117,8 +46,28 @@ class OpenGroup:
 
 
 @dataclass(slots=True)
+class SubflowState:
+    """`tallies` are its own and those of the subflows around it."""
+
+    start: events.SubflowStart
+    tallies: tuple[Tally, ...]
+    stop: events.BudgetStop | None = None
+
+    @property
+    def tally(self) -> Tally:
+        return self.tallies[0]
+
+
+@dataclass(slots=True)
+class Approval:
+    asked: events.ApprovalAsked
+    answer: events.ApprovalAnswered | None = None
+
+
+@dataclass(slots=True)
 class RunState:
     start: events.RunStart
+    spending: Spending
     end: events.RunEnd | None = None
     status: Status = "running"
     t: float = 0.0
@@ -135,14 +84,29 @@ class RunState:
     narrowed_groups: dict[int, OpenGroup] = field(default_factory=dict)
     logs: list[events.Log] = field(default_factory=list)
     branch_errors: list[events.BranchError] = field(default_factory=list)
+    groups: list[events.GroupStart] = field(default_factory=list)
+    races: list[events.RaceWon] = field(default_factory=list)
+    subflows: list[SubflowState] = field(default_factory=list)
+    open_subflows: dict[int, SubflowState] = field(default_factory=dict)
+    stopped_subflows: list[SubflowState] = field(default_factory=list)
+    steps: list[events.Step] = field(default_factory=list)
+    documents: dict[str, None] = field(default_factory=dict)
+    approvals: dict[int, Approval] = field(default_factory=dict)
+    flow: list[FlowEvent] = field(default_factory=list)
 
     total: Tally = field(default_factory=Tally)
     phases: dict[str, Tally] = field(default_factory=dict)
     saved: Spend = field(default_factory=Spend)
+    made_up: Spend = field(default_factory=Spend)  # the simulated part of the total
+    fresh_reasons: Counter[str] = field(default_factory=Counter)
+    workers: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
     examples: dict[tuple[CallStatus, str], str] = field(default_factory=dict)
     raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     requests_in_flight: int = 0
+    throttles: int = 0
+    paused_until: float = 0.0
+    replayed_steps: int = 0
     abandoned: int = 0
     tool_errors: int = 0
     unchecked_tools: int = 0
@@ -152,6 +116,29 @@ class RunState:
     free_lanes: list[int] = field(default_factory=list)
     peaks: Peaks = field(default_factory=Peaks)
     activity: Activity = field(default_factory=Activity)
+
+    @property
+    def real(self) -> Spend:
+        """The part of the total that somebody pays for."""
+        return self.total.spend.without(self.made_up)
+
+    @property
+    def charged(self) -> Charge:
+        """What this run counts against a cap, with the worst cases of the requests that reported nothing."""
+        total = NOTHING
+        for call in self.calls:
+            for exchange in call.exchanges:
+                bill = exchange.bill
+                total = total.plus(bill.measured).plus(bill.held)
+        return total
+
+    @property
+    def narrowed_by(self) -> str | None:
+        """The spend cap whose reservations keep a queued call from a free slot."""
+        spending = self.spending
+        if not spending.meters or not self.total.statuses["queued"]:
+            return None
+        return spending.full_axis if len(self.running) < int(self.start.budget["concurrency"]) else None
 
     @property
     def held_by_groups(self) -> int:

@@ -1,19 +1,33 @@
 """Run folders on disk: naming, locking, finding and reading them."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from workflow_magics.errors import Refused
 from workflow_magics.records import events, fold, journal
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
 
 # The start in UTC, down to the microsecond in hex, so that ids sort by age.
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}")
+
+
+def started_at(run_id: str) -> datetime:
+    return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(microsecond=int(run_id[16:], 16), tzinfo=UTC)
+
+
+def replace_text(path: Path, text: str) -> None:
+    """A reader sees the whole file or none."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # also JSON's escape for a lone surrogate
+    draft.replace(path)
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,23 @@ class RunFolder:
     def report(self) -> Path:
         return self.path / "outputs" / "README.md"
 
+    @property
+    def _cancel_request(self) -> Path:
+        return self.path / ".cancel"
+
+    def request_cancel(self, reason: str | None = None) -> None:
+        """Ask the process that runs it to stop."""
+        replace_text(self._cancel_request, reason or "")
+
+    def take_cancel_request(self) -> str | None:
+        """The reason, which may be empty, if somebody has asked."""
+        try:
+            reason = self._cancel_request.read_text(encoding="utf-8", errors="replace")
+            self._cancel_request.unlink()
+        except OSError:
+            return None
+        return reason
+
     def lock(self) -> FileLock:
         """Held for a run's life. The system frees it when the process dies, which is how a crash shows."""
         return FileLock(self.path / ".lock", thread_local=False)
@@ -58,19 +89,29 @@ class RunFolder:
 
     def read(self) -> RunState:
         live = self.is_live()  # asked first, or a run that ends meanwhile would read as interrupted
+        with self._events() as (start, rest):
+            state = fold.fold(start, rest)
+        if state.end is None and not live:
+            fold.interrupt(state)
+        return state
+
+    def start(self) -> events.RunStart:
+        with self._events() as (start, _):
+            return start
+
+    @contextlib.contextmanager
+    def _events(self) -> Iterator[tuple[events.RunStart, Iterator[events.Event]]]:
         try:
-            recorded = journal.read(self.journal)
-            start = next(recorded, None)
-            if not isinstance(start, events.RunStart):
-                raise UnreadableJournal("its journal does not begin with run_start")
-            state = fold.fold(start, recorded)
+            with self.journal.open("rb") as lines:
+                recorded = journal.decode(lines)
+                start = next(recorded, None)
+                if not isinstance(start, events.RunStart):
+                    raise UnreadableJournal("its journal does not begin with run_start")
+                yield start, recorded
         except OSError as error:
             raise UnreadableJournal(f"{self.journal.name}: {error.strerror}") from error
         except LookupError as error:
             raise UnreadableJournal("its journal is missing lines") from error
-        if state.end is None and not live:
-            fold.interrupt(state)
-        return state
 
 
 @dataclass(frozen=True)
@@ -86,6 +127,9 @@ class Store:
         # Only in a folder of our own: `--store .` must not hide a user's project from git.
         if not self.index.exists() and len(os.listdir(self.path)) == len(self.run_ids()):  # noqa: PTH208
             (self.path / ".gitignore").write_text("*\n")
+
+    def refusal(self, error: Exception) -> Refused:
+        return Refused(f"cannot keep records in {self.path}: {error}. Choose another folder with --store.")
 
     def run_ids(self) -> list[str]:
         """Oldest first."""

@@ -1,21 +1,24 @@
 """One attempt at a call, from `agent_queued` to its one `agent_end`."""
 
 import asyncio
+import contextvars
 from dataclasses import replace
 from typing import Any
 
-from workflow_magics.budget.gate import GateClosed
-from workflow_magics.providers.base import CannotStart, ChildFailed, Conversation
+from workflow_magics.budget.gate import Ticket
+from workflow_magics.budget.ledger import Stop
+from workflow_magics.providers.base import CannotStart, ChildFailed
 from workflow_magics.records import events
 from workflow_magics.runtime import tracebacks
-from workflow_magics.runtime.branch import Branch
+from workflow_magics.runtime.branch import CURRENT
 from workflow_magics.runtime.child import Answer, Child
+from workflow_magics.runtime.countdown import Countdown
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.runtime.request import Request
 from workflow_magics.runtime.scope import Exited, Scope
+from workflow_magics.runtime.sender import OutOfBudget, Sender
 
-STALL_SECONDS = 0.05
-CATCH_UP_SECONDS = 1.0
+_NO_ANSWER = Answer(None)
 
 
 def cannot_start(error: CannotStart) -> str:
@@ -27,10 +30,9 @@ class Attempt:
         self._execution, self._request = execution, request
         self._queued = queued
         self._scope: Scope | None = None
-        self._timer: asyncio.TimerHandle | None = None
         self._expiry: ChildFailed | None = None
         self.end: events.AgentEnd | None = None
-        self.answer = Answer(None)
+        self.answer = _NO_ANSWER
         self.opening = False
         execution.record(queued)
         execution.open_calls.add(self.withdraw)
@@ -53,77 +55,83 @@ class Attempt:
                 execution.last_finished = self.end.answer
         return self.end
 
-    def withdraw(self) -> None:
+    def withdraw(self) -> events.AgentEnd:
         """It never started, so it costs nothing."""
-        if stop := self._execution.state.stop:
-            self.finish("skipped", cause="budget", detail=stop.message)
-        else:
-            self.finish("cancelled", cause="cancelled", detail="cancelled before it started")
+        if (stop := self._request.ambient.gate.stop) and stop.axis:
+            return self.finish("skipped", cause="budget", detail=stop.message)
+        return self.finish("cancelled", cause="cancelled", detail="cancelled before it started")
 
     async def run(self) -> events.AgentEnd:
         """Wait for the gate, then for the child."""
-        execution, queued = self._execution, self._queued
+        execution, gate = self._execution, self._request.ambient.gate
+        self._ended: asyncio.Future[events.AgentEnd] = execution.loop.create_future()
         try:
-            failures = queued.earlier_failures + queued.attempt - 1
-            conversation = self._request.provider.open(self._request.brief, queued.sample, failures)
-            await execution.gate.enter(queued.place)
-        except GateClosed as closed:
-            if closed.axis:
-                execution.block(closed.axis)
-            self.withdraw()
+            ticket = await self._ticket()
         except CannotStart as error:
             execution.fail(cannot_start(error))
-            self.finish("skipped", cause="fault", detail=str(error))
+            return self.finish("skipped", cause="fault", detail=str(error))
         except BaseException:
             self.withdraw()
             raise
-        else:
-            return await self._run_child(conversation)
-        assert self.end
-        return self.end
-
-    async def _run_child(self, conversation: Conversation) -> events.AgentEnd:
-        execution = self._execution
-        if self._queued.attempt == 1:
-            self.opening = execution.failures.call_started()
-        self._child = Child(execution, self._queued.call, self._request, conversation)
-        self._ended: asyncio.Future[events.AgentEnd] = execution.loop.create_future()
-        self._scope = execution.spawn(self._child.run(), Branch(execution, leaf=True).context(), self._child_ended)
-        execution.record(events.AgentStart(t=execution.now(), call=self._queued.call))
-        if timeout_ms := self._request.limits.timeout_ms:
-            due = execution.loop.time() + timeout_ms / 1000
-            self._timer = execution.loop.call_at(due, self._time_is_up, timeout_ms, due)
+        self._context = contextvars.copy_context()  # now, since whoever frees a slot starts the child
+        gate.ask(ticket)
         try:
             return await self._ended
         except asyncio.CancelledError:
-            if not (execution.state.stop or execution.draining):  # in which case it is left to finish
+            if self._scope is None:
+                self.withdraw()
+                gate.withdraw(ticket)
+            elif not (execution.state.stop or execution.draining):  # in which case it is left to finish
                 self._stop_child()
             raise
 
+    async def _ticket(self) -> Ticket:
+        request, queued = self._request, self._queued
+        provider, panel = request.provider, request.ambient.panel
+        await provider.prepare()
+        if request.brief.tools:
+            await request.ambient.providers.open_tools(provider, request.brief)
+        conversation = provider.open(request.brief, queued.sample, queued.earlier_failures + queued.attempt - 1)
+        self._sender = Sender(self._execution, queued.call, request, conversation)
+        ticket = self._sender.ticket(None, self._decided, self._ended.cancelled)
+        ticket.rank = queued.place
+        ticket.reservation = panel.reservation if panel and queued.attempt == 1 else None
+        return ticket
+
+    def _decided(self, stop: Stop | None) -> None:
+        """The child starts in the same step that charges for it, so the agent cap is exact."""
+        if stop:
+            self._ended.set_result(self.withdraw())
+            return
+        execution, sender = self._execution, self._sender
+        sender.admitted()
+        if self._queued.attempt == 1:
+            self.opening = execution.failures.call_started()
+        self._child = Child(execution, self._queued.call, self._request, sender)
+        self._context.run(CURRENT.set, execution.leaf)
+        self._scope = execution.spawn(self._child.run(), self._context, self._child_ended)
+        execution.record(events.AgentStart(t=execution.now(), call=self._queued.call))
+        if timeout_ms := self._request.limits.timeout_ms:
+            sender.countdown = Countdown(timeout_ms / 1000, self._expire)
+
     def _stop_child(self) -> None:
         if self._scope:
-            self._child.stopped = True
+            self._sender.stopped = True
             self._scope.cancel()
 
-    def _time_is_up(self, timeout_ms: int, due: float) -> None:
-        """If other code kept the loop busy, the answer may have come in time and be lying unread."""
-        loop = self._execution.loop
-        if (late := loop.time() - due) > STALL_SECONDS:
-            self._timer = loop.call_later(min(late, CATCH_UP_SECONDS), self._expire, timeout_ms)
-        else:
-            self._expire(timeout_ms)
-
-    def _expire(self, timeout_ms: int) -> None:
-        if self._scope and not (self._scope.task.done() or self._child.stopped or self._execution.children_cancelled):
-            self._expiry = self._child.over_budget("timeoutMs", "timeout", f"no answer within {timeout_ms:,} ms")
+    def _expire(self) -> None:
+        if self._scope and not (self._scope.task.done() or self._sender.stopped or self._execution.children_cancelled):
+            waited = f"no answer within {self._request.limits.timeout_ms:,} ms"
+            self._expiry = self._child.over_budget("timeoutMs", "timeout", waited)
             self._stop_child()
 
     def _child_ended(self, scope: Scope) -> None:
-        if self._timer:
-            self._timer.cancel()
+        if self._sender.countdown:
+            self._sender.countdown.cancel()
         status, details = self._verdict(scope)
         end = self.finish(status, received=tuple(self._child.received), abandoned=scope.suspended, **details)
-        self._execution.gate.leave()
+        self._sender.settle()
+        self._request.ambient.gate.leave()
         if not self._ended.done():
             self._ended.set_result(end)
 
@@ -134,11 +142,14 @@ class Attempt:
             return "completed", {"answer": self.answer.data}
         if isinstance(error, ChildFailed):
             return "failed", {"cause": error.cause, "detail": error.detail}
-        stopped = self._child.stopped or execution.aborted or execution.interrupted
+        if isinstance(error, OutOfBudget):
+            return "cancelled", {"cause": "budget", "detail": f"{error.stop.message}: it needed another request"}
+        stopped = self._sender.stopped or execution.aborted or execution.interrupted
         if isinstance(error, Exited) or (stopped and isinstance(error, asyncio.CancelledError)):
             return "cancelled", {"cause": "cancelled", "detail": "cancelled while it ran"}
         if isinstance(error, CannotStart):
             execution.fail(cannot_start(error))
             return "failed", {"cause": "provider-error", "detail": str(error)}
-        execution.fail(f"child agent run failed: {tracebacks.headline(error)}", execution.trace(error))
-        return "failed", {"cause": "provider-error", "detail": tracebacks.headline(error)}
+        headline = self._request.ambient.providers.without_keys(tracebacks.headline(error))
+        execution.fail(f"child agent run failed: {headline}", execution.trace(error))
+        return "failed", {"cause": "provider-error", "detail": headline}

@@ -6,7 +6,9 @@ import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from workflow_magics.budget.ledger import Stop
 from workflow_magics.errors import Refused
+from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.scope import Halt, Scope
 
 if TYPE_CHECKING:
@@ -39,6 +41,15 @@ class Branch:
         self.scope: Scope | None = None
         self._task: asyncio.Task[Any] | None = None
         self._seen: Counter[str] | None = None
+
+    @property
+    def stop(self) -> Stop | None:
+        """What has stopped the current code: a subflow around it, or the run."""
+        return ambient().gate.stop
+
+    @property
+    def stopping(self) -> bool:
+        return self.stop is not None
 
     def context(self) -> contextvars.Context:
         context = contextvars.copy_context()
@@ -85,8 +96,13 @@ class Branch:
         owner = self
         while owner.scope is None and owner._parent:
             owner = owner._parent
+        halt = "halt" if self.execution.stopping else f"halt of subflow {ambient().subflow}"
         # Tasks of the script's own are halted in bulk, as many as a fan-out might hold.
-        spent = self.ordinal("halt") >= PATIENCE or owner.ordinal("halts within") > 2 * self.execution.max_items
+        spent = self.ordinal(halt) >= PATIENCE or owner.ordinal(f"{halt} within") > 2 * self.execution.max_items
+        if not self.execution.stopping:  # the branch may well go on, after the subflow's block
+            if spent:
+                await self.fault("the script kept calling after its subflow had stopped. Let the stop end the block.")
+            raise Halt
         if owner.scope and spent:
             owner.scope.suspend()
         elif self.scope:
@@ -109,7 +125,7 @@ async def enter(primitive: str) -> Branch:
     branch = current_branch(primitive)
     if branch.leaf:
         await branch.fault(
-            f"{primitive} was called inside a tool or a model function. Children are leaves: "
+            f"{primitive} was called inside a tool, a step or a model function. Children are leaves: "
             "return to the script, and call it from there."
         )
     branch = branch.of_this_task()

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from workflow_magics.json_data import to_json
-from workflow_magics.providers.base import CannotStart, ChildFailed, Conversation, Feedback, Turn
+from workflow_magics.providers.base import ChildFailed, Feedback, Turn
 from workflow_magics.providers.contracts import TEXT, Contract, Mismatch
 from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.runtime.request import Request
 from workflow_magics.runtime.scope import Halt
+from workflow_magics.runtime.sender import Sender
 from workflow_magics.spelling import counted
 
 SUBMISSIONS = 2  # the first answer, and one after a clarification
@@ -41,14 +42,13 @@ class Answer:
 
 
 class Child:
-    def __init__(self, execution: Execution, call: int, request: Request, conversation: Conversation) -> None:
-        self._execution, self._call, self._request, self._conversation = execution, call, request, conversation
+    def __init__(self, execution: Execution, call: int, request: Request, sender: Sender) -> None:
+        self._execution, self._call, self._request, self._sender = execution, call, request, sender
         self._turns = self._tool_calls = 0
         self.received: list[str] = []
-        self.stopped = False
 
     async def run(self) -> Answer:
-        """Raises `ChildFailed`, or `CannotStart`."""
+        """Raises `ChildFailed`, `OutOfBudget` or `CannotStart`."""
         contract = self._request.brief.contract
         feedback: Feedback = None
         submissions = 0
@@ -79,64 +79,43 @@ class Child:
         self._execution.record(events.BudgetStop(t=self._execution.now(), axis=axis, message=message, call=self._call))
         return ChildFailed(cause, f"{message}: {what}")
 
-    def _check_running(self) -> None:
-        """A provider or a tool may swallow the cancellation. It still spends no more."""
-        if self.stopped or self._execution.aborted or self._execution.interrupted:
-            raise Halt
-
     async def _send(self, feedback: Feedback) -> Turn:
-        execution, limit = self._execution, self._request.limits.turns
-        self._check_running()
+        sender, limit = self._sender, self._request.limits.turns
+        sender.check_running()
         if self._turns == limit:
             raise self.over_budget("turns", "turns", f"it needed more than {counted(limit, 'turn')}")
         self._turns += 1
-        execution.record(events.RequestStart(t=execution.now(), call=self._call))
-        end, task = events.RequestEnd(t=0, call=self._call), asyncio.current_task()
-        try:
-            if execution.aborted:  # that record did not reach the disk, so its answer would not either
-                end.billed = False
-                raise Halt
-            execution.in_flight.add(task)
-            turn = await self._conversation.send(feedback)
-            end.usage = turn.usage
-        except ChildFailed as failure:
-            end.usage, end.billed = failure.usage, failure.billed
-            raise
-        except CannotStart:
-            end.billed = False
-            raise
-        finally:
-            execution.in_flight.discard(task)
-            end.t = execution.now()
-            execution.record(end)
+        turn = await sender.send(feedback)
         if (text := _as_text(turn.answer)).strip():
             self.received.append(text)
-        if self.stopped or (task and task.cancelling()):
+        if sender.stopped or ((task := asyncio.current_task()) and task.cancelling()):
             raise Halt  # whatever comes back from a cancelled request is not trusted as an answer
         return turn
 
     async def _dispatch(self, call: ToolCall) -> ToolResult:
         execution, limit = self._execution, self._request.limits.tool_calls
-        self._check_running()
+        self._sender.check_running()
+        self._sender.check_affordable()
         if self._tool_calls == limit:
             raise self.over_budget("toolCalls", "tool-calls", f"it needed more than {counted(limit, 'tool call')}")
         self._tool_calls += 1
         use = events.ToolUse(t=0, call=self._call, started=execution.now(), name=call.name, arguments=call.arguments)
         try:
-            result = await self._use(call)
+            result, use.reads = await self._use(call)
             use.result, use.error = (None, result.content) if result.failed else (result.content, None)
         finally:
             use.t = execution.now()
             execution.record(use)
         return result
 
-    async def _use(self, call: ToolCall) -> ToolResult:
+    async def _use(self, call: ToolCall) -> tuple[ToolResult, bool]:
+        """The result, and whether the tool only reads."""
         if call.simulated:
-            return ToolResult(call, "(simulated, not run)")
+            return ToolResult(call, "(simulated, not run)"), False
         for tool in self._request.brief.tools:
-            if tool.name == call.name:
-                return await tool.run(call)
-        return ToolResult(call, f"There is no tool named {call.name}.", failed=True)
+            if tool.offers(call.name):
+                return await tool.run(call), tool.reads
+        return ToolResult(call, f"There is no tool named {call.name}.", failed=True), False
 
     def _clarification(self, problem: Mismatch) -> str:
         execution = self._execution

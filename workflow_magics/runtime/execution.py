@@ -5,17 +5,21 @@ import contextlib
 import contextvars
 import threading
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate
+from workflow_magics.budget.ledger import Stop
+from workflow_magics.budget.pace import Pace
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.journal import FSYNC_SECONDS
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.runtime import tracebacks
+from workflow_magics.runtime import cancel_requests, tracebacks
+from workflow_magics.runtime.ambient import AMBIENT, Ambient
 from workflow_magics.runtime.backstops import Backstops, FailureWatch
 from workflow_magics.runtime.branch import PHASE, Branch
 from workflow_magics.runtime.opening import OpeningScope
@@ -38,17 +42,30 @@ class Execution:
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
-        self.script, self.budget, self.providers, self.args = script, budget, providers, args
-        self.state, self.samples = recorder.state, recorder.samples
+        self.script, self.budget = script, budget
+        self.state, self.samples, self.folder = recorder.state, recorder.samples, recorder.folder
+        self.operator: Any = None
+        self.leaf = Branch(self, leaf=True)  # where tools and model functions run
         self.max_items = backstops.max_items
         self.failures = FailureWatch(backstops.max_failures)
-        self.gate = Gate(budget)
+        start = self.state.start
+        carried = start.carried or events.Carried()
+        self._gate = Gate(
+            self.enforced(budget),
+            start.admission or "reserve",
+            self.loop.time,
+            self._blocked,
+            carried=carried.charge,
+            carried_agents=carried.agents,
+        )
+        self._paces: dict[str, Pace] = {}
+        self._providers = [providers]
         self.groups = 0
         self.open_calls: set[Callable[[], None]] = set()
         self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None
-        self.on_settled: list[Callable[[], None]] = []
+        self.on_settled = [cancel_requests.watch(self.folder, lambda reason: self.on_loop(self.cancel, reason))]
         self.done = asyncio.Event()
 
         self.stopping = False  # no child will start
@@ -65,11 +82,25 @@ class Execution:
         root = Branch(self)
         context = root.context()
         context.run(PHASE.set, None)
+        context.run(AMBIENT.set, Ambient(self._gate, budget, providers, args))
         self._root = root.scope = OpeningScope(self, backstops.slice_ms, context, self._tracked(self._script_ended))
         self._scopes.add(self._root)
 
     def now(self) -> float:
         return round(self.loop.time() - self._began, 6)
+
+    def enforced(self, budget: Budget) -> Budget:
+        """A dry run is there to find the whole cost, so no spend cap stops it."""
+        return replace(budget, max_usd=None, max_tokens=None) if self.state.start.dry_run else budget
+
+    def pace(self, pool: str) -> Pace:
+        if pool not in self._paces:
+            self._paces[pool] = Pace(None if self.state.start.dry_run else self.state.start.rpm)
+        return self._paces[pool]
+
+    def own(self, providers: Providers) -> None:
+        """Close these too when the run settles."""
+        self._providers.append(providers)
 
     @property
     def draining(self) -> bool:
@@ -107,13 +138,12 @@ class Execution:
 
     def trace(self, source: BaseException | FrameType) -> str:
         if isinstance(source, BaseException):
-            return tracebacks.of_error(source, self.script.name_file)
+            return self._without_keys(tracebacks.of_error(source, self.script.name_file))
         return tracebacks.of_frame(source, self.script.name_file)
 
-    def block(self, axis: str) -> None:
-        """A run-wide budget is spent. Children that have started may finish."""
-        if self._decide("blocked", stopped_by=axis):
-            self.record(events.BudgetStop(t=self.now(), axis=axis, message=f"stopped by budget {axis}"))
+    def block(self, axis: str, reason: str | None = None) -> None:
+        """Halt the run as a budget would. Children that have started may finish."""
+        self._gate.close(Stop(axis, reason))
 
     def fail(self, message: str, traceback: str | None = None) -> None:
         self._decide("error", error=message, traceback=traceback or None)
@@ -132,19 +162,32 @@ class Execution:
         if not self.stopping and (fault := self.failures.failed(detail, opening=opening)):
             self.fail(fault)
 
+    def _blocked(self, stop: Stop) -> None:
+        if stop.axis and self._decide("blocked", stopped_by=stop.axis):
+            self.record(events.BudgetStop(t=self.now(), axis=stop.axis, message=stop.message, reason=stop.reason))
+
+    def _without_keys(self, text: str) -> str:
+        for providers in self._providers:
+            text = providers.without_keys(text)
+        return text
+
     def _decide(self, status: events.Ending, **details: Any) -> bool:
         """The first outcome stands."""
         if self._ending:
             return False
         self._ending = events.RunEnd(t=0, status=status, **details)
         self.stopping = True
-        self.gate.close(self._ending.stopped_by)
+        if self._ending.error:
+            self._ending.error = self._without_keys(self._ending.error)
+        if status != "blocked":
+            self._gate.close(Stop())
         return True
 
     def _abort(self, *, drain: bool = False) -> None:
         if self.aborted:
             return
         self.aborted = True
+        self._gate.close(Stop())
         if drain and self.in_flight:
             self._drain = self.loop.call_later(DRAIN_SECONDS, self._end_drain)
         self._cancel_scopes()
@@ -231,8 +274,12 @@ class Execution:
                 self._sync.cancel()
             with contextlib.suppress(OSError):
                 self._recorder.close()
-            self._closing = Scope(self.providers.close(), contextvars.Context(), self._closed)
+            self._closing = Scope(self._close_providers(), contextvars.Context(), self._closed)
             self._closing.expect_end()
+
+    async def _close_providers(self) -> None:
+        for providers in self._providers:
+            await providers.close()
 
     def _closed(self, _: Scope) -> None:
         _LIVE.discard(self)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workflow_magics.records import events
+from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.branch import CURRENT, PHASE, current_branch
 from workflow_magics.runtime.execution import Execution
 
@@ -24,9 +25,9 @@ def log(*message: object) -> None:
 
 
 def current_args() -> Any:
-    if (branch := CURRENT.get()) is None:
+    if CURRENT.get() is None:
         raise AttributeError("args exists only during a run, and not in a thread that the script started itself")
-    return branch.execution.args
+    return ambient().args
 
 
 def _record(execution: Execution, event_at: Callable[[float], events.Event]) -> None:

@@ -5,7 +5,7 @@ import reprlib
 from dataclasses import dataclass
 from typing import Any
 
-from workflow_magics.budget.axes import Budget, Raise
+from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.providers.base import Brief, CannotStart, Provider
@@ -13,6 +13,7 @@ from workflow_magics.providers.contracts import contract_for
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
 from workflow_magics.runtime import call_options
+from workflow_magics.runtime.ambient import Ambient, ambient
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.execution import Execution
 
@@ -30,6 +31,7 @@ class Request:
     options: CallOptions
     limits: Budget
     raises: list[Raise]
+    ambient: Ambient
 
 
 def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Request:
@@ -39,26 +41,29 @@ def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Reque
     if forgotten := _NEVER_AWAITED.search(prompt):
         raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
     parsed = call_options.parse(options)
+    around, contract = ambient(), contract_for(parsed.shape, parsed.choice)
+    tools = _tools(around, parsed)
+    provider = around.providers.get(parsed.model, parsed.provider)
+    capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
     brief = Brief(
         str.__str__(prompt),
-        contract_for(parsed.shape, parsed.choice),
+        contract,
         parsed.system or None,
-        _tools(execution, parsed),
+        tools,
         parsed.settings,
-        parsed.max_output_tokens or execution.providers.max_output_tokens,
+        parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
-    provider = execution.providers.get(parsed.model, parsed.provider)
     if lacking := sorted(name for name in provider.lacks if getattr(brief, name)):
         raise CannotStart(f"{provider.name} cannot honour {' or '.join(lacking)}. Drop that, or use another model")
-    limits, raises = execution.budget.overridden(
+    limits, raises = around.budget.overridden(
         {"timeout_ms": parsed.timeout_ms, "turns": parsed.max_turns, "tool_calls": parsed.max_tool_calls}
     )
     setup = _setup(execution, provider, brief)
-    return Request(digest(setup, brief.prompt, parsed.key), setup, provider, brief, parsed, limits, raises)
+    return Request(digest(setup, brief.prompt, parsed.key), setup, provider, brief, parsed, limits, raises, around)
 
 
-def _tools(execution: Execution, options: CallOptions) -> tuple[Tool, ...]:
-    tools = tuple(execution.providers.tool(function) for function in options.tools)
+def _tools(around: Ambient, options: CallOptions) -> tuple[Tool, ...]:
+    tools = tuple(around.providers.tool(function) for function in options.tools)
     if len({tool.name for tool in tools}) < len(tools):
         raise Refused(f"tools need different names (got {', '.join(tool.name for tool in tools)}).")
     return tools

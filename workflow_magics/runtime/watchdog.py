@@ -13,7 +13,14 @@ from workflow_magics.runtime.scope import Halt
 
 _REPEAT_SECONDS = 0.02
 # Our modules that call users' code. An exception anywhere else in ours could tear a record.
-_HOSTS = (".runtime.script", ".runtime.fan_outs", ".providers.function", ".providers.sim", ".providers.tools")
+_HOSTS = (
+    ".runtime.script",
+    ".runtime.fan_outs",
+    ".providers.function",
+    ".providers.workers",
+    ".providers.sim",
+    ".providers.tools",
+)
 
 _displaced: tuple[Any, tuple[float, float]] | None = None
 

@@ -45,15 +45,15 @@ def plain(state: RunState, now: float) -> str:
 
 @functools.cache
 def load_templates() -> None:
-    for name in _templates().list_templates():
-        _templates().get_template(name)
+    for name in templates().list_templates():
+        templates().get_template(name)
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
     end = state.end
     result = None if end is None else end.value if end.status == "completed" else end.partial
     return (
-        _templates()
+        templates()
         .get_template(f"{template}.j2")
         .render(
             state=state,
@@ -71,7 +71,7 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
 
 
 @functools.cache
-def _templates() -> "jinja2.Environment":
+def templates() -> "jinja2.Environment":
     import jinja2
 
     environment = jinja2.Environment(

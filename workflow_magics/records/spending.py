@@ -1,0 +1,71 @@
+"""A run's standing against its spend caps, worked out again from its requests by the ledger's own rules."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import NamedTuple
+
+from workflow_magics.budget.admission import Meter, Verdict
+from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.ledger import Ledger
+from workflow_magics.budget.usage import NOTHING, Bill, Charge
+from workflow_magics.records.events import RunStart
+
+MAX_POINTS = 96
+
+
+class Point(NamedTuple):
+    t: float
+    spent: Decimal
+    reserved: Decimal
+
+
+@dataclass(slots=True)
+class Curve:
+    """One cap's meter over time, in a size that does not grow with the run."""
+
+    points: list[Point] = field(default_factory=list)
+    resolution: float = 0.001
+
+    def note(self, point: Point) -> None:
+        if self.points and point.t - self.points[-1].t < self.resolution:
+            self.points[-1] = point._replace(t=self.points[-1].t)
+            return
+        self.points.append(point)
+        if len(self.points) > MAX_POINTS:
+            fine, self.points, self.resolution = self.points, [], 2 * point.t / MAX_POINTS
+            for each in fine:
+                self.note(each)
+
+
+class Spending:
+    def __init__(self, start: RunStart) -> None:
+        caps = {} if start.dry_run else Budget.from_record(start.budget).caps
+        carried = start.carried.charge if start.carried else NOTHING
+        self._ledger = Ledger(caps, start.admission or "reserve", carried)
+        self.meters: dict[str, Meter] = self._ledger.meters
+        self.curves = {axis: Curve([Point(0, meter.spent, meter.reserved)]) for axis, meter in self.meters.items()}
+        self.latest_worst = NOTHING
+        self.overruns = 0  # requests that used more than was reserved for them
+        self.narrowed_seconds = 0.0  # how long calls waited for the ledger beside a free slot
+
+    @property
+    def full_axis(self) -> str | None:
+        """The cap that would make one more request like the latest wait."""
+        if not self.meters:
+            return None
+        verdict, axis = self._ledger.decide(self.latest_worst)
+        return axis if verdict is Verdict.WAIT else None
+
+    def reserve(self, t: float, worst: Charge) -> None:
+        self.latest_worst = worst
+        self._ledger.reserve(worst)
+        self._note(t)
+
+    def settle(self, t: float, worst: Charge, bill: Bill) -> None:
+        self._ledger.settle(worst, bill)
+        self.overruns += any(bill.measured.on(axis) > worst.on(axis) for axis in self.meters)
+        self._note(t)
+
+    def _note(self, t: float) -> None:
+        for axis, meter in self.meters.items():
+            self.curves[axis].note(Point(t, meter.spent, meter.reserved))
