@@ -87,4 +87,7 @@ async def test_runs_side_by_side_cannot_corrupt_each_other(model):
 
 
 def test_the_public_names():
-    assert wf.__all__ == "Refused Reply Run Sim agent load log parallel phase pipeline run start".split()  # noqa: SIM905
+    assert (
+        wf.__all__
+        == "Refused Reply Run Sim agent approve load log parallel phase pipeline reads run start subflow".split()
+    )  # noqa: SIM905

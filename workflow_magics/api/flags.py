@@ -62,7 +62,7 @@ def parse_with(
 def from_words(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
     """The options in words that a shell has already split and unquoted, and the words that belong to no flag."""
     named: list[tuple[str, list[Any]]] = []
-    others = []
+    others: list[Any] = []
     awaited = False
     for word in split:
         if match := isinstance(word, str) and re.match(rf"{_FLAG.pattern}(?:$|(?<==))", word):

@@ -1,15 +1,16 @@
 """The reference of flags, written from the options model for `%%workflow?` and for the docs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from workflow_magics.api.flags import flag
 from workflow_magics.api.options import ALIASES, Options, value_name
 
 
-def as_text() -> str:
+def as_text(without: Collection[str] = ()) -> str:
     return "\n\n".join(
-        "\n".join([f"{group}:", *(f"  {usage:<28}{meaning}" for usage, meaning in rows)]) for group, rows in _groups()
+        "\n".join([f"{group}:", *(f"  {usage:<28}{meaning}" for usage, meaning in rows)])
+        for group, rows in _groups(without)
     )
 
 
@@ -22,9 +23,10 @@ def as_markdown() -> str:
     return "\n".join(lines)
 
 
-def _groups() -> Iterator[tuple[str | None, list[tuple[str, str]]]]:
+def _groups(without: Collection[str] = ()) -> Iterator[tuple[str | None, list[tuple[str, str]]]]:
     aliases = {option: f". Also {flag(alias)}" for alias, option in ALIASES.items()}
-    for group, fields in itertools.groupby(Options.model_fields.items(), lambda item: item[1].title):
+    shown = (item for item in Options.model_fields.items() if item[0] not in without)
+    for group, fields in itertools.groupby(shown, lambda item: item[1].title):
         yield (
             group,
             [

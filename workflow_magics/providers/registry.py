@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
@@ -31,7 +32,7 @@ class Providers:
     provider: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
-    max_output_tokens: int | None = None
+    max_output_tokens: OutputLimit = None
     price: Price | None = None
     cluster: Any = None
     # Keyed by id, since models need not be hashable. Holding the model keeps its id from being reused.

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, dataclass_transform
 
 from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Mode, OutputLimit
-from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Usage
+from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage
 from workflow_magics.records.flow_events import FlowEvent
 
 FORMAT = 1
@@ -265,6 +265,13 @@ class Original:
     bounds: tuple[Bound, ...] = ()
     durations: tuple[float, ...] = ()
     readings: tuple[Reading, ...] = ()
+
+    @property
+    def spend(self) -> Spend:
+        spend = Spend(requests=len(self.usage))
+        for usage in self.usage:
+            spend.add(usage)
+        return spend
 
 
 @event

@@ -1,53 +1,26 @@
 """The replay index: a SQLite cache of the journals, safe to delete at any time."""
 
 import contextlib
-import functools
 import json
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter
+from workflow_magics.records import events, fold, index_rows, journal
+from workflow_magics.records.index_rows import LAYOUT, TABLES, Recorded, unpacked
+from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.state import RunState
+from workflow_magics.records.store import RunFolder, Store
 
-from workflow_magics.records.events import Original
-from workflow_magics.records.journal import UnreadableJournal, encode
-from workflow_magics.records.state import Call, RunState
-from workflow_magics.records.store import Store
+__all__ = ["Claim", "Index", "Recorded", "salvaged"]
 
-_LAYOUT = 1
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, settled INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS samples (
-    request TEXT, sample INTEGER, answered INTEGER, run TEXT, record TEXT, PRIMARY KEY (request, sample));
-CREATE TABLE IF NOT EXISTS claims (
-    request TEXT, branch TEXT, position TEXT, sample INTEGER, run TEXT,
-    PRIMARY KEY (request, branch, position)) WITHOUT ROWID;
-PRAGMA user_version = {_LAYOUT};
-COMMIT;
+T = TypeVar("T")
+
+# One prompt can have been asked in any number of ways, and a lookup must not slow down with them.
+_ASKED = """
+SELECT * FROM (SELECT key, setup FROM prompts WHERE prompt = ?1 AND key = ?2 LIMIT 32) UNION ALL
+SELECT * FROM (SELECT key, setup FROM prompts WHERE prompt = ?1 LIMIT 8)
 """
-# An answer beats a failure, so a paid answer is never displaced by one. Between equals, the later run wins.
-_ADD_SAMPLE = """
-INSERT INTO samples VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-SET answered = excluded.answered, run = excluded.run, record = excluded.record
-WHERE (excluded.answered, excluded.run) > (answered, run)
-"""
-_ADD_CLAIM = """
-INSERT INTO claims VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-SET sample = excluded.sample, run = excluded.run WHERE excluded.run > run
-"""
-
-
-@dataclass(slots=True)
-class Recorded:
-    """How a sample last ended: with an answer, or with the `cause` of its failure."""
-
-    original: Original
-    answer: Any = None
-    cause: str | None = None
-    detail: str | None = None
-    failures: int = 0
 
 
 class Claim(NamedTuple):
@@ -67,18 +40,43 @@ class Index:
         except sqlite3.DatabaseError as error:
             self._rebuild(error)
 
-    def lookup(self, request: str) -> tuple[dict[int, Recorded], list[Claim]]:
-        """A request's samples by number, and the claims on them, latest last."""
-        try:
-            return self._lookup(request)
-        except (sqlite3.DatabaseError, ValueError) as error:
-            self._rebuild(error)
-            return self._lookup(request)
+    def claims(self, request: str) -> list[Claim]:
+        """Latest last. A request with none has no samples."""
+        return self._select(Claim, "branch, position, sample FROM claims WHERE request = ? ORDER BY run", request)
+
+    def samples(self, request: str) -> dict[int, Recorded]:
+        return dict(self._select(_sample, "sample, record FROM samples WHERE request = ? ORDER BY sample", request))
+
+    def step(self, request: str) -> events.Step | None:
+        return next(iter(self._select(_step, "record FROM steps WHERE request = ?", request)), None)
+
+    def winners(self, request: str, position: str) -> list[int]:
+        query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
+        return list(dict.fromkeys(self._select(int, query, request, position)))
+
+    def asked(self, prompt: int, key: int) -> list[tuple[int, str]]:
+        """Some of the keys and setups that this prompt has had. Those with this key come first."""
+        return self._select(lambda *row: row, f"* FROM ({_ASKED})", prompt, key)
+
+    def setup(self, setup_id: str) -> tuple[dict[str, str], str] | None:
+        """Its parts, and the latest run that used it."""
+        query = "parts, run FROM setups WHERE id = ?"
+        return next(iter(self._select(lambda parts, run: (json.loads(parts), run), query, setup_id)), None)
+
+    def latest_setups(self, most: int) -> list[str]:
+        return self._select(str, "id FROM setups ORDER BY run DESC LIMIT ?", most)
 
     def add(self, state: RunState) -> None:
         """Failing is harmless: the next run finds this one missing, and reads its journal."""
-        with contextlib.suppress(sqlite3.Error):
-            self._add(state.start.id, state)
+        if state.end:
+            with contextlib.suppress(sqlite3.Error), self._db:
+                self._add(state.start.id, state, replays=False)
+
+    def scrub(self) -> bool:
+        """Clear the text of forgotten answers out of the files. False if a reader in another process prevented it."""
+        self._db.execute("VACUUM")
+        busy, *_ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
 
     def close(self) -> None:
         self._db.close()
@@ -86,13 +84,12 @@ class Index:
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._store.index, timeout=30)
 
-    def _lookup(self, request: str) -> tuple[dict[int, Recorded], list[Claim]]:
-        query = "SELECT branch, position, sample FROM claims WHERE request = ? ORDER BY run"
-        claims = [Claim(*row) for row in self._db.execute(query, (request,))]
-        if not claims:
-            return {}, []
-        rows = self._db.execute("SELECT sample, record FROM samples WHERE request = ? ORDER BY sample", (request,))
-        return {sample: _adapter().validate_python(json.loads(record)) for sample, record in rows}, claims
+    def _select(self, convert: Callable[..., T], query: str, *values: Any) -> list[T]:
+        try:
+            return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
+        except (sqlite3.DatabaseError, ValueError) as error:
+            self._rebuild(error)
+            return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
 
     def _rebuild(self, error: Exception) -> None:
         self._db.close()
@@ -104,43 +101,59 @@ class Index:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Read the journals that are new, or were still being written: a crashed run's answers replay too."""
+        """Read the journals that are new, or have grown: a crashed run's answers replay too."""
         self._db.execute("PRAGMA synchronous = OFF")  # the journals are the durable copy
         (layout,) = self._db.execute("PRAGMA user_version").fetchone()
         if layout == 0:
+            tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} {columns};" for name, columns in TABLES.items())
             self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(_TABLES)
-        elif layout != _LAYOUT:
+            self._db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {LAYOUT}; COMMIT;")
+        elif layout != LAYOUT:
             raise sqlite3.DatabaseError("the index is another release's")
-        settled = dict(self._db.execute("SELECT id, settled FROM runs"))
+        stamps = dict(self._db.execute("SELECT id, stamp FROM runs"))
         present = self._store.run_ids()
-        if settled.keys() - present:  # deleting a run's folder forgets its answers
-            settled = {}
-            self._db.executescript("BEGIN; DELETE FROM runs; DELETE FROM samples; DELETE FROM claims; COMMIT;")
-        for run_id in present:
-            if not settled.get(run_id):
-                with contextlib.suppress(UnreadableJournal):
-                    self._add(run_id, self._store.folder(run_id).read())
-
-    def _add(self, run_id: str, state: RunState) -> None:
-        claims = ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in state.calls))
+        # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
-            self._db.executemany(_ADD_SAMPLE, _samples(run_id, state.calls))
-            self._db.executemany(_ADD_CLAIM, claims)
-            self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, state.status != "running"))
+            if stamps.keys() - present:  # deleting a run's folder forgets its answers
+                stamps = {}
+                for table in TABLES:
+                    self._db.execute(f"DELETE FROM {table}")
+            for run_id in present:
+                if (known := stamps.get(run_id, "")) is not None:
+                    folder = self._store.folder(run_id)
+                    if (stamp := _stamp(folder)) != known:
+                        self._add(run_id, salvaged(folder), stamp)
+
+    def _add(self, run_id: str, state: RunState | None, stamp: str | None = None, *, replays: bool = True) -> None:
+        if state and not state.start.dry_run:
+            for statement, rows in index_rows.rows(run_id, state, replays=replays):
+                self._db.executemany(statement, rows)
+        self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
 
 
-def _samples(run_id: str, calls: list[Call]) -> Iterator[tuple[str, int, bool, str, str]]:
-    for call in calls:
-        if call.status in ("completed", "failed"):
-            original = call.original or Original(
-                run=run_id, seconds=call.seconds, usage=call.usage, tool_calls=call.tool_calls
-            )
-            failures = call.queued.earlier_failures + call.attempts if call.status == "failed" else 0
-            record = Recorded(original, call.answer, call.cause, call.detail, failures)
-            yield call.queued.request, call.queued.sample, call.status == "completed", original.run, encode(record)
+def salvaged(folder: RunFolder) -> RunState | None:
+    """A run as far as its journal can be read. What was paid for before a damaged line is still good."""
+    state = None
+    with contextlib.suppress(UnreadableJournal, OSError, LookupError):
+        recorded = journal.read(folder.journal)
+        if isinstance(start := next(recorded, None), events.RunStart):
+            state = fold.begin(start)
+            for event in recorded:
+                fold.apply(state, event)
+    return state
 
 
-@functools.cache
-def _adapter() -> TypeAdapter[Recorded]:
-    return TypeAdapter(Recorded)
+def _stamp(folder: RunFolder) -> str:
+    try:
+        status = folder.journal.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_size} {status.st_ctime_ns}"
+
+
+def _sample(number: int, record: bytes) -> tuple[int, Recorded]:
+    return number, unpacked(Recorded, record)
+
+
+def _step(record: bytes) -> events.Step:
+    return unpacked(events.Step, record)

@@ -9,7 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from workflow_magics.records import events
 from workflow_magics.records.index import Claim, Index, Recorded
+from workflow_magics.records.nearest import Nearest
 
 
 @dataclass(slots=True)
@@ -20,6 +22,7 @@ class _Request:
     unused_by_branch: dict[str, dict[int, Recorded]] = field(default_factory=lambda: defaultdict(dict))
     taken: set[int] = field(default_factory=set)
     next_new: int = 0
+    first_new: int = 0
 
 
 class Samples:
@@ -27,7 +30,9 @@ class Samples:
 
     def __init__(self, index: Index) -> None:
         self._index = index
+        self._nearest = Nearest(index)
         self._requests: dict[str, _Request] = {}
+        self._unrecorded: dict[str, int] = {}  # samples handed out. Most of a large run is here, so it is kept small
         self._live_names: Counter[str] = Counter()
         self._live_branches: set[tuple[str, str]] = set()
 
@@ -42,12 +47,32 @@ class Samples:
 
     def take(self, request: str, branch: str, position: str) -> tuple[int, Recorded | None]:
         if (known := self._requests.get(request)) is None:
-            known = self._requests[request] = _arranged(*self._index.lookup(request))
+            sample = self._unrecorded.get(request, 0)
+            if sample or not (claims := self._index.claims(request)):
+                self._unrecorded[request] = sample + 1
+                return sample, None
+            known = self._requests[request] = _arranged(self._index.samples(request), claims)
         sample = self._choose(known, branch, position)
         known.taken.add(sample)
         if recorded := known.unused.pop(sample, None):
             del known.unused_by_branch[known.owners[sample].branch][sample]
         return sample, recorded
+
+    def why_fresh(self, queued: events.AgentQueued, setup: events.Setup, recorded: Recorded | None) -> str | None:
+        """What differed from the nearest call of an earlier run, or `None` if there was no such call."""
+        if recorded:  # an answer is only passed over if it no longer fits
+            return "earlier failure" if recorded.cause else "schema"
+        if known := self._requests.get(queued.request):
+            return "new sample" if queued.sample >= known.first_new else "unfinished before"
+        return self._nearest.difference(queued, setup)
+
+    def step(self, request: str) -> events.Step | None:
+        """The latest record of that step. Its `replayed` is the run that worked it out."""
+        return self._index.step(request)
+
+    def past_winners(self, request: str, position: str) -> list[int]:
+        """The branches that have won this race: those at this position first, and then the latest."""
+        return self._index.winners(request, position)
 
     def _choose(self, known: _Request, branch: str, position: str) -> int:
         own = known.by_position.get((branch, position))
@@ -89,5 +114,5 @@ def _arranged(recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:
     for sample, record in recorded.items():
         owner = known.owners.setdefault(sample, Claim("", "", sample))
         known.unused_by_branch[owner.branch][sample] = record
-    known.next_new = max(known.owners, default=-1) + 1
+    known.next_new = known.first_new = max(known.owners, default=-1) + 1
     return known

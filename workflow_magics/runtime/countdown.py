@@ -21,7 +21,7 @@ class Countdown:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        left = self._timer and self._timer.when() - self._loop.time()
+        left = self._timer.when() - self._loop.time() if self._timer else None
         self.cancel()
         yield  # an exception ends the child, so nothing is left to time
         if left is not None:

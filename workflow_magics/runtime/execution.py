@@ -61,7 +61,7 @@ class Execution:
         self._paces: dict[str, Pace] = {}
         self._providers = [providers]
         self.groups = 0
-        self.open_calls: set[Callable[[], None]] = set()
+        self.open_calls: set[Callable[[], object]] = set()
         self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None

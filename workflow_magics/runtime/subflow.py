@@ -79,7 +79,7 @@ class Subflow:
     def _checked_axes(self) -> dict[str, Any]:
         if self._entered:
             raise Refused("can be entered only once. Call wf.subflow(…) again for another block.")
-        axes = {}
+        axes: dict[str, Any] = {}
         for name, value in self._axes.items():
             if name not in self._allowed:
                 hint = did_you_mean(name, self._allowed) or f" It takes: {', '.join(self._allowed)}."

@@ -38,7 +38,7 @@ def axes(state: RunState, now: float) -> list[Axis]:
         if isinstance(cap, str):
             rows.append(Axis(name, cap, shown, measure, None, stopped=False))
         else:
-            applied = text.limit(cap) if name.endswith("Ms") else text.count(cap)
+            applied = text.limit(int(cap)) if name.endswith("Ms") else text.count(int(cap))
             share = min(1.0, (amount or 0) / cap)
             rows.append(Axis(name, applied, shown, measure, share, name in state.stopping_axes))
     return rows

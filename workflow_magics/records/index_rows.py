@@ -1,0 +1,121 @@
+"""The replay index's tables, and the rows that one run adds to them."""
+
+import functools
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from workflow_magics.fingerprint import digest
+from workflow_magics.records import events
+from workflow_magics.records.journal import encode
+from workflow_magics.records.state import Call, RunState
+
+T = TypeVar("T")
+
+LAYOUT = 2
+TABLES = {
+    # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
+    "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
+    "samples": "(request TEXT, sample INT, answered INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
+    "claims": "(request TEXT, branch TEXT, position TEXT, sample INT, run TEXT,"
+    " PRIMARY KEY (request, branch, position)) WITHOUT ROWID",
+    "steps": "(request TEXT PRIMARY KEY, run TEXT, record BLOB)",
+    "winners": "(request TEXT, position TEXT, winner INT, run TEXT,"
+    " PRIMARY KEY (request, position, winner)) WITHOUT ROWID",
+    # These two find the earlier call that is nearest to a fresh one. They hold digests, and no text.
+    "setups": "(id TEXT PRIMARY KEY, parts TEXT, run TEXT) WITHOUT ROWID",
+    "prompts": "(prompt INT, key INT, setup TEXT, PRIMARY KEY (prompt, key, setup)) WITHOUT ROWID",
+}
+# An answer beats a failure, so a paid answer is never displaced by one. Between equals, the later run wins.
+_ADD_SAMPLE = """
+INSERT INTO samples VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+SET answered = excluded.answered, run = excluded.run, record = excluded.record
+WHERE (excluded.answered, excluded.run) > (answered, run)
+"""
+_ADD_CLAIM = """
+INSERT INTO claims VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+SET sample = excluded.sample, run = excluded.run WHERE excluded.run > run
+"""
+_ADD_STEP = """
+INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT DO UPDATE
+SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
+"""
+_ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
+_ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
+_ADD_PROMPT = "INSERT OR IGNORE INTO prompts VALUES (?, ?, ?)"
+
+
+@dataclass(slots=True)
+class Recorded:
+    """How a sample last ended: with an answer, or with the `cause` of its failure."""
+
+    original: events.Original
+    answer: Any = None
+    cause: str | None = None
+    detail: str | None = None
+    failures: int = 0
+
+
+def rows(run_id: str, state: RunState, *, replays: bool) -> Iterator[tuple[str, Iterator[tuple[Any, ...]]]]:
+    """Each statement with its rows. Without `replays`, it leaves out what the run took from the index."""
+    # In the tables' own order, so that a large run visits each page once.
+    calls = sorted(state.calls, key=lambda call: call.queued.request)
+    new = calls if replays else [call for call in calls if not call.original]
+    yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
+    yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
+    yield _ADD_PROMPT, iter(sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new))
+    yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
+    yield _ADD_STEP, (_step(run_id, step) for step in state.steps if replays or not step.replayed)
+    yield _ADD_WINNER, ((race.request, race.position, race.winner, run_id) for race in state.races)
+
+
+def parts(setup: events.Setup) -> dict[str, str]:
+    """A digest of each part of a setup, under the word that `fresh_because` has for it."""
+    return {
+        "model": setup.model_digest,
+        "system": digest(setup.system),
+        "schema": digest(json.dumps(setup.contract)),  # as text, since the order of its fields counts
+        "tools": digest(setup.tools),
+        "settings": digest(setup.settings),
+    }
+
+
+def prompt_and_key(queued: events.AgentQueued) -> tuple[int, int]:
+    return _number(queued.prompt), 0 if queued.key is None else _number(digest(queued.key))
+
+
+def unpacked(kind: type[T], record: bytes) -> T:
+    """SQLite notices a damaged page, but not a damaged value, and that would replay as an answer."""
+    if not isinstance(record, bytes) or zlib.crc32(record[4:]) != int.from_bytes(record[:4]):
+        raise ValueError("a record in the index is damaged")
+    value: T = _adapter(kind).validate_python(json.loads(record[4:].decode()))
+    return value
+
+
+def _packed(value: object) -> bytes:
+    text = encode(value).encode()
+    return zlib.crc32(text).to_bytes(4) + text
+
+
+def _sample(run_id: str, call: Call) -> tuple[str, int, bool, str, bytes]:
+    original = call.as_original(run_id)
+    failures = call.queued.earlier_failures + call.attempts if call.status == "failed" else 0
+    record = Recorded(original, call.answer, call.cause, call.detail, failures)
+    return call.queued.request, call.queued.sample, call.status == "completed", original.run, _packed(record)
+
+
+def _step(run_id: str, step: events.Step) -> tuple[str, str, bytes]:
+    origin = step.replayed or run_id
+    return step.request, origin, _packed(replace(step, replayed=origin))
+
+
+def _number(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], signed=True)
+
+
+_adapter = functools.cache(TypeAdapter)
