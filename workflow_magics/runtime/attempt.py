@@ -131,9 +131,12 @@ class Attempt:
         status, details = self._verdict(scope)
         end = self.finish(status, received=tuple(self._child.received), abandoned=scope.suspended, **details)
         self._sender.settle()
-        self._request.ambient.gate.leave()
         if not self._ended.done():
             self._ended.set_result(end)
+        if status == "failed":  # its caller goes first, to ask for a retry or to end the run
+            self._execution.loop.call_soon(self._request.ambient.gate.leave)
+        else:
+            self._request.ambient.gate.leave()
 
     def _verdict(self, scope: Scope) -> tuple[events.CallEnding, dict[str, Any]]:
         execution, error = self._execution, self._expiry or scope.error

@@ -54,10 +54,10 @@ class Sender:
         self._bound = self._conversation.bound(feedback)
         worst = self._bound.worst(self._request.brief.max_output_tokens) if gate.capped_axes else NOTHING
         if gate.policy == "hard" and not all(worst.on(axis).is_finite() for axis in gate.capped_axes):
-            fix = "" if "max_output_tokens" in provider.lacks else "Give --max-output-tokens a number, or "
+            fix = "Use" if "max_output_tokens" in provider.lacks else "Give --max-output-tokens a number, or use"
             raise CannotStart(
                 f"--admission hard needs each request's worst case, and {provider.name} has none. "
-                + f"{fix}use --admission reserve".capitalize()
+                f"{fix} --admission reserve"
             )
         self._ticket = Ticket(gate, worst, decided, withdrawn, age=self._age, race=self._request.ambient.race)
         return self._ticket
