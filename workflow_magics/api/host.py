@@ -7,6 +7,7 @@ from typing import Any
 
 from workflow_magics.budget.axes import Mode
 from workflow_magics.errors import Refused
+from workflow_magics.runtime.approvals import HEADLESS, Operator
 from workflow_magics.runtime.script import Dialect
 
 
@@ -19,8 +20,12 @@ class Host:
     def variables(self) -> dict[str, Any]:
         return vars(sys.modules["__main__"])
 
-    def dialect(self) -> Dialect:
-        return Dialect()
+    def dialect(self, heading: str = "", file: Path | None = None) -> Dialect:
+        return Dialect(heading, file)
+
+    def operator(self, *, background: bool) -> Operator:
+        """Who answers the questions of a run that is starting now."""
+        return HEADLESS
 
     def store(self) -> Path | None:
         """The store that `%workflow defaults` has chosen, if any."""

@@ -1,35 +1,37 @@
-"""Starting a run. Everything that can be refused is refused here, before the run has a folder."""
+"""Starting a run, and waiting for it. Every door comes through here."""
 
 import asyncio
-import inspect
+import contextlib
+import contextvars
 import signal
-from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
+from workflow_magics.api import plans, saved
+from workflow_magics.api.confirmation import confirm
 from workflow_magics.api.handle import Run
 from workflow_magics.api.host import Host
+from workflow_magics.api.invoke import CALLER, Caller
 from workflow_magics.api.opening import open_run
 from workflow_magics.api.options import Options, from_keywords
+from workflow_magics.api.plans import Plan, Source
+from workflow_magics.api.saving import Draft
 from workflow_magics.errors import Refused
-from workflow_magics.runtime import interrupts, script
+from workflow_magics.runtime import interrupts
+from workflow_magics.runtime.approvals import Nobody, Operator
 from workflow_magics.runtime.execution import PARENT_REASON, Execution
-from workflow_magics.runtime.script import Script
-
-Source = str | Path | Callable[[], Awaitable[Any]]
 
 _INTERRUPT_HANDOVER_SECONDS = 0.1
 
 
 async def run(source: Source, **options: Any) -> Run:
-    """Run script text, a script file or an async function of no arguments, and give back the settled `Run`.
+    """Run script text, a flow dict, a file or an async function of no arguments, and give back the settled `Run`.
 
     Options are the flags of `%%workflow`, as keywords: `--total-agents 9` is `total_agents=9`.
     Raises `Refused` if the run cannot begin. After that, how it ended is in `Run.status`.
     """
-    parsed = from_keywords(options)
-    started, execution = launch(_script(source), parsed)
-    if not parsed.background:
+    plan = _plan(source, options)
+    started, execution = await launch(plan, operator_for(plan.options))
+    if not plan.options.background:
         await wait_in_foreground(execution)
         if execution.interrupted:
             # The interrupt was meant for the caller too. Keeping it would let a loop of runs go on spending.
@@ -40,22 +42,31 @@ async def run(source: Source, **options: Any) -> Run:
 
 def start(source: Source, **options: Any) -> Run:
     """Like `run`, but gives the `Run` at once. Await it, or cancel it."""
-    parsed = from_keywords(options)
-    return start_script(_script(source), parsed)[0]
-
-
-def start_script(source: Script, options: Options) -> tuple[Run, Execution]:
+    plan = _plan(source, options | {"background": True})
+    if plan.options.confirm:
+        raise Refused("wf.start() cannot wait to be confirmed. Use: await wf.run(..., confirm=True, background=True)")
+    operator = operator_for(plan.options)
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        loop = Host.current.idle_loop()
-    else:
-        return launch(source, options)
+        return Host.current.idle_loop().run_until_complete(launch(plan, operator))[0]
+    return _open(plan, operator, _draft(plan))[0]
 
-    async def on_loop() -> tuple[Run, Execution]:
-        return launch(source, options)
 
-    return loop.run_until_complete(on_loop())
+def operator_for(options: Options) -> Operator:
+    if options.no_operator:
+        return Nobody("--no-operator is set")
+    if options.quiet and not options.confirm:
+        return Nobody("--quiet shows no questions")
+    return Host.current.operator(background=options.background)
+
+
+async def launch(plan: Plan, operator: Operator) -> tuple[Run, Execution]:
+    """The script takes its first step once the caller next yields."""
+    draft = _draft(plan)
+    if plan.options.confirm:
+        await confirm(plan.options, operator)
+    return _open(plan, operator, draft)
 
 
 async def wait_in_foreground(execution: Execution) -> None:
@@ -70,21 +81,22 @@ async def wait_in_foreground(execution: Execution) -> None:
             raise
 
 
-launch = open_run
+def _plan(source: Source, keywords: dict[str, Any]) -> Plan:
+    options = from_keywords(keywords)
+    return plans.of_source(source, {name: value for name, value in options if name in options.model_fields_set})
 
 
-def _script(source: Source) -> Script:
-    host = Host.current
-    if isinstance(source, Path):
-        try:
-            source = source.expanduser().read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise Refused(f"cannot read {source} as UTF-8 text: {error}") from None
-    if isinstance(source, str):
-        if source.endswith((".py", ".ipy")) and len(source.split()) == 1:
-            raise Refused(f"A string is the script itself. To run a file, pass Path({source!r}).")
-        return script.from_text(source, dict(host.variables()), host.dialect())
-    if inspect.iscoroutine(source):
-        source.close()
-        raise Refused(f"Pass the function itself: {source.__name__}, not {source.__name__}().")
-    return script.from_function(source, host.dialect())
+def _draft(plan: Plan) -> Draft | None:
+    return Draft(plan, plan.options.save) if plan.options.save else None
+
+
+def _open(plan: Plan, operator: Operator, draft: Draft | None) -> tuple[Run, Execution]:
+    context = contextvars.copy_context()
+    context.run(saved.SHELF.set, plan.shelf)
+    context.run(CALLER.set, Caller(plan))
+    with draft.written() if draft else contextlib.nullcontext():
+        started, execution = context.run(open_run, plan.script, plan.options)
+    execution.operator = operator
+    if draft and not plan.options.quiet:
+        print(draft.notice)
+    return started, execution

@@ -1,8 +1,10 @@
 """Saved workflows: where they are kept, what they may be called, and how deep they may nest."""
 
+import contextlib
 import contextvars
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +49,16 @@ class Shelf:
 
 
 SHELF: contextvars.ContextVar[Shelf | None] = contextvars.ContextVar("workflow shelf", default=None)
+
+
+@contextlib.contextmanager
+def shelved(on: Shelf) -> Iterator[None]:
+    """For what is looked up before a run starts. A run that is under way keeps its own."""
+    token = SHELF.set(SHELF.get() or on)
+    try:
+        yield
+    finally:
+        SHELF.reset(token)
 
 
 def shelf() -> Shelf:

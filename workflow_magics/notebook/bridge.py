@@ -1,8 +1,10 @@
 """Gets a cell onto the kernel's own event loop, although magics are synchronous."""
 
+import ast
 import asyncio
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -10,14 +12,17 @@ from typing import Any, TypeVar
 from IPython.core.async_helpers import _asyncio_runner, get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
 
+from workflow_magics.api.cells import MAGIC_LINE
+
 T = TypeVar("T")
 
-_MAGIC_LINE = re.compile(r"\s*%%workflow(\s.*)?", re.DOTALL)
+_MAGICS = "get_ipython().find_line_magic('workflow').__self__"
+_LINE_MAGIC = "get_ipython().run_line_magic('workflow', "
 _RUNNING_A_CELL = {"run_code", "run_cell_magic", "run_line_magic"}
 
 
 class AwaitTheCell:
-    """Rewrites a `%%workflow` cell as a top-level `await`, wherever IPython can await one."""
+    """Rewrites a cell of ours as a top-level `await`, wherever IPython can await one."""
 
     has_side_effects = True  # keeps it out of the terminal's test for a finished cell
 
@@ -26,24 +31,39 @@ class AwaitTheCell:
 
     def __call__(self, lines: list[str]) -> list[str]:
         first = next((index for index, line in enumerate(lines) if line.strip()), None)
-        if first is None or not (magic := _MAGIC_LINE.fullmatch(lines[first])):
+        if first is None or not (magic := MAGIC_LINE.fullmatch(lines[first])):
             return lines
-        flags, body = (magic[1] or "").strip(), "".join(lines[first + 1 :])
+        arguments = (magic[1], (magic[2] or "").strip(), "".join(lines[first + 1 :]))
         # Even when it cannot await, one line keeps IPython from stripping `>>> ` out of prompts.
-        if not self._can_await():
-            return [f"get_ipython().run_cell_magic('workflow', {flags!r}, {body!r})\n"]
-        return [f"await get_ipython().find_cell_magic('workflow').__self__.run_cell({flags!r}, {body!r})\n"]
+        if not _can_await(self._shell):
+            return [f"get_ipython().run_cell_magic{arguments!r}\n"]
+        return [f"await {_MAGICS}.run_cell{arguments!r}\n"]
 
-    def _can_await(self) -> bool:
-        if not self._shell.autoawait or self._shell.loop_runner is not _asyncio_runner:
-            return False
-        callers = {
-            frame.f_code.co_name
-            for frame, _ in traceback.walk_stack(sys._getframe())
-            if frame.f_globals.get("__name__") == InteractiveShell.__module__
-        }
-        # Inside %%time, %run or another cell; or in a synchronous run_cell(), which would need the loop to itself.
-        return not (callers & _RUNNING_A_CELL or ("_run_cell" in callers and _loop_is_running()))
+
+class AwaitTheSaved:
+    """Does the same for `%workflow run` among a cell's own statements, once IPython has turned it into a call."""
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+
+    def __call__(self, lines: list[str]) -> list[str]:
+        if not any(line.startswith(_LINE_MAGIC) for line in lines) or not _can_await(self._shell):
+            return lines
+        try:
+            statements = {statement.lineno for statement in ast.parse("".join(lines)).body}
+        except (SyntaxError, ValueError):
+            return lines
+        runs = re.compile(rf"^{re.escape(_LINE_MAGIC)}(?=.run\s)")
+        return [
+            runs.sub(f"await {_MAGICS}.run_saved(", line) if number in statements else line
+            for number, line in enumerate(lines, 1)
+        ]
+
+
+def is_nested() -> bool:
+    """Whether the kernel is inside a synchronous call, where no click can reach it."""
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    return threading.current_thread() is not threading.main_thread() or "run_until_complete" in names
 
 
 def run_nested(work: Coroutine[Any, Any, T]) -> T:
@@ -54,6 +74,18 @@ def run_nested(work: Coroutine[Any, Any, T]) -> T:
 
         nest_asyncio2.apply(loop)
     return loop.run_until_complete(work)
+
+
+def _can_await(shell: InteractiveShell) -> bool:
+    if not shell.autoawait or shell.loop_runner is not _asyncio_runner:
+        return False
+    callers = {
+        frame.f_code.co_name
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_globals.get("__name__") == InteractiveShell.__module__
+    }
+    # Inside %%time, %run or another cell; or in a synchronous run_cell(), which would need the loop to itself.
+    return not (callers & _RUNNING_A_CELL or ("_run_cell" in callers and _loop_is_running()))
 
 
 def _loop_is_running() -> bool:

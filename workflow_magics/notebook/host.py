@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,22 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from workflow_magics.api.host import Host
 from workflow_magics.budget.axes import Mode
-from workflow_magics.runtime.script import Dialect, dedented
+from workflow_magics.notebook import bridge, operators
+from workflow_magics.runtime.approvals import HEADLESS, Nobody, Operator
+from workflow_magics.runtime.script import Dialect
 
 
 class CellDialect(Dialect):
-    """`heading` stands for the lines above the script, so that line numbers are the cell's."""
-
-    def __init__(self, shell: InteractiveShell, heading: str = "") -> None:
-        self._shell, self._heading = shell, heading
+    def __init__(self, shell: InteractiveShell, heading: str = "", file: Path | None = None) -> None:
+        super().__init__(heading, file)
+        self._shell = shell
         self.flags = shell.compile.flags
 
-    def register(self, text: str) -> tuple[str, str]:
-        python = self._heading + self._as_python(dedented(text))
+    def cache(self, python: str) -> str:
+        if self.file:
+            return super().cache(python)
         # The count has already moved on to the next cell.
-        return python, self._shell.compile.cache(python, self._shell.execution_count - 1, raw_code=f"{python}\n")
+        return str(self._shell.compile.cache(python, self._shell.execution_count - 1, raw_code=f"{python}\n"))
 
     def transform(self, module: ast.Module) -> ast.Module:
         transformed: ast.Module = self._shell.transform_ast(module)
@@ -32,7 +35,7 @@ class CellDialect(Dialect):
     def name_file(self, filename: str) -> str:
         return " ".join(self._shell.compile.format_code_name(filename) or [filename])
 
-    def _as_python(self, text: str) -> str:
+    def as_python(self, text: str) -> str:
         """IPython's clean-up of pasted prompts also edits strings, so it is the last resort."""
         if _parses(text):
             return text
@@ -63,8 +66,19 @@ class ShellHost(Host):
         namespace: dict[str, Any] = self.shell.user_ns
         return namespace
 
-    def dialect(self) -> Dialect:
-        return CellDialect(self.shell)
+    def dialect(self, heading: str = "", file: Path | None = None) -> Dialect:
+        return CellDialect(self.shell, heading, file)
+
+    def operator(self, *, background: bool) -> Operator:
+        if self.mode() == "headless":
+            return HEADLESS
+        if self.in_kernel:
+            return (
+                Nobody("clicks cannot reach a run inside another magic") if bridge.is_nested() else operators.Buttons()
+            )
+        if background:
+            return Nobody("a background run has no use of the terminal")
+        return operators.Prompt() if sys.stdin.isatty() and sys.stdout.isatty() else Nobody("there is no terminal")
 
     def store(self) -> Path | None:
         return self.defaults.get("store")

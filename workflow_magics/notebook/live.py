@@ -1,18 +1,16 @@
 """What a cell shows: a live view while the run lasts, and then the report in its place."""
 
-import asyncio
-import shutil
 import sys
-from collections.abc import Callable
 
 from IPython.display import DisplayHandle, display
 
+from workflow_magics.api import console
 from workflow_magics.api.handle import Run
+from workflow_magics.notebook import bridge, operators
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.views import render
 
-REFRESH_SECONDS = 0.2
 BUTTON_REASON = "the Stop button was pressed"
 
 
@@ -23,11 +21,11 @@ def prepare(host: ShellHost) -> None:
         import ipywidgets  # noqa: F401
 
 
-def show(host: ShellHost, run: Run, execution: Execution, *, buttons: bool, background: bool) -> None:
+def show(host: ShellHost, run: Run, execution: Execution, *, background: bool) -> None:
     if not host.in_kernel:
         _in_terminal(execution, progress=sys.stderr.isatty() and not background)
     elif host.mode() == "interactive":
-        _Widget(run, execution, buttons)
+        _Widget(run, execution, buttons=background or not bridge.is_nested())
     else:  # nobody is watching, and widget state would be saved into the notebook
         handle = display(_static(run, execution), raw=True, display_id=True)
         execution.on_settled.append(lambda: _replace(handle, run, execution))
@@ -39,21 +37,24 @@ class _Widget:
 
         self._run, self._execution = run, execution
         # One grid cell holds both, which puts the button in the card's corner.
-        self._card = ipywidgets.HTML(layout={"grid_area": "1 / 1", "margin": "0", "min_width": "0"})
+        self._card = ipywidgets.HTML(layout={"grid_area": "2 / 1", "margin": "0", "min_width": "0"})
         self._stop = ipywidgets.Button(
             description="Stop",
             icon="stop",
             tooltip="Cancel this run. Finished answers are kept.",
-            layout={"grid_area": "1 / 1", "width": "76px", "height": "28px", "margin": "8px 10px 0 auto"},
+            layout={"grid_area": "2 / 1", "width": "76px", "height": "28px", "margin": "8px 10px 0 auto"},
         )
         self._stop.on_click(lambda _: run.cancel(BUTTON_REASON))
+        questions = ipywidgets.VBox()  # above the card, where they do not move as it grows
+        if isinstance(execution.operator, operators.Buttons):
+            execution.operator.slot = questions
         self._box = ipywidgets.GridBox(
-            [self._card, self._stop] if buttons else [self._card],
+            [questions, self._card, *([self._stop] if buttons else [])],
             layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
         )
-        stop_refreshing = _refreshing(execution.loop, self._refresh)
+        console.refresh_until_settled(execution, self._refresh)
         self._handle = display(self._box, display_id=True)
-        execution.on_settled += [stop_refreshing, self._give_way]
+        execution.on_settled.append(self._give_way)
 
     def _refresh(self) -> None:
         execution = self._execution
@@ -64,34 +65,15 @@ class _Widget:
     def _give_way(self) -> None:
         """A saved widget reopens as "model not found", so none may be left in the output."""
         _replace(self._handle, self._run, self._execution)
-        for widget in (self._box, self._card, self._stop):
-            for part in (widget, widget.layout, getattr(widget, "style", None)):
-                if part:
-                    part.close()
+        operators.close(self._box)
+        operators.close(self._stop)
 
 
 def _in_terminal(execution: Execution, progress: bool) -> None:
-    def overwrite(line: str) -> None:
-        # The cursor goes back to the start, so that whatever the script prints covers the line.
-        print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="\r", file=sys.stderr, flush=True)
-
     if progress:
-        stop_refreshing = _refreshing(execution.loop, lambda: overwrite(render.line(execution.state, execution.now())))
-        execution.on_settled += [stop_refreshing, lambda: overwrite("")]
+        operator = execution.operator
+        console.progress_line(execution, paused=operator.is_asking if isinstance(operator, operators.Prompt) else bool)
     execution.on_settled.append(lambda: print(render.plain(execution.state, execution.state.t)))
-
-
-def _refreshing(loop: asyncio.AbstractEventLoop, refresh: Callable[[], None]) -> Callable[[], None]:
-    """Refreshes now, and then on a timer until the returned function is called."""
-    timer: asyncio.TimerHandle
-
-    def tick() -> None:
-        nonlocal timer
-        timer = loop.call_later(REFRESH_SECONDS, tick)
-        refresh()
-
-    tick()
-    return lambda: timer.cancel()
 
 
 def _static(run: Run, execution: Execution) -> dict[str, str]:

@@ -1,109 +1,117 @@
-"""`%%workflow` and `%workflow`."""
+"""The four cell magics, and `%workflow`."""
 
 import contextlib
-import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
-from workflow_magics.api import flags, launch, reference
-from workflow_magics.api.options import Options
-from workflow_magics.errors import Refused
-from workflow_magics.notebook import bridge, live
+from workflow_magics.api import flags, launch, plans, prompts, saved, saving
+from workflow_magics.api.cells import Cell
+from workflow_magics.errors import Refused, refuse_all
+from workflow_magics.notebook import bridge, help, live
 from workflow_magics.notebook.endings import ending_of
-from workflow_magics.notebook.host import CellDialect, ShellHost
-from workflow_magics.runtime import script
+from workflow_magics.notebook.host import ShellHost
 from workflow_magics.spelling import did_you_mean
+from workflow_magics.views import text
 
-_OPPOSITES = {"fresh": "replay_only", "replay_only": "fresh"}
+# The report shows only the beginning of a longer one.
+_LONG_ANSWER = 600
+_FOR_ONE_CELL = ("save", "recover")
+
+
+def command_names() -> list[str]:
+    return ["run", "defaults"]
 
 
 class WorkflowMagics:
+    """The bridge awaits `run_cell` and `run_saved` where it can. Elsewhere IPython calls the registered magics."""
+
     def __init__(self, host: ShellHost) -> None:
         self._host = host
 
+    def cell_magic(self, magic: str) -> Callable[[str, str], Any]:
+        def nested(line: str, cell: str) -> Any:
+            return bridge.run_nested(self.run_cell(magic, line, cell))
+
+        nested.__name__, nested.__doc__ = magic, help.of_cell(magic)
+        return no_var_expand(nested)
+
     @no_var_expand
-    def workflow_cell(self, line: str, cell: str) -> Any:
-        """Run the cell as a script that fans work out to model agents.
-
-            %%workflow --model sim --concurrency 8 -o run
-            phase("review")
-            notes = await parallel(agent(f"Review: {diff}") for diff in diffs)
-            return await agent("Summarise: " + " ".join(note for note in notes if note))
-
-        The script is notebook Python with top-level await and return. It is given:
-
-          await agent(prompt, **options)   One child's answer, or None if it failed. See wf.agent?
-          await parallel(branches)         Their results, in order
-          await pipeline(items, *stages)   Each item through the stages, with no barrier
-          phase(title), log(message)       Progress
-          args, wf                         The value of --args, and this package
-
-        Run it again and recorded calls replay for free: only those that changed are fresh.
-
-        T is milliseconds, or a time like 30s or 10m. A value that is exactly $name or {name} is that
-        notebook variable. A backslash at the end of the line continues the flags on the next.
-        """
-        # Buttons cannot reach a kernel that is inside a synchronous call.
-        return bridge.run_nested(self.run_cell(line, cell, buttons=False))
-
-    async def run_cell(self, line: str, cell: str, *, buttons: bool = True) -> Any:
-        host = self._host
-        heading = f"# %%workflow {line}\n"
-        while line.rstrip().endswith("\\") and cell:
-            more, _, cell = cell.partition("\n")
-            line, heading = f"{line.rstrip()[:-1]} {more}", f"{heading}# {more}\n"
+    def workflow_line(self, line: str) -> Any:
+        command, rest = _first_word(line)
+        if command == "run":
+            return bridge.run_nested(self.run_saved(line))
         with _as_usage_error():
-            options = Options.model_validate(_over(host.defaults, flags.parse(line, host.variables())))
-            namespace = dict(host.variables()) if options.background else host.variables()
-            source = script.from_text(cell, namespace, CellDialect(host.shell, heading))
-            if not options.quiet:
-                live.prepare(host)
-            run, execution = launch.launch(source, options)
+            if command == "defaults":
+                self._defaults(rest)
+            elif command in ("help", "-h", "--help"):
+                print(help.of_line())
+            else:
+                hint = did_you_mean(command, command_names()) or " To run a script, start the cell with %%workflow."
+                raise Refused(f"%workflow takes a command: {', '.join(command_names())}.{hint}")
+        return None
+
+    workflow_line.__doc__ = help.of_line()
+
+    async def run_cell(self, magic: str, line: str, body: str) -> Any:
+        host = self._host
+        with _as_usage_error():
+            cell = Cell.typed(magic, line, body)
+            return await self._run(plans.of_cell(cell, host.variables(), defaults=host.defaults, in_place=True))
+
+    async def run_saved(self, line: str) -> Any:
+        host, rest = self._host, _first_word(line)[1]
+        with _as_usage_error():
+            first = next(flags.written(rest), None)
+            if first is None or first.name or len(first.words) > 1:
+                names = f"Saved here: {', '.join(saved.names())}" if saved.names() else "Save a cell with --save NAME"
+                raise Refused(f"%workflow run takes a saved workflow's name, and then flags. {names}.")
+            [name] = flags.words(rest[: first.end], host.variables())
+            given = flags.parse(rest[first.end :], host.variables())
+            plan = plans.of_cell(Cell.from_file(saved.find(name)), host.variables(), given, host.defaults)
+            plans.check_names(plan)
+            return await self._run(plan)
+
+    async def _run(self, plan: plans.Plan) -> Any:
+        host, options = self._host, plan.options
         if not options.quiet:
-            live.show(host, run, execution, buttons=buttons or options.background, background=options.background)
+            live.prepare(host)
+        run, execution = await launch.launch(plan, launch.operator_for(options))
+        if not options.quiet:
+            live.show(host, run, execution, background=options.background)
         if options.background:
             return None
         await launch.wait_in_foreground(execution)
         # An interrupt asks for everything to stop, whatever the flags say.
         if (ending := ending_of(execution.state)) and (execution.interrupted or not options.no_raise):
             raise ending from execution.exception
-        return source.displayed
-
-    @no_var_expand
-    def workflow_line(self, line: str) -> None:
-        """Settings for %%workflow cells. See %%workflow? for the cell magic and its flags.
-
-        %workflow defaults FLAGS     Use these flags in later cells, unless a cell gives its own
-        %workflow defaults           Show the defaults
-        %workflow defaults --reset   Forget them
-        """
-        command, *rest = line.split(maxsplit=1) or [""]
-        with _as_usage_error():
-            if command != "defaults":
-                hint = did_you_mean(command, ["defaults"]) or " To run a script, start the cell with %%workflow."
-                raise Refused(f"%workflow takes a command: defaults.{hint}")
-            self._defaults("".join(rest))
+        if (
+            plan.cell
+            and plan.cell.magic in prompts.MAGICS
+            and not options.quiet
+            and len(run.value or "") > _LONG_ANSWER
+        ):
+            print(text.printable(run.value))
+        return plan.script.displayed
 
     def _defaults(self, line: str) -> None:
         host = self._host
-        if line.split()[:1] == ["--reset"]:
-            host.defaults = flags.parse(line.removeprefix("--reset"), host.variables())
-        elif line:
-            host.defaults = _over(host.defaults, flags.parse(line, host.variables()))
-        else:
-            shown = [flags.flag(name) + ("" if value is True else f" {value}") for name, value in host.defaults.items()]
+        if not line:
+            named = [(flags.flag(option), value) for option, value in host.defaults.items()]
+            shown = [saving.spelled(flag, value, host.variables()) or f"{flag} {value}" for flag, value in named]
             print(" ".join(shown) or "No defaults are set.")
+            return
+        reset = _first_word(line)[0] == "--reset"
+        given = flags.parse(_first_word(line)[1] if reset else line, host.variables())
+        refuse_all([f"{flags.flag(name)} is for one cell, not a default." for name in _FOR_ONE_CELL if name in given])
+        host.defaults = plans.over({} if reset else host.defaults, given)
 
 
-WorkflowMagics.workflow_cell.__doc__ = f"{inspect.getdoc(WorkflowMagics.workflow_cell)}\n\n{reference.as_text()}"
-
-
-def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    overruled = {_OPPOSITES.get(name) for name in given}
-    return {name: value for name, value in defaults.items() if name not in overruled} | given
+def _first_word(line: str) -> tuple[str, str]:
+    word, *rest = line.split(maxsplit=1) or [""]
+    return word, "".join(rest)
 
 
 @contextlib.contextmanager

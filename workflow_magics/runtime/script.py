@@ -9,6 +9,7 @@ import re
 import textwrap
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -37,16 +38,24 @@ class Script:
 
 
 class Dialect:
-    """Plain Python. A notebook substitutes its own, to add magics and to name cells in tracebacks."""
+    """Plain Python. A notebook substitutes its own, to add magics and to name cells in tracebacks.
+
+    `heading` stands for the lines above the script, so that line numbers are those of its cell or its `file`.
+    """
 
     flags = 0
 
-    def register(self, text: str) -> tuple[str, str]:
-        """The text as Python, and a file name under which tracebacks and `inspect` find its lines."""
-        text = dedented(text)
-        filename = f"<script {digest(text)[:8]}>"
-        linecache.cache[filename] = (len(text), None, [f"{line}\n" for line in text.split("\n")], filename)
-        return text, filename
+    def __init__(self, heading: str = "", file: Path | None = None) -> None:
+        self.heading, self.file = heading, file
+
+    def as_python(self, text: str) -> str:
+        return text
+
+    def cache(self, python: str) -> str:
+        """A file name under which tracebacks and `inspect` find these lines, even if the file is edited."""
+        filename = f"<{self.file.name if self.file else 'script'} {digest(python)[:8]}>"
+        linecache.cache[filename] = (len(python), None, [f"{line}\n" for line in python.split("\n")], filename)
+        return filename
 
     def transform(self, module: ast.Module) -> ast.Module:
         return module
@@ -66,7 +75,8 @@ def from_function(function: Callable[[], Awaitable[Any]], dialect: Dialect) -> S
         inspect.signature(function).bind()
     except (TypeError, ValueError):
         raise Refused(
-            f"A workflow is script text, a Path or an async function of no arguments (got {function!r:.60})."
+            "A workflow is script text, a flow dict, a Path or an async function of no arguments "
+            f"(got {function!r:.60})."
         ) from None
     text = f"# {function_name(function)}(), whose source is not available\n"
     with contextlib.suppress(OSError, TypeError):
@@ -102,8 +112,8 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
 
 
 def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str], str]:
-    python, filename = dialect.register(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
-    lines = python.split("\n")
+    python = dialect.heading + dialect.as_python(dedented(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))))
+    filename, lines = dialect.cache(python), python.split("\n")
     flags = dialect.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         module = compile(python, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)

@@ -1,0 +1,66 @@
+"""A run's progress as text, for a terminal or a log."""
+
+import asyncio
+import shutil
+import sys
+from collections.abc import Callable
+
+from workflow_magics.runtime.execution import Execution
+from workflow_magics.views import render, text
+
+REFRESH_SECONDS = 0.2
+LOG_SECONDS = 10
+
+
+def refresh_until_settled(execution: Execution, refresh: Callable[[], None]) -> None:
+    """On a timer, so that what it costs does not depend on how much is happening."""
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal timer
+        timer = execution.loop.call_later(REFRESH_SECONDS, tick)
+        refresh()
+
+    tick()
+    execution.on_settled.append(lambda: timer.cancel())
+
+
+def overwrite(line: str) -> None:
+    # The cursor goes back to the start, so that whatever the script prints covers the line.
+    print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="\r", file=sys.stderr, flush=True)
+
+
+def progress_line(execution: Execution, paused: Callable[[], bool] = bool) -> None:
+    def refresh() -> None:
+        if not paused():
+            overwrite(render.line(execution.state, execution.now()))
+
+    refresh_until_settled(execution, refresh)
+    execution.on_settled.append(lambda: overwrite(""))
+
+
+class Commentary:
+    """Phases and logs as they come. Where a line cannot be overwritten, the counts too, now and then."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution, self._terminal = execution, sys.stderr.isatty()
+        self._phases = self._logs = 0
+        self._counted_at = 0.0
+        self._say(f"run {execution.state.start.id} started")
+        refresh_until_settled(execution, self._catch_up)
+        if self._terminal:
+            progress_line(execution)
+        execution.on_settled.append(self._catch_up)
+
+    def _catch_up(self) -> None:
+        state, now = self._execution.state, self._execution.now()
+        phases, logs = list(state.phases)[self._phases :], state.logs[self._logs :]
+        self._phases, self._logs = self._phases + len(phases), self._logs + len(logs)
+        for line in [*(f"phase: {title}" for title in phases), *(entry.message for entry in logs)]:
+            self._say(text.line(line, 500))
+        if not self._terminal and not state.end and now - self._counted_at >= LOG_SECONDS:
+            self._counted_at = now
+            self._say(render.line(state, now))
+
+    def _say(self, line: str) -> None:
+        print("\x1b[K" * self._terminal + line, file=sys.stderr, flush=True)

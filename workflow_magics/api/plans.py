@@ -1,0 +1,92 @@
+"""From any source and its flags to a script and its options. Nothing has been started or spent yet."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from workflow_magics.api import prompts, saved
+from workflow_magics.api.cells import Cell
+from workflow_magics.api.host import Host
+from workflow_magics.api.options import Options
+from workflow_magics.errors import Refused
+from workflow_magics.runtime import script
+from workflow_magics.runtime.script import Script
+
+Source = str | Path | dict[str, Any] | Callable[[], Awaitable[Any]]
+
+_OPPOSITES = {"fresh": "replay_only", "replay_only": "fresh"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`chosen` holds the options that somebody chose, wherever they did. A function has no `cell`."""
+
+    script: Script
+    options: Options
+    chosen: dict[str, Any]
+    variables: dict[str, Any]
+    shelf: saved.Shelf
+    cell: Cell | None = None
+    panel: dict[str, list[Any]] = field(default_factory=dict)
+
+
+def over(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    overruled = {_OPPOSITES.get(name) for name, value in later.items() if value}
+    return {name: value for name, value in earlier.items() if name not in overruled} | dict(later)
+
+
+def of_source(source: Source, given: dict[str, Any]) -> Plan:
+    variables = Host.current.variables()
+    if isinstance(source, Path):
+        return of_cell(Cell.from_file(saved.read(source.expanduser())), variables, given)
+    if isinstance(source, dict):
+        return of_cell(Cell.from_data(source), variables, given)
+    if isinstance(source, str):
+        if source.endswith((".py", *saved.SUFFIXES)) and len(source.split()) == 1:
+            raise Refused(f"A string is the script itself. To run a file, pass Path({source!r}).")
+        return of_cell(Cell.from_text(source), variables, given)
+    if inspect.iscoroutine(source):
+        source.close()
+        raise Refused(f"Pass the function itself: {source.__name__}, not {source.__name__}().")
+    function = script.from_function(source, Host.current.dialect())
+    return Plan(function, Options.model_validate(given), given, variables, saved.Shelf.beside(None))
+
+
+def of_cell(
+    cell: Cell,
+    variables: dict[str, Any],
+    given: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    *,
+    in_place: bool = False,
+) -> Plan:
+    """The cell's flags win over `defaults`, and `given` over both. Only `in_place` may it assign to `variables`."""
+    own, panel = cell.flags(variables, replaced=given or ())
+    own, defaults = over(own, given or {}), defaults or {}
+    if cell.magic in prompts.MAGICS:
+        defaults = prompts.defaults_for(cell.magic, defaults, own)
+    elif cell.file and cell.magic == "workflow" and "meta" not in own:
+        defaults = {**defaults, "name": cell.file.stem}
+    chosen = over(defaults, own)
+    options, shelf = Options.model_validate(chosen), saved.Shelf.beside(cell.file)
+    if cell.magic == "taskflow":
+        raise Refused("A JSON flow cannot be run yet.")
+    elif cell.magic in prompts.MAGICS:
+        made, options = prompts.prepare(cell.magic, str(cell.body), options, panel)
+    else:
+        shared = in_place and not options.background and not options.dry_run
+        namespace = variables if shared else dict(variables)
+        made = script.from_text(str(cell.body), namespace, Host.current.dialect(cell.heading, cell.file))
+    return Plan(made, options, chosen, variables, shelf, cell, panel)
+
+
+def check_names(plan: Plan) -> None:
+    """A file is run far from where it was written, and would come to the missing name with money spent."""
+    if missing := [name for name in plan.script.needs() if name not in plan.variables]:
+        file, (verb, pronoun) = plan.cell and plan.cell.file, ("is", "it") if len(missing) == 1 else ("are", "them")
+        raise Refused(
+            f"{file or 'The script'} needs {', '.join(missing)}, which {verb} not defined. "
+            f"Define or import {pronoun} in the script, or pass data with --args."
+        )

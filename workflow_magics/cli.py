@@ -1,0 +1,154 @@
+"""The `workflow-magics` command. It is headless: it never waits for an answer from anybody."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from workflow_magics.api import console, flags, launch, plans, reference, saved
+from workflow_magics.api.cells import Cell
+from workflow_magics.api.handle import Run
+from workflow_magics.errors import Refused, refuse_all
+from workflow_magics.records.state import RunState
+from workflow_magics.runtime.approvals import HEADLESS
+from workflow_magics.spelling import did_you_mean
+from workflow_magics.views import render, text
+
+PROGRAM = "workflow-magics"
+EXIT_CODES = {"completed": 0, "error": 1, "refused": 2, "blocked": 3, "cancelled": 130}
+TERMINATED_REASON = "the process was asked to end (SIGTERM)"
+
+_HELP = ("-h", "--help")
+_FOR_CELLS = ("output", "background", "no_raise")
+_RUN_USAGE = "run FILE [FLAGS]"
+_RUN_HELP = f"""usage: {PROGRAM} {_RUN_USAGE}
+
+FILE is a script (.py), a cell's text (.ipy), a flow (.json), the name of a saved workflow, or an
+invocation: JSON with scriptPath, input and budget. FLAGS replace those in the file.
+
+The result goes to stdout, text as it is and anything else as JSON. All else goes to stderr.
+With --json, stdout gets the run's result.json instead, however the run ended.
+
+Exit codes: {", ".join(f"{code} {meaning}" for meaning, code in EXIT_CODES.items())}.
+T is milliseconds, or a time like 30s or 10m. Write 0.50 or '$0.50': a shell reads a bare $0 itself.
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except Refused as refusal:
+        print(f"{PROGRAM}: {text.printable(str(refusal))}", file=sys.stderr)
+        return EXIT_CODES["refused"]
+    except KeyboardInterrupt:
+        return EXIT_CODES["cancelled"]
+    except BrokenPipeError:  # as after `| head`. Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_CODES["error"]
+    return code
+
+
+def _dispatch(words: list[str]) -> int:
+    match words:
+        case []:
+            raise Refused(f"give a command.\n\n{_help()}")
+        case ["help", name]:
+            return _dispatch([name, "--help"])
+        case ["-h" | "--help" | "help", *_]:
+            print(_help())
+        case ["--version"]:
+            print(PROGRAM, metadata.version(PROGRAM))
+        case ["run", *rest] if any(word in _HELP for word in rest):
+            print(_RUN_HELP, reference.as_text(without=_FOR_CELLS), sep="\n")
+        case ["run", *rest]:
+            return _run([word for word in rest if word != "--json"], as_json="--json" in rest)
+        case [name, *_]:
+            hint = (
+                f" Did you mean run {name}?" if Path(name).suffix else did_you_mean(name, ["run"])
+            )
+            raise Refused(f"{name} is not a command.{hint} {PROGRAM} --help lists them.")
+    return 0
+
+
+def _help() -> str:
+    rows = [(_RUN_USAGE, "Run a script, a flow or a saved workflow")]
+    listed = "\n".join(f"  {usage}\n      {summary}" for usage, summary in rows)
+    return f"usage: {PROGRAM} COMMAND\n\n{listed}\n\n{PROGRAM} COMMAND --help says more."
+
+
+def _run(words: list[str], as_json: bool) -> int:
+    given, files = flags.from_words(words)
+    refuse_all(
+        [f"{flags.flag(option)} is for notebook cells. Leave it out." for option in _FOR_CELLS if option in given]
+    )
+    if len(files) != 1:
+        got = f" (got {', '.join(files):.200})" if files else ""
+        raise Refused(f"run takes one file{got}: {PROGRAM} {_RUN_USAGE}")
+    path = Path(files[0]).expanduser()
+    by_name = not path.is_file() and saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES)
+    cell = Cell.from_file(saved.find(files[0]) if by_name else saved.read(path))
+    with _as_a_program(cell.file or path):
+        plan = plans.of_cell(cell, {"__name__": "__main__", "__file__": str(cell.file)}, given)
+        plans.check_names(plan)
+        run, state = asyncio.run(_settled(plan))
+    _conclude(run, state, plan.options.quiet)
+    if as_json:
+        print((run.path / "result.json").read_text(encoding="utf-8"), end="")
+    elif run.value is not None:
+        result = run.value if isinstance(run.value, str) else json.dumps(run.value, indent=2, ensure_ascii=False)
+        _write(text.printable(result) if sys.stdout.isatty() else result)
+    return EXIT_CODES[run.status]
+
+
+@contextlib.contextmanager
+def _as_a_program(file: Path) -> Iterator[None]:
+    """It imports what lies beside it, as a program does, and what is here, as its notebook did."""
+    before = list(sys.path)
+    sys.path[:0] = [str(file.absolute().parent), str(Path.cwd())]
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # stdout is for the result alone
+            yield
+    finally:
+        sys.path[:] = before
+
+
+async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
+    render.load_templates()
+    run, execution = await launch.launch(plan, HEADLESS)
+    if not plan.options.quiet:
+        console.Commentary(execution)
+
+    def terminate(*_: object) -> None:
+        execution.loop.call_soon_threadsafe(execution.cancel, TERMINATED_REASON)
+        signal.raise_signal(signal.SIGINT)  # whose handler can break into a script that never yields
+
+    displaced = signal.signal(signal.SIGTERM, terminate)
+    try:
+        await launch.wait_in_foreground(execution)
+    finally:
+        signal.signal(signal.SIGTERM, displaced)
+    return run, execution.state
+
+
+def _conclude(run: Run, state: RunState, quiet: bool) -> None:
+    """Even a quiet run says why it did not complete."""
+    if state.end and state.end.traceback and run.status == "error":
+        print(text.block(state.end.traceback, 8000), file=sys.stderr)
+    if not quiet or run.status != "completed":
+        print(render.plain(state, run.elapsed), file=sys.stderr)
+
+
+def _write(result: str) -> None:
+    """In UTF-8 whatever the locale, which must not cost an answer."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{result.removesuffix(chr(10))}\n".encode(errors="backslashreplace"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
