@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from workflow_magics.api.handle import Run
+from workflow_magics.api.invoke import invoke
 from workflow_magics.api.launch import run, start
 from workflow_magics.api.lookup import load
 from workflow_magics.errors import Refused
@@ -32,6 +33,7 @@ __all__ = [
     "Sim",
     "agent",
     "approve",
+    "invoke",
     "load",
     "log",
     "parallel",
