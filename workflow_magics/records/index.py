@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from filelock import FileLock
+
 from workflow_magics.records import events, fold, index_rows, journal
 from workflow_magics.records.index_rows import LAYOUT, TABLES, Recorded, unpacked
 from workflow_magics.records.journal import UnreadableJournal
@@ -34,11 +36,14 @@ class Claim(NamedTuple):
 class Index:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._db = self._connect()
-        try:
-            self._catch_up()
-        except sqlite3.DatabaseError as error:
-            self._rebuild(error)
+        # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
+        self._turn = FileLock(store.index.with_suffix(".lock"))
+        with self._turn:
+            self._db = self._connect()
+            try:
+                self._catch_up()
+            except sqlite3.DatabaseError as error:
+                self._rebuild(error)
 
     def claims(self, request: str) -> list[Claim]:
         """Latest last. A request with none has no samples."""
@@ -88,7 +93,8 @@ class Index:
         try:
             return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
         except (sqlite3.DatabaseError, ValueError) as error:
-            self._rebuild(error)
+            with self._turn:
+                self._rebuild(error)
             return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
 
     def _rebuild(self, error: Exception) -> None:

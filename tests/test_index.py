@@ -1,0 +1,87 @@
+"""The replay index is only a cache: whatever happens to it, the journals' answers replay."""
+
+import random
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+import workflow_magics as wf
+from workflow_magics.records import journal
+from workflow_magics.records.index import Index
+from workflow_magics.records.store import Store
+
+SCRIPT = "return [await agent(f'question {n}') for n in range(5)]"
+
+
+def older_layout(path):
+    with closing(sqlite3.connect(path)) as index:
+        index.execute("PRAGMA user_version = 1")
+
+
+def pages_overwritten(path):
+    whole = path.read_bytes()
+    path.write_bytes(whole[:8192] + random.Random(0).randbytes(len(whole) - 8192))
+
+
+DAMAGE = {
+    "deleted": lambda path: path.unlink(),
+    "emptied": lambda path: path.write_bytes(b""),
+    "not a database": lambda path: path.write_bytes(b"nonsense" * 999),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:10_000]),
+    "pages overwritten": pages_overwritten,
+    "an answer altered": lambda path: path.write_bytes(path.read_bytes().replace(b"question 3 #", b"question 9 #")),
+    "an earlier release's": older_layout,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+async def test_a_damaged_index_is_rebuilt(model, damage):
+    first = await wf.run(SCRIPT, model=model)
+    index = first.path.parent / ".index.sqlite"
+    before = index.read_bytes()
+    damage(index)
+    assert not index.exists() or index.read_bytes() != before
+    again = await wf.run(SCRIPT, model=model)
+    assert (again.value, again.fresh) == (first.value, 0)
+
+
+@pytest.mark.torn_journal
+async def test_the_answers_before_a_damaged_line_replay_and_the_rest_once_it_is_mended(model):
+    first = await wf.run(SCRIPT, model=model)
+    path = first.path / "journal.jsonl"
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b'"prompt":"question 3"', b"\0\0\0"))
+    (first.path.parent / ".index.sqlite").unlink()
+    again = await wf.run(SCRIPT, model=model, replay_only=True)
+    assert (again.status, again.replayed) == ("error", 3)
+    path.write_bytes(whole)
+    assert (await wf.run(SCRIPT, model=model, replay_only=True)).value == first.value
+
+
+@pytest.mark.torn_journal
+async def test_a_journal_is_read_once_even_if_it_is_damaged_or_has_no_end(model, monkeypatch):
+    for ending in (b"", b"damaged\n"):
+        path = (await wf.run(SCRIPT, model=model)).path / "journal.jsonl"
+        path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]) + ending)
+    (path.parents[1] / ".index.sqlite").unlink()
+    read, real = [], journal.read
+    monkeypatch.setattr(journal, "read", lambda path: read.append(path) or real(path))
+    for _ in range(3):
+        assert (await wf.run(SCRIPT, model=model)).replayed == 5
+    assert len(read) == 2
+
+
+def test_many_may_open_a_new_store_at_once(workspace):
+    def opened(store, together):
+        together.wait()
+        with closing(Index(store)) as index:
+            return index.claims("request")
+
+    with ThreadPoolExecutor(6) as pool:
+        for number in range(15):
+            store, together = Store(workspace / str(number)), threading.Barrier(6)
+            store.prepare()
+            assert list(pool.map(opened, [store] * 6, [together] * 6)) == [[]] * 6
