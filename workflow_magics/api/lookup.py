@@ -1,13 +1,17 @@
-"""Finding a run by id, by unique prefix, or as `last`."""
+"""Finding a run by id, by unique prefix, by path, or as `last`."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from workflow_magics.api import deployment
 from workflow_magics.api.handle import Run
 from workflow_magics.errors import Refused
+from workflow_magics.records import listing
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.store import RunFolder, Store
+
+_ELSEWHERE = "For another folder, give --store or store=."
 
 # This process's runs. Only the live ones are held, so that a long-lived kernel does not keep every answer.
 _paths: list[Path] = []
@@ -23,18 +27,51 @@ def settled(run: Run) -> None:
     del _live[run.path]
 
 
-def load(run: str = "last", *, store: str | Path | None = None) -> Run:
-    """One run, by id or unique prefix. `last` is this kernel's latest, or else the store's."""
-    searched = deployment.store(store)
-    own = [path for path in _paths if (store is None or path.parent == searched.path) and path.is_dir()]
-    path = _last(searched, own) if run == "last" else _named(run, searched, own)
-    if path in _live:
-        return _live[path]
-    folder = RunFolder(path)
+def live() -> list[Path]:
+    return list(_live)
+
+
+def load(run: str | Path | Run = "last", *, store: str | Path | None = None) -> Run:
+    """One run, by id, unique prefix or the path of its folder. `last` is this kernel's latest, or else the store's."""
+    folder = find(run, store)
+    if folder.path in _live:
+        return _live[folder.path]
     try:
         return Run(folder, folder.read())
     except UnreadableJournal as error:
         raise Refused(f"Run {folder.id} cannot be read: {error}.") from None
+
+
+def find(run: str | Path | Run, store: str | Path | None = None) -> RunFolder:
+    if isinstance(run, Run):
+        return RunFolder(run.path)
+    if not isinstance(run, str | Path | int) or not (name := str(run).strip()):
+        raise Refused(f"Name a run by its id, the start of its id, its folder or `last` (got {run!r:.40}).")
+    searched = deployment.store(store)
+    own = [path for path in _paths if (store is None or path.parent == searched.path) and path.is_dir()]
+    if run == "last":
+        return RunFolder(_last(searched, own))
+    return RunFolder(_at(name) if isinstance(run, Path) else _named(name, searched, own))
+
+
+def entries(store: Store) -> list[listing.Entry]:
+    try:
+        folders = list(map(store.folder, store.run_ids()))
+    except OSError as error:
+        raise Refused(f"Cannot list {store.path}: {error.strerror}.") from None
+    return [
+        listing.from_state(run.state, folder) if (run := _live.get(folder.path)) else listing.entry(folder)
+        for folder in folders
+    ]
+
+
+def _at(name: str) -> Path:
+    """A run's folder, given as that or as a file in it."""
+    path = Path(name).expanduser().absolute()
+    folder = RunFolder(path.parent if os.path.isfile(path) else path)  # noqa: PTH113
+    if not os.path.isfile(folder.journal):  # noqa: PTH113 (unlike pathlib, it takes a name of any length)
+        raise Refused(f"There is no run at {name:.200}. A run's folder holds {folder.journal.name}.")
+    return folder.path
 
 
 def _last(store: Store, own: list[Path]) -> Path:
@@ -42,18 +79,20 @@ def _last(store: Store, own: list[Path]) -> Path:
         return own[-1]
     if ids := store.run_ids():
         return store.path / ids[-1]
-    raise Refused(f"There is no run in {store.path}. For another folder, pass store=.")
+    raise Refused(f"There is no run in {store.path}. {_ELSEWHERE}")
 
 
 def _named(prefix: str, store: Store, own: list[Path]) -> Path:
     """In the store, or else among this process's runs, which may have been given another."""
 
     def matching(paths: Iterable[Path]) -> list[Path]:
-        return [path for path in paths if path.name.startswith(str(prefix).strip())]
+        return [path for path in paths if path.name.startswith(prefix)]
 
     matches = matching(store.path / run_id for run_id in store.run_ids()) or matching(own)
+    if not matches and (os.sep in prefix or os.path.exists(prefix)):  # noqa: PTH110
+        return _at(prefix)
     if not matches:
-        raise Refused(f"There is no run {prefix} in {store.path}. For another folder, pass store=.")
+        raise Refused(f"There is no run {prefix:.60} in {store.path}. {_ELSEWHERE}")
     if len(matches) > 1:
         raise Refused(f"{prefix} matches {len(matches)} runs, the latest {matches[-1].name}. Give more of the id.")
     return matches[0]

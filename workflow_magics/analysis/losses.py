@@ -1,0 +1,72 @@
+"""What would stop replaying if some of a store's runs were deleted."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from workflow_magics.budget.usage import NOTHING, Charge, Spend
+from workflow_magics.records.index import salvaged
+from workflow_magics.records.state import RunState
+from workflow_magics.records.store import Store
+
+_NAME_LENGTH = 700  # more than a view shows, and far less than a prompt can hold
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`held_by` is the latest of the deleted runs that has it, and `paid_by` the run in which it was fresh."""
+
+    name: str
+    held_by: str
+    paid_by: str
+    spend: Spend
+    simulated: bool
+
+
+@dataclass
+class Losses:
+    """`reverted` counts the lost answers in whose place an older one would replay.
+
+    `accounts` has what the runs count against each account's caps.
+    """
+
+    answers: list[Answer] = field(default_factory=list)
+    reverted: int = 0
+    steps: int = 0
+    accounts: dict[str, Charge] = field(default_factory=dict)
+
+
+def losses(store: Store, deleted: Collection[str]) -> Losses:
+    """A run that replayed an answer holds it too, and only the latest answer to a sample replays."""
+    found = Losses()
+    going: dict[tuple[str, int], Answer] = {}
+    staying: dict[tuple[str, int], str] = {}
+    steps: dict[bool, set[str]] = defaultdict(set)
+    for run_id in store.run_ids():
+        if (state := salvaged(store.folder(run_id))) is None or state.start.dry_run:
+            continue
+        steps[run_id in deleted].update(step.request for step in state.steps)
+        if run_id in deleted and (account := state.start.account):
+            found.accounts[account] = found.accounts.get(account, NOTHING).plus(state.charged)
+        for sample, answer in _answers(run_id, state).items():
+            if run_id not in deleted:
+                staying[sample] = max(answer.paid_by, staying.get(sample, ""))
+            elif answer.paid_by >= going.get(sample, answer).paid_by:
+                going[sample] = answer
+    for sample, answer in going.items():
+        if answer.paid_by > staying.get(sample, ""):
+            found.answers.append(answer)
+            found.reverted += sample in staying
+    found.steps = len(steps[True] - steps[False])
+    return found
+
+
+def _answers(run_id: str, state: RunState) -> dict[tuple[str, int], Answer]:
+    answers = {}
+    for call in state.calls:
+        if call.status == "completed":
+            original = call.as_original(run_id)
+            name = (call.label or call.prompt)[:_NAME_LENGTH]
+            answer = Answer(name, run_id, original.run, original.spend, call.simulated)
+            answers[call.queued.request, call.queued.sample] = answer
+    return answers

@@ -1,0 +1,48 @@
+"""The commands on recorded runs, as a notebook shows them."""
+
+from collections import deque
+from typing import Any
+
+from IPython.display import display
+
+from workflow_magics.api import commands, flags
+from workflow_magics.api.handle import Run
+from workflow_magics.notebook.host import ShellHost
+from workflow_magics.records.store import RunFolder
+from workflow_magics.views import explorer
+
+MAX_SAVED_CHARACTERS = 120_000
+MAX_WIDGETS = 4
+
+_widgets: deque[Any] = deque()
+
+
+def dispatch(host: ShellHost, name: str, line: str) -> None:
+    shown = commands.execute(name, flags.words(line, host.variables()))
+    if host.in_kernel and shown.run:
+        _explore(shown.run, shown.text, watched=host.mode() == "interactive")
+    elif host.in_kernel and shown.html:
+        display({"text/html": shown.html, "text/plain": shown.text}, raw=True)
+    else:
+        print(shown.text)
+
+
+def _explore(run: Run, text: str, *, watched: bool) -> None:
+    """A small run's explorer is saved with the notebook. A large one's goes in a widget, which is not."""
+    state, now = run.state, run.elapsed
+    frame = explorer.frame(state, now)
+    small = len(frame) <= MAX_SAVED_CHARACTERS
+    card = explorer.card(state, now, RunFolder(run.path).report, frame if small else "")
+    display({"text/html": card, "text/plain": text}, raw=True)
+    if watched and not small:
+        _show_widget(frame)
+
+
+def _show_widget(html: str) -> None:
+    import ipywidgets
+
+    widget = ipywidgets.HTML(html, layout={"margin": "0"})
+    display(widget._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+    _widgets.append(widget)
+    if len(_widgets) > MAX_WIDGETS:  # each holds megabytes, which a reloaded page fetches again
+        _widgets.popleft().close()

@@ -1,0 +1,156 @@
+"""A run's calls as the explorer's script reads them. A field with nothing to say is left out."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from workflow_magics.budget.usage import Usage
+from workflow_magics.records import events
+from workflow_magics.records.state import Call, RunState, Span
+from workflow_magics.views import text
+
+LONGEST_TEXT = 20_000
+_SHORTEST_CLIP = 80
+
+
+def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
+    """The latest `most` calls, with their longest texts clipped so that all fit in `room` characters."""
+    first = max(0, len(state.calls) - most)
+    calls = state.calls[first:]
+    lengths = [len(as_text(each)) for call in calls for each in _texts(call)]
+    length = _fitting(lengths, room)
+    phases = {title: number for number, title in enumerate(state.phases)}
+    limits = [f"Only the latest {most:,} are here."] * bool(first)
+    if max(lengths, default=0) > length:
+        limits.append(f"Texts are shown and searched up to {length:,} characters each.")
+    return {
+        "seconds": now,
+        "lanes": state.peaks.concurrency,
+        "phases": [text.line(title, 60) for title in phases],
+        "setups": {name: setup_data(setup, LONGEST_TEXT) for name, setup in state.setups.items()},
+        "calls": [
+            call_data(state, number, now, length) | ({} if call.phase is None else {"phase": phases[call.phase]})
+            for number, call in enumerate(calls, start=first)
+        ],
+        "omitted": first,
+        "limits": " ".join(limits),
+    }
+
+
+def kind(call: Call) -> str:
+    return ("replayed" if call.replayed else "fresh") if call.status == "completed" else call.status
+
+
+def call_data(state: RunState, number: int, now: float, length: int) -> dict[str, Any]:
+    call = state.calls[number]
+    queued, original = call.queued, call.original
+    found = {
+        "number": number,
+        "kind": kind(call),
+        "label": clipped(queued.label, 200),
+        "prompt": clipped(queued.prompt, length),
+        "answer": clipped(as_text(call.answer), length) if call.status == "completed" else None,
+        "cause": call.cause,
+        "detail": clipped(call.detail, length),
+        "key": clipped(queued.key, 200),
+        "limits": ", ".join(f"{name} {limit:,}" for name, limit in queued.limits.items()) or None,
+        "setup": queued.setup,
+        "queued": round(queued.t, 4),
+        "end": round(now if call.status in ("queued", "running") else call.ended or 0, 4),
+        "received": [clipped(each, length) for each in call.received] or None,
+        "clarifications": [clipped(each.problem, length) for each in call.clarifications] or None,
+        "tools": [_tool_use(use, length) for use in call.tool_uses] or None,
+        "usage": [_usage(usage) for usage in (original.usage if original else call.usage)] or None,
+    }
+    if call.spans:
+        found |= {
+            "because": queued.fresh_because or _unexplained(state),
+            "attempts": [_attempt(span, now) for span in call.spans],
+            "seconds": round(sum((now if span.end is None else span.end) - span.start for span in call.spans), 4),
+            "tokens": text.tokens(call.spend),
+            "cost": text.cost(call.spend),
+        }
+    if original:
+        found["replayed"] = {
+            "run": text.line(original.run),
+            "seconds": round(original.seconds, 4),
+            "saved": text.cost(original.spend),
+            "tool_calls": original.tool_calls,
+        }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def setup_data(setup: events.Setup, length: int) -> dict[str, Any]:
+    return {
+        "model": text.line(setup.model, 200),
+        "simulated": setup.simulated,
+        "system": clipped(setup.system, length),
+        "contract": clipped(setup.contract, length),
+        "tools": clipped(", ".join(setup.tools) or None, length),
+        "settings": clipped(setup.settings or None, length),
+    }
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def clipped(value: Any, length: int) -> str | None:
+    """Keeps the end too, since the prompts of a fan-out often differ only there."""
+    if value is None:
+        return None
+    whole = as_text(value)
+    if len(whole) > length:
+        tail = length // 3
+        whole = f"{whole[: length - tail]}\n… {len(whole) - length:,} more characters …\n{whole[-tail:]}"
+    return text.printable(whole.replace("\r\n", "\n"))
+
+
+def _texts(call: Call) -> Iterable[Any]:
+    used = (part for use in call.tool_uses for part in (use.arguments, use.result, use.error))
+    problems = (each.problem for each in call.clarifications)
+    return filter(None, (call.prompt, call.answer, call.detail, *call.received, *problems, *used))
+
+
+def _fitting(lengths: list[int], room: int) -> int:
+    """The greatest length to which all can be cut and still fit. What short texts leave, long ones may use."""
+    for number, length in enumerate(sorted(lengths)):
+        share = room // (len(lengths) - number)
+        if length > share:
+            return min(max(share, _SHORTEST_CLIP), LONGEST_TEXT)
+        room -= length
+    return LONGEST_TEXT
+
+
+def _unexplained(state: RunState) -> str:
+    # Runs began to record their reasons when they began to record their policy.
+    return "no earlier call" if state.start.admission else text.NOT_RECORDED
+
+
+def _attempt(span: Span, now: float) -> dict[str, Any]:
+    attempt: dict[str, Any] = {"lane": span.lane, "start": round(span.start, 4)}
+    attempt["end"] = round(now if span.end is None else span.end, 4)
+    if span.status != "completed":
+        attempt |= {"status": span.status, "cause": span.cause}
+    if span.worker:
+        attempt["worker"] = text.line(span.worker)
+    return attempt
+
+
+def _tool_use(use: events.ToolUse, length: int) -> dict[str, Any]:
+    return {
+        "name": text.line(use.name),
+        "seconds": round(use.t - use.started, 4),
+        "given": clipped(use.arguments, length),
+        "result": clipped(use.result, length),
+        "error": clipped(use.error, length),
+    }
+
+
+def _usage(usage: Usage | None) -> list[str]:
+    """Input, cached and output tokens, and cost."""
+    if usage is None or (usage.tokens is None and usage.cost is None):
+        return []
+    cached = None if usage.input_tokens is None else usage.cache_read_tokens
+    cost = text.NOT_RECORDED if usage.cost is None else text.dollars(usage.cost)
+    return [text.count(usage.input_tokens), text.count(cached), text.count(usage.output_tokens), cost]

@@ -1,0 +1,71 @@
+// Everything that was recorded about one call.
+
+const details = (() => {
+  const panel = byId("details");
+  const verbatim = (text) => element("pre", {}, ...highlighted(text));
+  const section = (title, ...parts) => (parts.some(Boolean) ? [element("h3", {}, title), ...parts] : []);
+  const text = (title, content) => section(title, content && verbatim(content));
+  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, `${cell}`)));
+  const grid = (headings, rows) => rows && element("table", {}, line("th", headings), ...rows.map((row) => line("td", row)));
+  const joined = (...parts) => parts.filter(Boolean).join(" · ");
+
+  function facts(call, setup) {
+    const { attempts, replayed } = call;
+    const waited = attempts && attempts[0].start - call.queued;
+    const listed = {
+      [call.kind === "skipped" ? "Skipped because" : "Cause"]: [call.cause, call.detail].filter(Boolean).join(": "),
+      "Fresh because": call.because,
+      "Replayed from": replayed && joined(replayed.run, `took ${duration(replayed.seconds)}`),
+      "Tool calls then": replayed?.tool_calls,
+      Saved: replayed?.saved,
+      Model: joined(setup.model, setup.simulated && "SIMULATED"),
+      Phase: view.run.phases[call.phase],
+      Time: attempts && joined(duration(call.seconds), waited >= 0.0005 && `after ${duration(waited)} in the queue`),
+      Spent: attempts && joined(`tokens ${call.tokens}`, `cost ${call.cost}`),
+      Key: call.key,
+      Limits: call.limits,
+    };
+    const pairs = Object.entries(listed).filter(([, value]) => value);
+    return element("dl", {}, ...pairs.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, `${value}`)]));
+  }
+
+  function toolCall({ name, seconds, given, result, error }) {
+    const heading = element("div", {}, element("b", {}, name), ` ${duration(seconds)}${error ? ", raised" : ""}`);
+    return element("div", {}, heading, given && verbatim(given), (error ?? result) && verbatim(`→ ${error ?? result}`));
+  }
+
+  function attemptRow({ lane, start, end, status, cause, worker }, index) {
+    return [index + 1, joined(lane + 1, worker), duration(start), duration(end - start), joined(status ?? "completed", cause)];
+  }
+
+  const usageRow = (row, index) => [index + 1, ...(row.length ? row : ["not recorded"])];
+
+  function show(call) {
+    panel.hidden = !call;
+    if (!call) return;
+    const setup = view.run.setups[call.setup];
+    const close = element("button", { "aria-label": "Close the details", onclick: () => select(null) }, "✕");
+    const status = element("span", {}, mark(call.kind), call.kind);
+    const parts = [
+      element("header", {}, status, element("h2", {}, `#${call.number} ${nameOf(call)}`), close),
+      facts(call, setup),
+      ...text("Prompt", call.prompt),
+      ...text("Answer", call.answer),
+      ...section("Received, but not the answer", ...(call.received ?? []).map(verbatim)),
+      ...section("Asked again, because", ...(call.clarifications ?? []).map(verbatim)),
+      ...section("Tool calls", ...(call.tools ?? []).map(toolCall)),
+      ...section("Attempts", grid(["#", "Lane", "Began", "Took", "Ended"], call.attempts?.map(attemptRow))),
+      ...section(
+        call.replayed ? "Usage, when it was fresh" : "Usage",
+        grid(["Request", "Input", "Cached", "Output", "Cost"], call.usage?.map(usageRow)),
+      ),
+      ...text("System", setup.system),
+      ...text("Schema", setup.contract),
+      ...text("Tools offered", setup.tools),
+      ...text("Settings", setup.settings),
+    ];
+    panel.replaceChildren(...parts.filter(Boolean));
+  }
+
+  return { show };
+})();

@@ -1,0 +1,86 @@
+// The calls that match. Only the rows in sight are in the page.
+
+const table = (() => {
+  const [scroller, rows, head] = [byId("table"), byId("rows"), byId("head")];
+  const ROW = 26;
+  const figure = (text = "") => Number.parseFloat(text.replace(/[^\d.]/g, "") || -1);
+  const brief = (text = "") => text.replace("at least ", "≥ ").replace("not recorded", "?");
+  const outcome = (call) => flat(call.answer ?? [call.cause, call.detail].filter(Boolean).join(": "));
+  const phase = (call) => view.run.phases[call.phase] ?? "";
+
+  // For each column: its heading, what a cell shows, and what it sorts by.
+  const COLUMNS = {
+    number: ["#", (call) => [`${call.number}`], (call) => call.number],
+    status: ["Status", (call) => [mark(call.kind), call.kind], (call) => call.kind],
+    call: ["Call", (call) => highlighted(nameOf(call)), nameOf],
+    outcome: ["Answer or cause", (call) => highlighted(outcome(call)), outcome],
+    phase: ["Phase", (call) => [phase(call)], phase],
+    time: ["Time", (call) => [call.attempts && duration(call.seconds)], (call) => call.seconds ?? -1],
+    tokens: ["Tokens", (call) => [brief(call.tokens)], (call) => figure(call.tokens)],
+    cost: ["Cost", (call) => [brief(call.cost)], (call) => figure(call.cost)],
+  };
+
+  for (const [name, [heading]] of Object.entries(COLUMNS)) {
+    const firstOrder = ["time", "tokens", "cost"].includes(name) ? -1 : 1;
+    const onclick = () => filterBy({ sort: name, order: view.sort === name ? -view.order : firstOrder });
+    head.append(element("div", { role: "columnheader", class: name }, element("button", { onclick }, heading)));
+  }
+
+  function sorted(calls) {
+    const keyed = calls.map((call) => [COLUMNS[view.sort][2](call), call]);
+    return keyed.sort(([a], [b]) => view.order * ((a > b) - (a < b))).map(([, call]) => call);
+  }
+
+  function row(call, index) {
+    const attributes = {
+      role: "row", id: `call-${call.number}`, style: `top:${index * ROW}px`, "aria-rowindex": index + 2,
+      "aria-selected": call === view.selected, onclick: () => select(call),
+    };
+    const cell = ([name, [, shown]]) => {
+      const title = ["tokens", "cost"].includes(name) ? (call[name] ?? "") : "";
+      return element("div", { role: "gridcell", class: name, title }, ...shown(call));
+    };
+    return element("div", attributes, ...Object.entries(COLUMNS).map(cell));
+  }
+
+  function draw() {
+    rows.style.height = `${view.shown.length * ROW}px`;
+    const first = Math.max(0, Math.floor(scroller.scrollTop / ROW) - 5);
+    const inSight = view.shown.slice(first, first + Math.ceil(scroller.clientHeight / ROW) + 10);
+    rows.replaceChildren(...inSight.map((call, index) => row(call, first + index)));
+    scroller.setAttribute("aria-activedescendant", view.selected ? `call-${view.selected.number}` : "");
+  }
+
+  function refresh() {
+    for (const heading of head.children) {
+      if (heading.className === view.sort) heading.setAttribute("aria-sort", view.order > 0 ? "ascending" : "descending");
+      else heading.removeAttribute("aria-sort");
+    }
+    scroller.setAttribute("aria-rowcount", view.shown.length + 1);
+    scroller.classList.toggle("no-phases", !view.run.phases.length);
+    scroller.style.setProperty("--digits", `${`${view.run.calls.at(-1)?.number ?? 0}`.length + 2}ch`);
+    byId("none").hidden = view.shown.length > 0;
+    draw();
+  }
+
+  function reveal(call) {
+    const top = view.shown.indexOf(call) * ROW;
+    if (top >= 0) scroller.scrollTop = clamp(scroller.scrollTop, top + 2 * ROW - scroller.clientHeight, top);
+    draw();
+  }
+
+  scroller.onscroll = draw;
+  scroller.onkeydown = (event) => {
+    const [at, page] = [view.shown.indexOf(view.selected), Math.floor(scroller.clientHeight / ROW) - 2];
+    const to = { ArrowDown: at + 1, ArrowUp: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: Infinity }[event.key];
+    if (event.target !== scroller || !view.shown.length) return;
+    if (to !== undefined) select(view.shown[clamp(to, 0, view.shown.length - 1)]);
+    else if (event.key === "Enter") {
+      select(view.selected ?? view.shown[0]);
+      byId("details").focus();
+    } else return;
+    event.preventDefault();
+  };
+
+  return { sorted, refresh, reveal, draw };
+})();

@@ -1,0 +1,50 @@
+"""What pruning loses, in words."""
+
+from dataclasses import astuple
+from typing import Any
+
+from workflow_magics.analysis.losses import Answer, Losses
+from workflow_magics.budget.usage import Charge, Spend
+from workflow_magics.spelling import counted
+from workflow_magics.views import columns, text
+
+MAX_ANSWERS = 10
+
+
+def plain(losses: Losses, *, deleted: bool, most: int | None = MAX_ANSWERS) -> str:
+    will = "will" if deleted else "would"
+    paid = sorted((each for each in losses.answers if not each.simulated), key=lambda each: -(each.spend.cost or 0))
+    lines = [f"No paid answer {will} stop replaying."]
+    if paid:
+        cost = _cost([each.spend for each in paid])
+        lines = [f"{counted(len(paid), 'paid answer')} ({cost}) {will} stop replaying:", _table(paid[:most])]
+        if hidden := len(paid) - len(paid[:most]):
+            lines.append(f"  and {hidden:,} more." + " To list them, add --all." * (not deleted))
+    if simulated := len(losses.answers) - len(paid):
+        lines.append(f"{counted(simulated, 'SIMULATED answer')} {will} stop replaying.")
+    if losses.reverted:
+        lines.append(f"For {losses.reverted:,} of these, an older answer to the same request {will} replay instead.")
+    if losses.steps:
+        lines.append(f"{counted(losses.steps, 'recorded step')} {will} run again.")
+    lines += [
+        f"The spend under --account {text.line(account)} {will} no longer count: its caps get {_given(charge)} back."
+        for account, charge in losses.accounts.items()
+    ]
+    return "\n".join(lines)
+
+
+def _table(answers: list[Answer]) -> str:
+    return columns.aligned(
+        [("", each.held_by, text.cost(each.spend), text.line(each.name, 70)) for each in answers], (2,)
+    )
+
+
+def _cost(spends: list[Spend]) -> str:
+    sums: list[Any] = [sum(column) for column in zip(*map(astuple, spends), strict=True)]
+    total = Spend(*sums)
+    return "cost not recorded" if total.cost is None else text.cost(total)
+
+
+def _given(charge: Charge) -> str:
+    tokens = counted(int(charge.tokens), "token")
+    return f"{text.dollars(charge.usd)} and {tokens}" if charge.usd else tokens

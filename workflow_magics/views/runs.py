@@ -1,0 +1,75 @@
+"""A store's runs, as a table."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from workflow_magics.records.listing import Entry
+from workflow_magics.spelling import counted
+from workflow_magics.views import columns, render, text
+
+MAX_RUNS = 100
+
+
+def status(entry: Entry) -> str:
+    return f"blocked by {text.line(entry.stopped_by)}" if entry.status == "blocked" else entry.status
+
+
+def calls(entry: Entry) -> str:
+    if entry.problem:
+        return text.line(entry.problem, 120)
+    counts = {kind: getattr(entry, kind) for kind in ("fresh", "replayed", "failed", "skipped")}
+    return ", ".join(f"{number:,} {kind}" for kind, number in counts.items() if number) or "none"
+
+
+def cost(entry: Entry) -> str:
+    if entry.cost is None:
+        return text.NOT_RECORDED
+    return f"{'about ' if entry.dry_run else '' if entry.cost_complete else 'at least '}{text.dollars(entry.cost)}"
+
+
+def basis(entry: Entry) -> str:
+    """Why its figures are not a bill, if they are not."""
+    return "DRY RUN" if entry.dry_run else "SIMULATED" if entry.simulated else ""
+
+
+def age(entry: Entry) -> str:
+    if entry.started_at is None:
+        return ""
+    seconds = (datetime.now(UTC) - entry.started_at).total_seconds()
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{seconds // size:,.0f} {unit} ago"
+    return "just now"
+
+
+def table(entries: list[Entry]) -> str:
+    rows = [
+        (each.id, text.line(each.name, 30), status(each), calls(each), cost(each), age(each), basis(each))
+        for each in entries
+    ]
+    return columns.aligned([("Run", "Name", "Status", "Calls", "Cost", "Started", ""), *rows], right=(4, 5))
+
+
+def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
+    shown = _latest(entries, most)
+    return "\n".join([table(shown)] * bool(shown) + [_caption(entries, shown, store)])
+
+
+def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
+    shown = _latest(entries, most)
+    helpers = {"status": status, "calls": calls, "cost": cost, "basis": basis, "age": age}
+    template = render.templates().get_template("runs.html.j2")
+    return template.render(entries=shown, caption=_caption(entries, shown, store), **helpers)
+
+
+def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
+    """An earlier run that needs attention is never left out."""
+    first = 0 if most is None else len(entries) - most
+    return [each for number, each in enumerate(entries) if number >= first or each.status in ("running", "damaged")]
+
+
+def _caption(entries: list[Entry], shown: list[Entry], store: Path) -> str:
+    where = text.printable(store.name)  # a notebook is shared, and need not say where on the disk it was
+    if len(shown) < len(entries):
+        return f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all."
+    return f"{counted(len(entries), 'run')} in {where}." if entries else f"There is no run in {where} yet."
