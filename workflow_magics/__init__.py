@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from workflow_magics.api.handle import Run
 from workflow_magics.api.invoke import invoke
 from workflow_magics.api.launch import run, start
+from workflow_magics.api.listed import runs
 from workflow_magics.api.lookup import load
 from workflow_magics.errors import Refused
 from workflow_magics.providers.function import Reply
@@ -41,6 +42,7 @@ __all__ = [
     "pipeline",
     "reads",
     "run",
+    "runs",
     "start",
     "subflow",
 ]
