@@ -87,7 +87,6 @@ async def test_runs_side_by_side_cannot_corrupt_each_other(model):
 
 
 def test_the_public_names():
-    assert (
-        wf.__all__
-        == "Refused Reply Run Sim agent approve invoke load log parallel phase pipeline reads run runs start subflow".split()
-    )  # noqa: SIM905
+    assert " ".join(wf.__all__) == (
+        "Refused Reply Run Sim agent approve invoke load log parallel phase pipeline reads run runs start subflow"
+    )

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from workflow_magics.api import console, flags, launch, plans, reference, saved
+from workflow_magics.api import commands, console, flags, launch, plans, reference, saved
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.handle import Run
 from workflow_magics.errors import Refused, refuse_all
@@ -68,9 +68,11 @@ def _dispatch(words: list[str]) -> int:
             print(_RUN_HELP, reference.as_text(without=_FOR_CELLS), sep="\n")
         case ["run", *rest]:
             return _run([word for word in rest if word != "--json"], as_json="--json" in rest)
+        case [name, *rest] if name in commands.COMMANDS:
+            print(commands.execute(name, rest, door=PROGRAM).text)
         case [name, *_]:
             hint = (
-                f" Did you mean run {name}?" if Path(name).suffix else did_you_mean(name, ["run"])
+                f" Did you mean run {name}?" if Path(name).suffix else did_you_mean(name, ["run", *commands.COMMANDS])
             )
             raise Refused(f"{name} is not a command.{hint} {PROGRAM} --help lists them.")
     return 0
@@ -78,6 +80,7 @@ def _dispatch(words: list[str]) -> int:
 
 def _help() -> str:
     rows = [(_RUN_USAGE, "Run a script, a flow or a saved workflow")]
+    rows += [(command.usage, command.summary) for command in commands.COMMANDS.values()]
     listed = "\n".join(f"  {usage}\n      {summary}" for usage, summary in rows)
     return f"usage: {PROGRAM} COMMAND\n\n{listed}\n\n{PROGRAM} COMMAND --help says more."
 

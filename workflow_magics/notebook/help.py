@@ -1,6 +1,6 @@
 """What `%%workflow?` and its kin show."""
 
-from workflow_magics.api import prompts, reference
+from workflow_magics.api import commands, prompts, reference
 
 _CELLS = {
     "workflow": """Run the cell as a script that fans work out to model agents.
@@ -58,6 +58,7 @@ def of_line() -> str:
     rows = [
         ("run NAME [FLAGS]", "Run a workflow that was saved with --save. FLAGS replace its own"),
         ("defaults [--reset] [FLAGS]", "Use these flags in later cells, unless a cell gives its own. Alone, show them"),
+        *((command.usage, command.summary) for command in commands.COMMANDS.values()),
     ]
     listed = "\n".join(f"%workflow {usage}\n    {summary}" for usage, summary in rows)
     return f"Commands for runs and saved workflows. See %%workflow? for the cell magic and its flags.\n\n{listed}"

@@ -7,10 +7,10 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
-from workflow_magics.api import flags, launch, plans, prompts, saved, saving
+from workflow_magics.api import commands, flags, launch, plans, prompts, saved, saving
 from workflow_magics.api.cells import Cell
 from workflow_magics.errors import Refused, refuse_all
-from workflow_magics.notebook import bridge, help, live
+from workflow_magics.notebook import bridge, explore, help, live
 from workflow_magics.notebook.endings import ending_of
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.spelling import did_you_mean
@@ -22,7 +22,7 @@ _FOR_ONE_CELL = ("save", "recover")
 
 
 def command_names() -> list[str]:
-    return ["run", "defaults"]
+    return ["run", "defaults", *commands.COMMANDS]
 
 
 class WorkflowMagics:
@@ -46,6 +46,8 @@ class WorkflowMagics:
         with _as_usage_error():
             if command == "defaults":
                 self._defaults(rest)
+            elif command in commands.COMMANDS:
+                explore.dispatch(self._host, command, rest)
             elif command in ("help", "-h", "--help"):
                 print(help.of_line())
             else:
