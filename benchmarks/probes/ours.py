@@ -1,0 +1,70 @@
+"""workflow-magics from plain Python. A run is timed whole: its folder, journal, index and report are included."""
+
+import time
+from typing import Any
+
+import workflow_magics as wf
+from benchmarks.probes.work import WIDTH, child, measured, prompts
+
+CALLS_IN_AN_EARLIER_RUN = 10
+
+
+async def fan_out(asked: list[str], **options: Any) -> wf.Run:
+    async def script() -> list[str]:
+        return await wf.parallel(wf.agent(prompt) for prompt in asked)
+
+    options = {"model": child, "concurrency": WIDTH, "total_agents": len(asked), "max_items": len(asked)} | options
+    run = await wf.run(script, **options)
+    assert run.status == "completed", run.error
+    return run
+
+
+async def answers(calls: int, **options: Any) -> list[str]:
+    return (await fan_out(prompts(calls), **options)).value
+
+
+async def fresh(calls: int) -> dict[str, float]:
+    await answers(1, store="warm-up")
+    return await measured(answers(calls), calls, children=calls)
+
+
+async def replay(calls: int) -> dict[str, float]:
+    for _ in range(2):
+        await answers(1, store="warm-up")
+    return await measured(answers(calls), calls, children=0)
+
+
+async def earlier_runs(runs: int) -> dict[str, float]:
+    for number in range(runs):
+        await fan_out([f"{prompt} of run {number}" for prompt in prompts(CALLS_IN_AN_EARLIER_RUN)])
+    return {}
+
+
+async def start(repeats: int) -> dict[str, float]:
+    """The quickest time from `wf.run` to a first answer, here and in a store that has only these runs."""
+
+    async def first_answer_ms(prompt: str, store: str) -> float:
+        async def script() -> float:
+            await wf.agent(prompt)
+            return time.perf_counter()
+
+        began = time.perf_counter()
+        run = await wf.run(script, model=child, store=store)
+        assert run.fresh == 1, run.error
+        return (run.value - began) * 1000
+
+    # In turns, so that the machine's moods fall on both alike.
+    times = [[await first_answer_ms(f"new {n}", store) for store in ("workflow-runs", "empty")] for n in range(repeats)]
+    full, empty = map(min, zip(*times, strict=True))
+    return {"full_ms": full, "empty_ms": empty}
+
+
+async def what_if(calls: int) -> dict[str, float]:
+    """The first question about a run, at another width and under a cap that it would have passed near its end."""
+    run = await fan_out(prompts(calls), model=wf.Sim(latency=(0.001, 0.003)))
+    began = time.perf_counter()
+    predicted = run.what_if(concurrency=8, max_tokens=run.tokens * 99 // 100)
+    seconds = time.perf_counter() - began
+    assert predicted.status == "blocked"
+    assert predicted.fresh >= calls * 0.9
+    return {"ms": seconds * 1000}

@@ -1,0 +1,125 @@
+"""What is measured, and the target that each figure is held to."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from benchmarks import server
+from benchmarks.bench import Bench
+
+PEERS = {"langgraph_send": "LangGraph `Send`", "langgraph_task": "LangGraph `@task`", "dbos_steps": "DBOS"}
+LARGE = 10_000
+MEDIUM = 1_000
+
+
+class Line(NamedTuple):
+    """One without a target is there for comparison."""
+
+    measure: str
+    figure: str
+    target: str = ""
+    met: bool | None = None
+
+
+def calls(bench: Bench) -> Iterator[Line]:
+    size = bench.size(LARGE)
+    ours = bench.fresh("ours", size)
+    peers = {peer: bench.fresh(peer, size) for peer in PEERS if bench.peers}
+    best = min((figures["cpu_us"] for peer, figures in peers.items() if peer.startswith("langgraph")), default=None)
+    yield Line(
+        f"CPU a call, {size:,} no-op children, all recorded",
+        f"{ours['cpu_us']:,.0f} µs, {ours['peak_mb']:.0f} MB",
+        "A tenth of LangGraph's best",
+        None if best is None else ours["cpu_us"] <= best / 10,
+    )
+    for peer, figures in peers.items():
+        yield Line(f"The same in {PEERS[peer]}", f"{_beside(figures, ours)}, {figures['peak_mb']:.0f} MB")
+
+
+def replay(bench: Bench) -> Iterator[Line]:
+    size = bench.size(LARGE)
+    ours = bench.median("ours.replay", size, folder=bench.records("ours", size))
+    share = ours["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
+    figure = f"{ours['cpu_us']:,.0f} µs, {share:.0%} of fresh"
+    yield Line(f"CPU a call, replaying those {size:,}", figure, "Less than fresh", share < 1)
+    for peer in ("langgraph_task", "dbos_steps") if bench.peers else ():
+        theirs = bench.once(f"{peer}.replay", size, folder=bench.records(peer, size))
+        met = theirs["cpu_us"] >= 10 * ours["cpu_us"]
+        yield Line(f"The same in {PEERS[peer]}", _beside(theirs, ours), "At least 10 times ours", met)
+
+
+def scale(bench: Bench) -> Iterator[Line]:
+    size = bench.size(LARGE)
+    huge = bench.once("ours.fresh", size * 10)
+    ratio = huge["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
+    figure = f"{huge['cpu_us']:,.0f} µs, {ratio:.2f} times"
+    yield Line(f"CPU a call, {size * 10:,} calls against {size:,}", figure, "Within 1.3 times", ratio <= 1.3)
+    yield _under(f"Peak memory, {size * 10:,} calls", huge["peak_mb"], 500, "MB")
+
+
+def store(bench: Bench) -> Iterator[Line]:
+    runs, folder = bench.size(MEDIUM), bench.folder()
+    bench.once("ours.earlier_runs", runs, folder=folder)
+    times = bench.once("ours.start", 10 * bench.repeats, folder=folder)
+    ratio = times["full_ms"] / times["empty_ms"]
+    yield Line(
+        f"Starting a run after {runs:,} earlier runs",
+        f"{times['full_ms']:.1f} ms, {ratio:.2f} times an empty store",
+        "Within 1.2 times",
+        ratio <= 1.2,
+    )
+
+
+def client(bench: Bench) -> Iterator[Line]:
+    with server.serving() as url:
+        ours, bare = (bench.median(f"client.{side}", bench.size(500), url)["cpu_us"] for side in ("ours", "bare"))
+    yield Line(
+        "CPU a call through the OpenAI client",
+        f"{ours:,.0f} µs, {ours / bare:.2f} times a bare `Agent.run`",
+        "At most 1.15 times",
+        ours / bare <= 1.15,
+    )
+
+
+def live(bench: Bench) -> Iterator[Line]:
+    size = bench.size(MEDIUM)
+    figures = bench.median("kernel.live", size)
+    share, updates = figures["share_of_ideal"], figures["updates_a_second"]
+    measure = f"Throughput, {size:,} calls of 100 ms, widget live"
+    yield Line(measure, f"{share:.1%} of the ideal", "At least 95%", share >= 0.95)
+    yield Line("Widget updates in the busiest second", f"{updates:.0f}", "At most 10", updates <= 10)
+
+
+def saved(bench: Bench) -> Iterator[Line]:
+    size = bench.size(LARGE)
+    yield _under(f"Growth of the saved notebook, {size:,} calls", bench.once("kernel.saved", size)["kb"], 200, "KB")
+
+
+def load(bench: Bench) -> Iterator[Line]:
+    figures = bench.median("kernel.load")
+    yield _under("`%load_ext workflow_magics`", figures["ms"], 300, "ms")
+    heavy = figures["heavy_modules"]
+    yield Line("Provider SDKs and pandas that it imports", f"{heavy:.0f}", "None", not heavy)
+
+
+def whatif(bench: Bench) -> Iterator[Line]:
+    size = bench.size(MEDIUM)
+    yield _under(f"A what-if over {size:,} calls", bench.median("ours.what_if", size)["ms"], 200, "ms")
+
+
+def explorer(bench: Bench) -> Iterator[Line]:
+    size = bench.size(LARGE)
+    figures = bench.median("kernel.explore", folder=bench.records("ours", size))
+    yield _under(f"Opening a run of {size:,} calls in the explorer", figures["ms"], 2000, "ms")
+
+
+def _under(measure: str, figure: float, limit: int, unit: str) -> Line:
+    return Line(measure, f"{figure:,.0f} {unit}", f"Under {limit:,} {unit}", figure < limit)
+
+
+def _beside(theirs: dict[str, float], ours: dict[str, float]) -> str:
+    return f"{theirs['cpu_us']:,.0f} µs, {theirs['cpu_us'] / ours['cpu_us']:.1f} times ours"
+
+
+ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
+    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load)
+}

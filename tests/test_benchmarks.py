@@ -1,0 +1,26 @@
+"""The benchmarks still run. Their figures depend on the machine, so none is asserted."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.rows import ROWS
+
+
+def benchmarks(*arguments):
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, encoding="utf-8")
+
+
+def test_every_row_gives_a_figure_and_a_smoke_run_judges_none():
+    done = benchmarks("--smoke", "--no-peers")
+    assert done.returncode == 0, done.stderr
+    _, _, *lines = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line.startswith("|")]
+    assert len(lines) >= len(ROWS)
+    assert all(figure[0].isdigit() and verdict == "Not judged" for _, figure, _, verdict in lines)
+
+
+def test_an_unknown_row_is_refused_before_anything_is_measured():
+    done = benchmarks("load", "cals")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "there is no row cals. Choose from calls, replay" in done.stderr
