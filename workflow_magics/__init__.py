@@ -12,6 +12,11 @@ from workflow_magics.api.launch import run, start
 from workflow_magics.api.listed import runs
 from workflow_magics.api.lookup import load
 from workflow_magics.errors import Refused
+from workflow_magics.patterns.fusion import fusion
+from workflow_magics.patterns.loop import loop
+from workflow_magics.patterns.map import map
+from workflow_magics.patterns.race import race
+from workflow_magics.patterns.tournament import tournament
 from workflow_magics.providers.function import Reply
 from workflow_magics.providers.sim import Sim
 from workflow_magics.providers.tools import reads
@@ -34,17 +39,22 @@ __all__ = [
     "Sim",
     "agent",
     "approve",
+    "fusion",
     "invoke",
     "load",
     "log",
+    "loop",
+    "map",
     "parallel",
     "phase",
     "pipeline",
+    "race",
     "reads",
     "run",
     "runs",
     "start",
     "subflow",
+    "tournament",
 ]
 
 

@@ -4,12 +4,16 @@ import asyncio
 from collections.abc import Generator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from workflow_magics.api import frames
 from workflow_magics.records.state import Call, RunState, Status
 from workflow_magics.records.store import RunFolder
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.views import render
+
+if TYPE_CHECKING:
+    import pandas
 
 POLL_SECONDS = 0.5
 
@@ -114,6 +118,10 @@ class Run:
     def report(self) -> str:
         """The report as Markdown, which `outputs/README.md` holds once the run has settled."""
         return render.markdown(self._state, self.elapsed)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row for each call, in the order that they were made."""
+        return frames.to_frame(self._state)
 
     def cancel(self, reason: str | None = None) -> None:
         """Stop the run, from any thread or process. Once it has settled this changes nothing."""

@@ -1,4 +1,4 @@
-"""The branches of one fan-out, from `group_start` to `group_end`."""
+"""The branches of one fan-out or pattern, from `group_start` to `group_end`."""
 
 import asyncio
 import functools
@@ -7,8 +7,22 @@ from typing import Any
 
 from workflow_magics.records import events
 from workflow_magics.runtime import tracebacks
-from workflow_magics.runtime.branch import UNNAMED, Branch
+from workflow_magics.runtime.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.scope import Exited, Scope
+
+
+async def opening(primitive: str) -> Branch:
+    """What a fan-out or a pattern does first. None begins after a stop."""
+    parent = await enter(primitive)
+    if parent.stopping:
+        await parent.halt()
+    return parent
+
+
+async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """Run `work` as a branch of its own, so that a stop ends it with `None` and the pattern around it returns."""
+    (result,) = await Group(parent, kind, 1, lambda _: work(), None).run(as_partial=False)
+    return result
 
 
 class Group:
@@ -19,12 +33,12 @@ class Group:
     ) -> None:
         execution = self._execution = parent.execution
         self._parent, self._work, self._width = parent, work, width or size
-        self._id = execution.groups
+        self.id = execution.groups
         execution.groups += 1
         parent.name(UNNAMED)
         ordinal = parent.ordinal("group")
         self._branches = [
-            Branch(execution, parent, (*parent.place, self._id, index), f"{ordinal}.{index}") for index in range(size)
+            Branch(execution, parent, (*parent.place, self.id, index), f"{ordinal}.{index}") for index in range(size)
         ]
         self._context = parent.context()
         self._results: list[Any] = [None] * size
@@ -32,39 +46,46 @@ class Group:
         self._live: set[Scope] = set()
         self._begun = 0
         self._cancelled = False
-        self._idle = asyncio.Event()
+        self.idle = asyncio.Event()
         execution.record(
             events.GroupStart(
-                t=execution.now(), group=self._id, kind=kind, place=parent.place, size=size, concurrency=width
+                t=execution.now(), group=self.id, kind=kind, place=parent.place, size=size, concurrency=width
             )
         )
 
     def name_branches(self, names: Iterable[str | None]) -> None:
+        """One that is given no name takes that of its first request."""
         for branch, name in zip(self._branches, names, strict=True):
             if name:
                 branch.name(name)
 
-    async def run(self) -> list[Any]:
+    def cancel(self) -> None:
+        """End every branch but the one that asks. Each gives `None`."""
+        self._cancelled = True
+        for scope in list(self._live):
+            scope.cancel()
+
+    async def run(self, *, as_partial: bool = True) -> list[Any]:
+        """`as_partial` says whether the results are worth keeping as `Run.partial`, should the run end here."""
         execution = self._execution
         try:
             self._fill()
-            await self._idle.wait()
+            await self.idle.wait()
         except asyncio.CancelledError:
-            self._cancelled = True
-            for scope in list(self._live):
-                scope.cancel()
+            self.cancel()
             if self._live:
-                await self._idle.wait()
+                await self.idle.wait()
             raise
         finally:
             for branch in self._branches[self._begun :]:
                 branch.close()
-            execution.record(events.GroupEnd(t=execution.now(), group=self._id))
+            execution.record(events.GroupEnd(t=execution.now(), group=self.id))
         if execution.aborted:
             await self._parent.halt()
         if self._errors and len(self._errors) == len(self._branches):
             raise self._errors[0]
-        execution.last_finished = list(self._results)
+        if as_partial:
+            execution.last_finished = list(self._results)
         return self._results
 
     def _fill(self) -> None:
@@ -79,7 +100,7 @@ class Group:
             branch.scope = execution.spawn(self._work(index), context, functools.partial(self._ended, index))
             self._live.add(branch.scope)
         if not self._live:
-            self._idle.set()
+            self.idle.set()
 
     def _ended(self, index: int, scope: Scope) -> None:
         execution, branch, error = self._execution, self._branches[index], scope.error

@@ -1,0 +1,1 @@
+"""Common shapes of work, written on `agent()` and groups. They count nothing themselves."""

@@ -1,0 +1,25 @@
+"""What a tournament's judge and a fusion's have in common."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from workflow_magics.errors import Refused
+from workflow_magics.json_data import to_json
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.runtime.ambient import ambient
+
+
+def numbered(task: str, answers: Iterable[Any]) -> str:
+    """The answers go unsigned, so that a judge cannot favour a model by its name."""
+    texts = (each if isinstance(each, str) else json.dumps(to_json(each), ensure_ascii=False) for each in answers)
+    listed = (f'<answer number="{number}">\n{text}\n</answer>' for number, text in enumerate(texts, 1))
+    return "\n\n".join([f"<task>\n{task}\n</task>", *listed])
+
+
+def check_judge(model: Any, provider: str | None = None) -> None:
+    """A judge is asked last, but a mistake in its name should cost nothing."""
+    try:
+        ambient().providers.get(model, provider)
+    except CannotStart as error:
+        raise Refused(f"could not start its judge: {error.sentence}") from None

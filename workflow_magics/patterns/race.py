@@ -1,0 +1,138 @@
+"""`wf.race`: the first branch to succeed wins, in this run and in every replay of it."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple
+
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.records import events
+from workflow_magics.records.call import Call
+from workflow_magics.runtime.ambient import adjusted, ambient, observed, racing
+from workflow_magics.runtime.branch import UNNAMED, Branch
+from workflow_magics.runtime.group import Group, opening
+from workflow_magics.runtime.items import discard_unstarted, outcome, take_branches
+from workflow_magics.runtime.scope import Halt
+
+
+class Winner(NamedTuple):
+    branch: int
+    value: Any
+
+
+async def race(branches: Iterable[Awaitable[Any] | Callable[[], Any]] = (), *unexpected: Any) -> Any:
+    """Run awaitables, or functions of no arguments, side by side. Gives the first result that is not `None`.
+
+    The losers are cancelled, and what they used counts. If none succeeds, it gives `None`.
+    """
+    taken: list[Any] = []
+    try:
+        parent = await opening("wf.race()")
+        try:
+            if unexpected:
+                raise Refused("takes one list of branches: write wf.race([a, b]).")
+            taken = take_branches(branches, parent.execution.max_items)
+        except Refused as error:
+            await parent.fault(f"wf.race() {error}")
+        winner = await first_success(parent, taken)
+        return winner.value if winner else None
+    finally:
+        discard_unstarted([branches, taken, *unexpected])
+
+
+async def first_success(
+    parent: Branch, branches: list[Any], *, key: Any = None, cancel_losers: bool = True
+) -> Winner | None:
+    """`key` is JSON that tells this race from others. By default, the branches' code and arguments do."""
+    request = digest([_described(branch) for branch in branches] if key is None else [key, len(branches)])
+    with racing(), observed() as calls:
+        return await _Race(parent, branches, request, calls, cancel_losers).run()
+
+
+class _Race:
+    """The favourites are the branches that won it before. Nothing is spent while one of them may still replay."""
+
+    def __init__(
+        self, parent: Branch, branches: list[Any], request: str, calls: list[Call], cancel_losers: bool
+    ) -> None:
+        execution = self._execution = parent.execution
+        self._branches, self._calls, self._cancel_losers = branches, calls, cancel_losers
+        self._group = Group(parent, "race", len(branches), self._compete, None)
+        # Named before any of them asks, so that a loser cannot take the winner's sample of an equal request.
+        self._group.name_branches(UNNAMED for _ in branches)
+        self._request, self._position = request, f"{parent.position}#{parent.ordinal(request)}"
+        replays = execution.state.start.replay != "fresh" and not ambient().fresh
+        self._favourites = list(execution.samples.past_winners(request, self._position)) if replays else []
+        self._successes: dict[int, Any] = {}
+        self._made_calls: set[int] = set()
+        self._winner: Winner | None = None
+        self._may_spend = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._outer_hold = ambient().before_fresh
+
+    async def run(self) -> Winner | None:
+        await self._group.run(as_partial=False)
+        return self._winner
+
+    async def _compete(self, index: int) -> None:
+        try:
+            with adjusted(before_fresh=functools.partial(self._hold, index)), observed() as calls:
+                value = await outcome(self._branches[index])
+            if calls:
+                self._made_calls.add(index)
+            if value is not None:
+                self._successes[index] = value
+        finally:
+            self._decide(index)
+
+    async def _hold(self, index: int) -> None:
+        """Where a call that will not replay waits."""
+        self._decide(index)
+        await self._may_spend.wait()
+        async with self._turn:  # or the last to arrive would be the first to go on
+            await self._replays_over()
+        if self._cancel_losers and self._winner and self._winner.branch != index:
+            raise Halt
+        if self._outer_hold:
+            await self._outer_hold()
+
+    async def _replays_over(self) -> None:
+        """A branch that is replaying makes a call at each turn of the loop, and may yet win for nothing."""
+        seen = None
+        while seen != len(self._calls):
+            seen = len(self._calls)
+            await asyncio.sleep(0)
+
+    def _decide(self, index: int) -> None:
+        """Branch `index` has ended, or needs a fresh call."""
+        if index in self._favourites and index not in self._successes:
+            self._favourites.remove(index)
+        first = next(iter(self._favourites or self._successes), None)
+        if self._winner is None and first in self._successes:
+            self._won(Winner(first, self._successes[first]))
+        if self._winner or not self._favourites:
+            self._may_spend.set()
+
+    def _won(self, winner: Winner) -> None:
+        execution, self._winner = self._execution, winner
+        execution.record(
+            events.RaceWon(
+                t=execution.now(),
+                group=self._group.id,
+                winner=winner.branch,
+                # A branch that made no call, such as a deadline, has nothing to replay and must win again.
+                request=self._request if winner.branch in self._made_calls else "",
+                position=self._position,
+            )
+        )
+        if self._cancel_losers:
+            self._group.cancel()
+
+
+def _described(branch: Any) -> Any:
+    if inspect.iscoroutine(branch):
+        arguments = inspect.getcoroutinelocals(branch).values()
+        return [branch.__qualname__, [each for each in arguments if type(each) in (str, int)]]
+    return function_digest(branch) if callable(branch) else None

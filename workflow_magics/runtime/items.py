@@ -1,0 +1,105 @@
+"""What a fan-out or a pattern is given. Each `Refused` is the rest of a sentence that begins with its name."""
+
+import inspect
+import itertools
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from workflow_magics.budget.quantities import parse_count
+from workflow_magics.errors import Refused
+from workflow_magics.fingerprint import digest
+from workflow_magics.json_data import NotJson, to_json
+
+
+def take(source: Any, cap: int, advice: str = "If you mean that, raise the cap with --max-items.") -> list[Any]:
+    """Draws one past the cap and no more, so an endless generator is refused at once."""
+    if isinstance(source, str | bytes) or not isinstance(source, Iterable) or inspect.isawaitable(source):
+        hint = "Leave out the `await` inside it" if inspect.isasyncgen(source) else "Put it in a list"
+        raise Refused(f"needs a list or another iterable (got {type(source).__name__}). {hint}.")
+    if hasattr(source, "to_dict") and hasattr(source, "columns"):
+        raise Refused('would see only the column names of a DataFrame. Pass df.to_dict("records").')
+    taken: list[Any] = []
+    try:
+        taken.extend(itertools.islice(source, cap + 1))
+        if len(taken) > cap:
+            raise Refused(f"was given more than {cap:,} items. {advice}")
+    except BaseException:
+        discard_unstarted(taken)
+        raise
+    return taken
+
+
+def take_branches(source: Any, cap: int) -> list[Any]:
+    """Awaitables, or functions of no arguments."""
+    if isinstance(source, dict):
+        raise Refused("would see only the keys of a dict. Pass its .values(), and zip the keys back on.")
+    branches = take(source, cap)
+    try:
+        _check_branches(branches)
+    except Refused:
+        discard_unstarted(branches)
+        raise
+    return branches
+
+
+def _check_branches(branches: list[Any]) -> None:
+    for index, branch in enumerate(branches):
+        if not (inspect.isawaitable(branch) or callable(branch)):
+            raise Refused(
+                f"needs awaitables or functions, but branch {index} is {reprlib.repr(branch)}. "
+                "Write agent(…) without `await` inside it."
+            )
+    calls = [id(branch) for branch in branches if inspect.iscoroutine(branch)]
+    if len(set(calls)) < len(calls):
+        raise Refused("was given one call more than once. For several samples, write agent(…) for _ in range(n).")
+
+
+def count(name: str, value: Any) -> int:
+    try:
+        return parse_count(value)
+    except ValueError as error:
+        raise Refused(f"{name} {error}.") from None
+
+
+def width(concurrency: Any) -> int | None:
+    return None if concurrency is None else count("concurrency", concurrency)
+
+
+def arity(function: Callable[..., Any], most: int) -> int | None:
+    """How many of `most` arguments to pass it, or `None` if it takes none or needs more.
+
+    Parameters with defaults keep them, so `lambda text, n=n:` is handed one.
+    """
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in, such as str
+        return 1
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    if not positional:
+        return most if any(each.kind is each.VAR_POSITIONAL for each in parameters) else None
+    required = sum(each.default is each.empty for each in positional)
+    return max(required, 1) if required <= most else None
+
+
+async def outcome(work: Any, *arguments: Any) -> Any:
+    """Of an awaitable, or of a function, async or not."""
+    result = work if inspect.isawaitable(work) else work(*arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+def item_name(item: Any) -> str | None:
+    """`None` for an item that would look different in another kernel."""
+    try:
+        return digest(to_json(item))
+    except NotJson:
+        return None if " at 0x" in (shown := repr(item)) else digest(shown)
+
+
+def discard_unstarted(given: Sequence[Any]) -> None:
+    """Close the calls among these, and in the lists among these, or Python would warn that each was never awaited."""
+    for each in given:
+        held = each.values() if isinstance(each, dict) else each if isinstance(each, list | tuple) else (each,)
+        for call in held:
+            if inspect.iscoroutine(call) and inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+                call.close()
