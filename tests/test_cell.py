@@ -187,6 +187,28 @@ def test_the_widget_gives_way_to_plain_html(kernel):
     assert kernel.ok("%%workflow --quiet\nawait agent('a');").displays == {}
 
 
+def test_the_live_view_is_redrawn_on_a_timer_at_a_size_that_does_not_grow_with_the_run(kernel):
+    cell = kernel.ok(
+        "%%workflow --concurrency 50 -o run\nimport asyncio\n"
+        "for batch, size in enumerate((400, 2000)):\n"
+        "    await pipeline(range(size), lambda n: agent(f'{batch} {n}'), log)\n"
+        "    await asyncio.sleep(0.5)"
+    )
+    states = (
+        message["content"]["data"].get("state", {}) for message in cell.messages if message["msg_type"] == "comm_msg"
+    )
+    cards = [state["value"] for state in states if "value" in state]
+    early, late = (next(card for card in reversed(cards) if f">{n}<" in card) for n in ("400", "2,400"))
+    assert len(cards) <= 1 + 10 * kernel.value("run.elapsed")
+    assert len(late) < 1.25 * len(early) < 100_000
+
+
+def test_loading_the_extension_imports_nothing_heavy(own_kernel):
+    heavy = {"pydantic_ai", "openai", "anthropic", "httpx", "genai_prices", "jsonschema", "pandas", "numpy"}
+    heavy |= {"dask", "distributed", "jinja2", "ipywidgets", "nest_asyncio2"}
+    assert heavy.isdisjoint(own_kernel.value("list(__import__('sys').modules)"))
+
+
 def test_help_has_an_example_and_every_flag(kernel):
     page = kernel.ok("%%workflow?").page
     assert all(text in page for text in ("await parallel(", "--total-agents N", "--replay-only", "-o NAME"))

@@ -65,7 +65,7 @@ def _dispatch(words: list[str]) -> int:
         case ["--version"]:
             print(PROGRAM, metadata.version(PROGRAM))
         case ["run", *rest] if any(word in _HELP for word in rest):
-            print(_RUN_HELP, reference.as_text(without=_FOR_CELLS), sep="\n")
+            print(_RUN_HELP, reference.as_text(without=(*_FOR_CELLS, "confirm", "no_operator")), sep="\n")
         case ["run", *rest]:
             return _run([word for word in rest if word != "--json"], as_json="--json" in rest)
         case [name, *rest] if name in commands.COMMANDS:
@@ -94,9 +94,9 @@ def _run(words: list[str], as_json: bool) -> int:
         got = f" (got {', '.join(files):.200})" if files else ""
         raise Refused(f"run takes one file{got}: {PROGRAM} {_RUN_USAGE}")
     path = Path(files[0]).expanduser()
-    by_name = not path.is_file() and saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES)
+    by_name = not os.path.isfile(path) and saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES)
     cell = Cell.from_file(saved.find(files[0]) if by_name else saved.read(path))
-    with _as_a_program(cell.file or path):
+    with _as_a_program(cell.file or path), _printing_to_stderr():
         plan = plans.of_cell(cell, {"__name__": "__main__", "__file__": str(cell.file)}, given)
         plans.check_names(plan)
         run, state = asyncio.run(_settled(plan))
@@ -115,10 +115,23 @@ def _as_a_program(file: Path) -> Iterator[None]:
     before = list(sys.path)
     sys.path[:0] = [str(file.absolute().parent), str(Path.cwd())]
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # stdout is for the result alone
-            yield
+        yield
     finally:
         sys.path[:] = before
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Stdout is for the result alone, whatever the script or a process that it starts may print."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:

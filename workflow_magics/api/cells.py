@@ -1,6 +1,7 @@
 """A workflow as it is written, in a cell or in a file: its kind, its flags and its body."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -86,10 +87,12 @@ def _invoked(invocation: dict[str, Any], folder: Path) -> Cell:
     ]
     if not isinstance(name := invocation["scriptPath"], str) or not name.strip():
         problems.append("scriptPath must be the path of a workflow's file.")
+    if invocation.get("budget", {}) is None:
+        problems.append("budget must be an object, not null. Leave it out to get the defaults.")
     given = {"args": invocation.get("input"), "budget": invocation.get("budget")}
     preset = options.checked(given, lambda option: "input" if option == "args" else option, problems)
     path = Path(name).expanduser()
-    file = saved.read(folder / path if (folder / path).exists() else path)
+    file = saved.read(folder / path if os.path.exists(folder / path) else path)
     # Not `from_file`, or an invocation could name itself.
     cell = Cell("taskflow", file.text) if file.is_json else Cell.from_text(file.text)
     return replace(cell, file=file.path, preset=preset)

@@ -1,8 +1,7 @@
 """`--confirm`: the budget is shown, and the run exists only once somebody has said yes to it."""
 
-from workflow_magics.api import deployment, meta
-from workflow_magics.api.host import Host
-from workflow_magics.api.opening import providers_for
+from workflow_magics.api import meta
+from workflow_magics.api.opening import budget_for, providers_for
 from workflow_magics.api.options import Options
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
@@ -22,16 +21,17 @@ async def confirm(options: Options, operator: Operator) -> None:
 
 def _question(options: Options) -> str:
     model = providers_for(options).model
-    requested = {name: getattr(options, name) for name in axes.AXES}
-    budget, _ = axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
+    budget, _ = budget_for(options)
     rows = {"model": "chosen by each call" if model is None else _model(model, options)}
     rows |= {axis: _limit(name, budget) for name, axis in axes.AXES.items()}
     if budget.caps:
-        rows["admission"] = options.admission or "reserve"
+        rows["admission"] = options.admission
     if options.account:
         rows["account"] = f"{options.account}, whose earlier runs count"
     if options.fresh:
         rows["replay"] = "none (--fresh)"
+    if options.dry_run or options.replay_only:
+        rows["spends"] = f"nothing ({'--dry-run' if options.dry_run else '--replay-only'})"
     name = meta.resolve(options.meta, options.name, options.description)["name"]
     return "\n".join([f"Start {name} with this budget?", *(f"  {row:<13}{value}" for row, value in rows.items())])
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable
 
+from workflow_magics.records.state import Tally
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.views import render, text
 
@@ -44,7 +45,9 @@ class Commentary:
 
     def __init__(self, execution: Execution) -> None:
         self._execution, self._terminal = execution, sys.stderr.isatty()
-        self._phases = self._logs = 0
+        self._unbegun = set(execution.state.phases)  # those that `--meta` plans
+        self._announced: set[str] = set()
+        self._logs = 0
         self._counted_at = 0.0
         self._say(f"run {execution.state.start.id} started")
         refresh_until_settled(execution, self._catch_up)
@@ -54,8 +57,10 @@ class Commentary:
 
     def _catch_up(self) -> None:
         state, now = self._execution.state, self._execution.now()
-        phases, logs = list(state.phases)[self._phases :], state.logs[self._logs :]
-        self._phases, self._logs = self._phases + len(phases), self._logs + len(logs)
+        self._unbegun = {title for title in self._unbegun if state.phases[title] == Tally()}
+        phases = [title for title in state.phases if title not in self._announced and title not in self._unbegun]
+        logs, self._logs = state.logs[self._logs :], len(state.logs)
+        self._announced.update(phases)
         for line in [*(f"phase: {title}" for title in phases), *(entry.message for entry in logs)]:
             self._say(text.line(line, 500))
         if not self._terminal and not state.end and now - self._counted_at >= LOG_SECONDS:

@@ -17,12 +17,14 @@ from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.ambient import adjusted, ambient
 from workflow_magics.runtime.branch import PHASE, enter
 from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.progress import log
 from workflow_magics.runtime.subflow import Subflow
 
-# A workflow that names its model does not take the caller's server, key or price with it.
-_MODEL_OPTIONS = ("model", "provider", "base_url", "api_key_env", "price")
-# Each of these holds back spending, so it cannot just be ignored.
-_WHOLE_RUN_ONLY = ("replay_only", "dry_run", "confirm")
+# A workflow that names its own model or server does not take the caller's key or price there.
+_ENDPOINT = ("provider", "base_url", "api_key_env", "price")
+# Only a whole run has these. The first four hold back spending, so they cannot just be ignored.
+_REQUIRED_OF_THE_RUN = ("replay_only", "dry_run", "confirm", "account")
+_TAKEN_FROM_THE_RUN = ("admission", "rpm", "cluster", "max_items", "max_failures")
 
 
 @dataclass
@@ -49,7 +51,8 @@ async def invoke(name: str, args: Any = None) -> Any:
     caller = CALLER.get()
     try:
         invoked = saved.nested(name)
-        plan = _plan(caller, name, None if args is None else to_json(args, "args"))
+        plan = _plan(caller, name, args)
+        to_json(plan.options.args, "args")
         options = _inheriting(plan.options, _OPTIONS.get() or caller.plan.options)
         providers = _providers(caller, invoked, options, branch.execution)
     except (Refused, NotJson) as error:
@@ -71,17 +74,25 @@ async def invoke(name: str, args: Any = None) -> Any:
 
 
 def _plan(caller: Caller, name: str, args: Any) -> Plan:
-    if name not in caller.cells:
+    if first := name not in caller.cells:
         caller.cells[name] = Cell.from_file(saved.find(name))
     plan = plans.of_cell(caller.cells[name], caller.plan.variables, {} if args is None else {"args": args})
     plans.check_names(plan)
-    if whole := [flags.flag(option) for option in _WHOLE_RUN_ONLY if getattr(plan.options, option)]:
-        raise Refused(f"{name} is saved with {whole[0]}, which only a whole run can have. Move it to the caller.")
+    differing = [option for option, value in plan.chosen.items() if _differs(option, value, caller.plan.options)]
+    if required := [flags.flag(option) for option in differing if option in _REQUIRED_OF_THE_RUN]:
+        raise Refused(f"{name} is saved with {required[0]}, which only a whole run can have. Give the caller the same.")
+    if first and differing:
+        log(f"{name}: this run's {', '.join(map(flags.flag, differing))} applies in place of the saved one.")
     return plan
 
 
+def _differs(option: str, value: Any, run: Options) -> bool:
+    return option in (*_REQUIRED_OF_THE_RUN, *_TAKEN_FROM_THE_RUN) and value != getattr(run, option)
+
+
 def _inheriting(own: Options, callers: Options) -> Options:
-    inherited = ["max_output_tokens", *(_MODEL_OPTIONS if own.model is None else ())]
+    elsewhere = own.model is not None or own.provider or own.base_url
+    inherited = ["model", "max_output_tokens", *(() if elsewhere else _ENDPOINT)]
     taken = {option: getattr(callers, option) for option in inherited if getattr(own, option) is None}
     return own.model_copy(update=taken | {"cluster": callers.cluster, "dry_run": callers.dry_run})
 

@@ -56,8 +56,6 @@ def start(source: Source, **options: Any) -> Run:
 def operator_for(options: Options) -> Operator:
     if options.no_operator:
         return Nobody("--no-operator is set")
-    if options.quiet and not options.confirm:
-        return Nobody("--quiet shows no questions")
     return Host.current.operator(background=options.background)
 
 

@@ -9,14 +9,12 @@ from typing import Any
 from workflow_magics.api import prompts, saved
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.host import Host
-from workflow_magics.api.options import Options
+from workflow_magics.api.options import CONTRADICTIONS, Options
 from workflow_magics.errors import Refused
 from workflow_magics.runtime import script
 from workflow_magics.runtime.script import Script
 
 Source = str | Path | dict[str, Any] | Callable[[], Awaitable[Any]]
-
-_OPPOSITES = {"fresh": "replay_only", "replay_only": "fresh"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Plan:
 
 
 def over(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    overruled = {_OPPOSITES.get(name) for name, value in later.items() if value}
+    overruled = {one for pair in CONTRADICTIONS for one, other in (pair, pair[::-1]) if later.get(other)}
     return {name: value for name, value in earlier.items() if name not in overruled} | dict(later)
 
 
@@ -67,8 +65,6 @@ def of_cell(
     own, defaults = over(own, given or {}), defaults or {}
     if cell.magic in prompts.MAGICS:
         defaults = prompts.defaults_for(cell.magic, defaults, own)
-    elif cell.file and cell.magic == "workflow" and "meta" not in own:
-        defaults = {**defaults, "name": cell.file.stem}
     chosen = over(defaults, own)
     options, shelf = Options.model_validate(chosen), saved.Shelf.beside(cell.file)
     if cell.magic == "taskflow":
@@ -79,6 +75,8 @@ def of_cell(
         shared = in_place and not options.background and not options.dry_run
         namespace = variables if shared else dict(variables)
         made = script.from_text(str(cell.body), namespace, Host.current.dialect(cell.heading, cell.file))
+    if options.name is None and options.meta is None:
+        options = options.model_copy(update={"name": options.save or (cell.file.stem if cell.file else cell.magic)})
     return Plan(made, options, chosen, variables, shelf, cell, panel)
 
 

@@ -29,18 +29,17 @@ def defaults_for(magic: str, defaults: Mapping[str, Any], given: Mapping[str, An
             f"%%{magic} takes no budget flags (got {', '.join(refused)}). To set a budget, "
             f"use %%workflow and call {'agent()' if magic == 'agent' else 'wf.fusion()'} there."
         )
-    kept = {name: value for name, value in defaults.items() if name not in BUDGET_OPTIONS or name in _INHERITED}
-    return {"name": magic} | kept
+    return {name: value for name, value in defaults.items() if name not in BUDGET_OPTIONS or name in _INHERITED}
 
 
 def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[Any]]) -> tuple[Script, Options]:
-    if not (prompt := body.rstrip().lstrip("\n")):
+    if not (prompt := body.replace("\r\n", "\n").rstrip().lstrip("\n")):
         raise Refused(f"The prompt is empty. Write it on the lines below %%{magic}.")
     if magic == "agent":
         _check({"--model": [options.model]}, options)
         script = _script(f"agent({prompt!r})", lambda: agent(prompt))
         return script, options.model_copy(update={"timeout_ms": AGENT_TIMEOUT_MS})
-    members, judges = panel["--member"], panel["--judge"] or [options.model]
+    members, judges = panel["--member"], panel["--judge"] or [providers_for(options).model]
     if len(members) < 2 or len(judges) > 1:
         raise Refused("%%fusion needs two or more members and one judge: --member M --member M --judge M.")
     _check({"--member": members, "--judge": judges}, options)

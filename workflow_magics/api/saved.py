@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workflow_magics.api import deployment
 from workflow_magics.errors import Refused
+from workflow_magics.runtime.ambient import ambient
 from workflow_magics.spelling import counted, did_you_mean
 
 FOLDER = "workflows"
@@ -104,17 +105,17 @@ def read(path: Path) -> Saved:
         if len(data) > MAX_BYTES:
             raise Refused(f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a file of its own.")
         text = data.decode(json.detect_encoding(data))
-    except (OSError, UnicodeDecodeError) as error:
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}. The working folder is {Path.cwd()}.") from None
+    except ValueError as error:
         raise Refused(f"cannot read {path} as UTF-8 text: {error}") from None
     return Saved(path, re.sub(r"\r\n?", "\n", text))
 
 
-def nested(name: object) -> tuple[str, ...]:
+def nested(name: object, within: tuple[str, ...] | None = None) -> tuple[str, ...]:
     """The saved workflows that the current code would be inside, once it had entered this one."""
-    from workflow_magics.runtime.ambient import ambient
-
     stem, root, depth = plain_name(name), shelf().root, deployment.saved_depth()
-    invoked = (*ambient().invoked, stem)
+    invoked = (*(ambient().invoked if within is None else within), stem)
     chain = [root, *invoked] if root else list(invoked)
     if stem in chain[:-1]:
         raise Refused(f"saved workflow {stem} may not invoke itself: recursion is refused ({' -> '.join(chain)}).")

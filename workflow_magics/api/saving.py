@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.api import flags, saved
+from workflow_magics.api import flags, prompts, saved
 from workflow_magics.api.options import value_name
 from workflow_magics.api.plans import Plan
 from workflow_magics.budget.usage import Price
@@ -32,7 +32,8 @@ class Draft:
         if (namesake := self.path.with_suffix(".json")).exists():
             raise Refused(f"{namesake} already has the name {namesake.stem}. Save this one under another.")
         cell = plan.cell
-        kept = [(flags.flag(option), value) for option, value in plan.chosen.items() if option not in OCCASIONAL]
+        left_out = OCCASIONAL | (prompts.BUDGET_OPTIONS if cell.magic in prompts.MAGICS else set())
+        kept = [(flags.flag(option), value) for option, value in plan.chosen.items() if option not in left_out]
         kept += [(flag, model) for flag, models in plan.panel.items() for model in models]
         line = " ".join(spelled(flag, value, plan.variables) or _unsaveable(flag) for flag, value in kept)
         in_flags = (flags.variable_name(word) for each in flags.written(line) for word in each.words)
@@ -41,6 +42,8 @@ class Draft:
         body = cell.body if isinstance(cell.body, str) else json.dumps(cell.body, indent=2, ensure_ascii=False) + "\n"
         self._text = f"%%{cell.magic} {line}".strip() + f"{remark}\n{body}"
         self._replaces = self.path.exists()
+        if len(self._text.encode(errors="replace")) > saved.MAX_BYTES:
+            raise Refused(f"{self.path.name} would be over {saved.MAX_BYTES // 10**6} MB. Keep data in its own file.")
 
     @contextlib.contextmanager
     def written(self) -> Iterator[None]:
@@ -70,9 +73,13 @@ def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
     expected = value_name(option) if option else "M"
     if not expected:
         return flag
-    if (text := _as_json(value) if expected == "JSON" else _as_text(value)) is None:
-        holders = [name for name, held in variables.items() if held is value and name.isidentifier()]
-        return f"{flag} ${min(holders, key=lambda name: name.startswith('_'))}" if holders else None
+    text = _as_json(value) if expected == "JSON" else _as_text(value)
+    # As JSON, a DataFrame or a model would come back as something else.
+    if text is None or (expected == "JSON" and not _is_plain(value)):
+        if holders := [name for name, held in variables.items() if held is value and name.isidentifier()]:
+            return f"{flag} ${min(holders, key=lambda name: name.startswith('_'))}"
+        if text is None:
+            return None
     if expected == "JSON" and text[0] in "[{":
         return f"{flag} {text}"
     escaped = text.replace('"', '\\"')
@@ -81,6 +88,12 @@ def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
             if flags.words(f"{flag} {word}", {}) == [flag, text] and not word.endswith("\\"):
                 return f"{flag} {word}"
     return None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None)
 
 
 def _as_json(value: Any) -> str | None:

@@ -73,9 +73,8 @@ class ShellHost(Host):
         if self.mode() == "headless":
             return HEADLESS
         if self.in_kernel:
-            return (
-                Nobody("clicks cannot reach a run inside another magic") if bridge.is_nested() else operators.Buttons()
-            )
+            reachable = background or not bridge.is_nested()
+            return operators.Buttons() if reachable else Nobody("clicks cannot reach a run inside another magic")
         if background:
             return Nobody("a background run has no use of the terminal")
         return operators.Prompt() if sys.stdin.isatty() and sys.stdout.isatty() else Nobody("there is no terminal")

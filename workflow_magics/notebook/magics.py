@@ -1,5 +1,6 @@
 """The four cell magics, and `%workflow`."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +12,7 @@ from workflow_magics.api import commands, flags, launch, plans, prompts, saved, 
 from workflow_magics.api.cells import Cell
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.notebook import bridge, explore, help, live
-from workflow_magics.notebook.endings import ending_of
+from workflow_magics.notebook.endings import WorkflowCancelled, ending_of
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import text
@@ -80,7 +81,10 @@ class WorkflowMagics:
         host, options = self._host, plan.options
         if not options.quiet:
             live.prepare(host)
-        run, execution = await launch.launch(plan, launch.operator_for(options))
+        try:
+            run, execution = await launch.launch(plan, launch.operator_for(options))
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            raise WorkflowCancelled("The cell was interrupted before its run started.") from None
         if not options.quiet:
             live.show(host, run, execution, background=options.background)
         if options.background:

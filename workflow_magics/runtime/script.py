@@ -128,6 +128,8 @@ def _compile(text: str, dialect: Dialect) -> tuple[CodeType, frozenset[str], str
     except SyntaxError as error:
         line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
         hint = f"\n{_META_HINT}" if re.match(r"(export\s+)?const\s+meta\b", line) else ""
+        if type(dialect) is Dialect and line.startswith(("%", "!")):
+            hint = "\nMagics and shell escapes work only in IPython. Write that line in Python."
         place = f" on line {error.lineno}\n    {line:.200}" if line else ""
         raise Refused(f"workflow script does not parse: {error.msg}{place}{hint}") from None
     except (ValueError, RecursionError, MemoryError) as error:

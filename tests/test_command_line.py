@@ -1,0 +1,166 @@
+"""The `workflow-magics` command."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import workflow_magics as wf
+from workflow_magics import cli
+
+COMMAND = [sys.executable, "-m", "workflow_magics.cli"]
+FAN_OUT = "phase('ask'); log('three questions')\nreturn await parallel(agent(f'item {n}') for n in range(3))"
+
+
+@pytest.fixture
+def command(capfd, server):
+    """Gives the exit code, stdout and stderr. `run` is given the test's server."""
+
+    def call(*words, script=None):
+        if script is not None:
+            Path("job.py").write_text(script, encoding="utf-8")
+            words = ("run", "job.py", *words)
+        model = ["--model", "loopback", "--base-url", server.url] if words[:1] == ("run",) else []
+        return cli.main([*words, *model]), *capfd.readouterr()
+
+    return call
+
+
+def test_the_result_goes_to_stdout_and_all_else_to_stderr(command):
+    chatter = "import subprocess; print('printed'); subprocess.run(['echo', 'echoed'])\n"
+    code, out, err = command(script=chatter + FAN_OUT)
+    assert (code, json.loads(out)) == (0, ["On item 0", "On item 1", "On item 2"])
+    assert all(line in err for line in ("printed\n", "echoed\n", "phase: ask\n", "three questions\n", "3 fresh"))
+    assert command("--quiet", script="return await agent('é')") == (0, "On é\n", "")
+
+
+def test_a_planned_phase_is_announced_only_once_it_has_begun(command):
+    meta = '{"name": "n", "description": "d", "phases": [{"title": "ask"}, {"title": "never"}]}'
+    err = command("--meta", meta, script=FAN_OUT)[2]
+    assert ("phase: ask" in err, "phase: never" in err) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "status", "code", "said"),
+    [
+        ("await agent('a')\n1 / 0", [], "error", 1, "line 2, in <module>\n    1 / 0"),
+        (FAN_OUT, ["--replay-only"], "error", 1, "found no record to replay"),
+        (FAN_OUT, ["--total-agents=2"], "blocked", 3, "stopped by budget totalAgents"),
+        ("wf.load().cancel('enough')\nawait agent('a')", [], "cancelled", 130, "workflow run cancelled: enough"),
+    ],
+)
+def test_a_run_that_does_not_complete_has_its_exit_code_and_no_result(command, script, flags, status, code, said):
+    exited, out, err = command("--quiet", *flags, script=script)
+    assert (exited, out, said in err) == (code, "", True)
+    exited, out, _ = command("--json", "--store", "other", *flags, script=script)
+    assert (exited, json.loads(out)["status"]) == (code, status)
+
+
+@pytest.mark.parametrize(
+    ("words", "script", "message"),
+    [
+        (["--max-ud", "1"], FAN_OUT, "--max-ud is not an option. Did you mean --max-usd?"),
+        (["--background"], FAN_OUT, "--background is for notebook cells"),
+        (["--confirm"], FAN_OUT, "--confirm needs somebody to answer, but the run is headless"),
+        (["extra.py"], FAN_OUT, "run takes one file (got job.py, extra.py)"),
+        ([], "await agent('a')\nreturn pd.DataFrame(rows)", "job.py needs pd, rows, which are not defined"),
+        ([], "%%workflow --turns $turns\nreturn 1", "In job.py: --turns names the variable turns"),
+        ([], "await agent('a')\n!ls", "Magics and shell escapes work only in IPython"),
+        (["run", "missing.py"], None, "cannot read missing.py: No such file"),
+        (["run", "x" * 5000], None, "File name too long"),
+        (["run", "."], None, "cannot read .: Is a directory"),
+        (["run", "review"], None, "There is no saved workflow review"),
+        (["job.py"], None, "Did you mean run job.py?"),
+        (["shwo"], None, "Did you mean show?"),
+        (["show", "nothing"], None, "There is no run nothing"),
+        ([], None, "give a command"),
+    ],
+)
+def test_a_refusal_exits_with_2_before_any_spend(command, server, words, script, message):
+    code, out, err = command(*words, script=script)
+    assert (code, out, server.requests, Path("workflow-runs").exists()) == (2, "", [], False)
+    assert message in err
+
+
+def test_an_invocation_gives_the_script_its_input_and_its_budget(command):
+    budget = dict(concurrency=2, totalAgents=9, runtimeMs=600_000, timeoutMs=180_000, toolCalls=100, turns=10)
+    Path("jobs").mkdir()
+    Path("jobs/refine.py").write_text("%%workflow --turns 1\nreturn await agent(args)")
+    Path("jobs/call.json").write_text(json.dumps({"scriptPath": "refine.py", "input": "the goal", "budget": budget}))
+    assert command("run", "jobs/call.json")[:2] == (0, "On the goal\n")
+    assert wf.load().budget == budget | {"maxUSD": "unbounded", "maxTokens": "unbounded"}
+    assert command("run", "--total-agents", "3", "jobs/call.json", "--args", "another")[:2] == (0, "On another\n")
+    assert wf.load().budget["totalAgents"] == 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"budget": {"answerChars": 10}}, "budget.answerChars was removed"),
+        ({"budget": {"turns": 0}}, "budget.turns must be"),
+        ({"budget": {"turns": None}}, "budget.turns may not be null"),
+        ({"budget": None}, "budget must be an object"),
+        ({"budgets": {}}, "Did you mean budget?"),
+        ({"scriptPath": 7}, "scriptPath must be the path"),
+        ({"scriptPath": "a\0b"}, "cannot read"),
+    ],
+)
+def test_a_bad_invocation_is_refused_by_name(command, fields, message):
+    Path("job.py").write_text("return 1")
+    Path("call.json").write_text(json.dumps({"scriptPath": "job.py"} | fields))
+    code, _, err = command("run", "call.json")
+    assert code == 2
+    assert message in err
+
+
+def test_it_is_headless_and_never_waits_for_an_approval(command):
+    code, out, err = command(script="return [await wf.approve('Go?'), wf.load().budget['totalAgents']]")
+    assert (code, json.loads(out)) == (0, [False, 10_000])
+    assert "Every approval is answered no: the run is headless." in err
+
+
+def test_a_script_imports_what_lies_beside_it(command):
+    Path("jobs").mkdir()
+    Path("jobs/beside_the_job.py").write_text("WORD = 'found'")
+    Path("jobs/job.py").write_text("from beside_the_job import WORD\nreturn WORD")
+    assert command("run", "jobs/job.py")[:2] == (0, "found\n")
+
+
+def test_the_other_commands_read_what_it_recorded(command):
+    command(script=FAN_OUT)
+    code, out, _ = command("runs")
+    assert (code, wf.load().id in out) == (0, True)
+    assert "item 2" in command("show", "last")[1]
+    assert all(word in command("--help")[1] for word in ("run FILE", "diff A", "prune", "cancel"))
+    assert "--max-usd X" in command("run", "--help")[1]
+
+
+def test_a_cell_saved_in_a_notebook_replays_on_the_command_line(kernel, server):
+    server.respond = lambda _: '{"fine": true}'
+    kernel.ok(
+        f"%%workflow --model loopback --base-url {server.url} --save check\n"
+        "from pydantic import BaseModel\n"
+        "class Verdict(BaseModel):\n    fine: bool\n"
+        "def read(path: str) -> str:\n    return path\n"
+        "return await agent('Is it fine?', schema=Verdict, tools=[wf.reads(read)])"
+    )
+    done = subprocess.run([*COMMAND, "run", "check", "--replay-only"], capture_output=True, text=True)
+    assert (done.returncode, len(server.requests)) == (0, 1), done.stderr
+    assert json.loads(done.stdout) == {"fine": True}
+
+
+@pytest.mark.parametrize(
+    ("sent", "stuck", "reason"),
+    [(signal.SIGINT, "while True: pass", "interrupt"), (signal.SIGTERM, "await asyncio.sleep(600)", "SIGTERM")],
+)
+def test_a_signal_cancels_the_run_and_keeps_its_answers(sent, stuck, reason):
+    Path("job.py").write_text(f"import asyncio\nawait agent('a')\nprint('stuck', flush=True)\n{stuck}")
+    with subprocess.Popen([*COMMAND, "run", "job.py", "--model", "sim"], stderr=subprocess.PIPE, text=True) as process:
+        assert "stuck\n" in process.stderr
+        process.send_signal(sent)
+        assert (reason in process.stderr.read(), process.wait()) == (True, 130)
+    run = wf.load(store="workflow-runs")
+    assert (run.status, run.calls[0].status) == ("cancelled", "completed")
