@@ -105,4 +105,8 @@ def _providers(caller: Caller, invoked: tuple[str, ...], options: Options, execu
 
 
 async def _run(plan: Plan, args: Any) -> Any:
+    if plan.cell and plan.cell.magic == "taskflow":
+        from workflow_magics.api import flows
+
+        return await flows.invoke(plan.cell.body, args)
     return await plan.script.run()

@@ -68,7 +68,10 @@ def of_cell(
     chosen = over(defaults, own)
     options, shelf = Options.model_validate(chosen), saved.Shelf.beside(cell.file)
     if cell.magic == "taskflow":
-        raise Refused("A JSON flow cannot be run yet.")
+        from workflow_magics.api import flows
+
+        with saved.shelved(shelf):
+            made, options = flows.prepare(cell.body, options, typed=own)
     elif cell.magic in prompts.MAGICS:
         made, options = prompts.prepare(cell.magic, str(cell.body), options, panel)
     else:

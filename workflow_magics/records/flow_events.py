@@ -1,9 +1,12 @@
 """The events of a JSON flow. Like all events, they may gain fields but never change or lose one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 PhaseEnding = Literal["done", "failed", "skipped"]
+
+# What `Run.stopped_by` says when a phase, and not a budget, halted the run.
+GATE_AXES = ("gate", "approval")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -17,6 +20,8 @@ class FlowStart:
     t: float
     flow: int
     prefix: str = ""
+    place: tuple[int, ...] = ()
+    args: dict[str, Any] = field(default_factory=dict)
     definition: dict[str, Any]
     needs: dict[str, list[str]]
 
@@ -54,7 +59,6 @@ class FlowEnd:
     type: Literal["flow_end"] = "flow_end"
     t: float
     flow: int
-    output: str | None = None
 
 
 FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd | FlowEnd

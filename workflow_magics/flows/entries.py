@@ -1,0 +1,42 @@
+"""The two ways into a flow from outside: as a whole run, and through `wf.invoke`."""
+
+from typing import Any
+
+from workflow_magics.flows.phases.nesting import USING
+from workflow_magics.flows.plan import Plan
+from workflow_magics.flows.results import FlowFailed, PhaseFailed
+from workflow_magics.flows.runner import FlowRun
+from workflow_magics.runtime.branch import PHASE, current_branch
+from workflow_magics.runtime.progress import log
+
+
+async def as_a_run(plan: Plan) -> Any:
+    execution, flow = current_branch("A flow").execution, FlowRun(plan)
+    try:
+        return await _value_of(flow)
+    except FlowFailed as failure:
+        execution.last_finished = flow.value
+        execution.fail(str(failure))  # and not raised, since a traceback would show only our own lines
+        return flow.value
+
+
+async def invoked(plan: Plan) -> Any:
+    """Raises `FlowFailed`, unless it is a `use` phase that asks: that reads the whole outcome."""
+    if (using := USING.get()) and len(plan.origin.invoked) == len(using.work.run.plan.origin.invoked) + 1:
+        using.flow = using.work.run.child(plan, using.work)
+        return await using.flow.run()
+    return await _value_of(FlowRun(plan, "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)))
+
+
+async def _value_of(flow: FlowRun) -> Any:
+    warning = f"warning: ignored, as only a coding host has them: {', '.join(flow.plan.ignored)}."
+    logs = current_branch("A flow").execution.state.logs
+    if flow.plan.ignored and all(each.message != warning for each in logs):
+        log(warning)
+    try:
+        await flow.run()
+    except PhaseFailed as failure:
+        raise FlowFailed(str(failure)) from None
+    if flow.failure:
+        raise FlowFailed(flow.failure)
+    return flow.value

@@ -1,0 +1,42 @@
+"""`cache.fingerprint`: the state of the world outside a prompt, as a key that changes when it does."""
+
+import asyncio
+import glob
+import hashlib
+import os
+from pathlib import Path
+
+from workflow_magics.fingerprint import digest
+from workflow_magics.flows.results import PhaseFailed
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.process import run_command
+
+
+async def key(entries: list[str]) -> dict[str, str] | None:
+    """Only digests, since a key is journaled and a variable may hold a secret."""
+    try:
+        return {entry: digest(await _state(entry)) for entry in entries} or None
+    except (OSError, ValueError, CannotStart) as error:
+        raise PhaseFailed(f"cache.fingerprint cannot be read: {error}") from None
+
+
+async def _state(entry: str) -> object:
+    kind, _, subject = entry.partition(":")
+    if kind == "env":
+        return os.environ.get(subject)
+    if kind == "git":
+        status, commit, complaint = await run_command(["git", "rev-parse", "--verify", subject], "")
+        if status:
+            raise PhaseFailed(f"cache.fingerprint cannot read {entry}: {complaint}")
+        return commit
+    return await asyncio.to_thread(_contents, glob.escape(subject) if kind == "file" else subject)
+
+
+def _contents(pattern: str) -> dict[str, str]:
+    """Contents and not times, so that a fresh checkout still replays."""
+    found = {}
+    for path in map(Path, glob.iglob(str(Path(pattern).expanduser()), recursive=True)):  # noqa: PTH207 (may be absolute)
+        if path.is_file():
+            with path.open("rb") as file:
+                found[path.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found

@@ -1,0 +1,66 @@
+"""`script`."""
+
+import asyncio
+
+from workflow_magics.flows import placeholders, schema
+from workflow_magics.flows.answers import HoldsJson
+from workflow_magics.flows.results import PhaseFailed, Result
+from workflow_magics.flows.work import Work
+from workflow_magics.providers.contracts import Mismatch
+from workflow_magics.providers.failures import CannotStart, ChildFailed
+from workflow_magics.providers.process import run_command
+from workflow_magics.runtime.steps import step
+
+DEFAULT_TIMEOUT_MS = 60_000
+
+
+async def script(work: Work[schema.Script]) -> Result:
+    """It runs every time, since it is there to look at the world or change it, unless it has a `cache`."""
+    phase = work.phase
+    if work.branch.execution.state.start.dry_run and not phase.idempotent:
+        work.warn("A dry run leaves out a script that is not idempotent.")
+        return Result(output="")
+
+    def filled(template: str) -> str:
+        return placeholders.fill(template, work.values, _fail)
+
+    words = ["/bin/sh", "-c", phase.run] if isinstance(phase.run, str) else list(map(filled, phase.run))
+    command = (words, filled(phase.input or ""), phase.timeout or DEFAULT_TIMEOUT_MS)
+    cached = phase.idempotent and "cache" in phase.model_fields_set
+    attempt = 1
+    while True:
+        try:
+            printed = await (step(_output_of, *command, key=work.options.get("key")) if cached else _output_of(*command))
+            return _checked(work, printed)
+        except PhaseFailed:
+            if work.branch.stopping or (pause := phase.retry.pause(attempt) if phase.retry else None) is None:
+                raise
+        attempt += 1
+        await asyncio.sleep(pause)
+
+
+def _fail(message: str) -> None:
+    """A command should not be run on half of what it was meant to get."""
+    raise PhaseFailed(message)
+
+
+async def _output_of(words: list[str], text: str, timeout_ms: int) -> str:
+    try:
+        async with asyncio.timeout(timeout_ms / 1000):
+            status, printed, complaint = await run_command(words, text)
+    except TimeoutError:
+        raise PhaseFailed(f"the command took more than {timeout_ms:,} ms. Raise the phase's timeout") from None
+    except (CannotStart, ChildFailed, OSError, ValueError) as error:
+        raise PhaseFailed(str(error)) from None
+    if status:
+        raise PhaseFailed(f"the command exited with status {status}: {(complaint or printed)[-500:]}".rstrip(": "))
+    return printed
+
+
+def _checked(work: Work[schema.Script], printed: str) -> Result:
+    try:
+        if work.phase.gives_json:
+            HoldsJson({}, work.phase.expect).value(printed)
+    except Mismatch as mismatch:
+        raise PhaseFailed(f"invalid-output: {mismatch}") from None
+    return work.result(printed)

@@ -1,0 +1,95 @@
+"""`flow` and `expand`: a flow inside a phase."""
+
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from workflow_magics.errors import Refused
+from workflow_magics.flows import plan, schema, source
+from workflow_magics.flows.answers import json_or
+from workflow_magics.flows.placeholders import as_text
+from workflow_magics.flows.results import PhaseFailed, Result
+from workflow_magics.flows.work import Work
+from workflow_magics.json_data import to_json
+from workflow_magics.runtime.subflow import Subflow
+
+if TYPE_CHECKING:
+    from workflow_magics.flows.runner import FlowRun
+
+
+@dataclass
+class Using:
+    """Where a saved flow, once `wf.invoke` has come to it, finds the phase that asked for it and leaves itself."""
+
+    work: Work[schema.Nested]
+    flow: "FlowRun | None" = None
+
+
+USING: ContextVar[Using | None] = ContextVar("workflow use phase", default=None)
+
+
+async def flow(work: Work[schema.Nested]) -> Result:
+    origin, name = work.run.plan.origin, work.phase.use
+    if name is None:
+        return _result(await _run(work, _inline(work)))
+    args, using, data = work.value(work.phase.with_), Using(work), None
+    try:
+        if saved := origin.library.read(name):  # args that do not fit fail this phase, and not the whole run
+            plan.load(source.read(saved.body), args or saved.args, origin.saved(name))
+    except Refused as refusal:
+        raise PhaseFailed(str(refusal)) from None
+    USING.set(using)
+    async with _narrowed(work):
+        data = to_json(await origin.library.invoke(name, args or None))
+    if using.flow:
+        return _result(using.flow)
+    if data is None and work.branch.stopping:
+        return Result("skipped")
+    return Result(output=as_text(data), json=None if isinstance(data, str) else data, is_data=not isinstance(data, str))
+
+
+def _narrowed(work: Work[schema.Phase]) -> AbstractAsyncContextManager[object]:
+    width = work.phase.concurrency
+    return Subflow(work.run.prefix + work.phase.id, {"concurrency": width}) if width else nullcontext()
+
+
+async def expand(work: Work[schema.Expand]) -> Result:
+    """A graft also gives its phases to the flow around it, as steps named after both."""
+    inner = await _run(work, _inline(work))
+    if work.phase.expand_mode == "graft":
+        grafted = {f"{work.phase.id}-{name}": step for name, step in inner.steps.items()}
+        work.run.steps.update({name: step for name, step in grafted.items() if name not in work.run.phases})
+    return _result(inner)
+
+
+def _inline(work: Work[schema.Nested | schema.Expand]) -> plan.Plan:
+    outer, phase = work.run.plan, work.phase
+    raw = next(each for each in outer.definition["phases"] if each["id"] == phase.id)
+    written = work.value(phase.def_) if plan.is_filled_in(phase.def_) else phase.def_
+    try:
+        definition = source.read(json_or(written, written) if isinstance(written, str) else written)
+        return plan.load(plan.as_flow(definition, phase.id), work.value(phase.with_), outer.origin.inline("def", raw))
+    except Refused as refusal:
+        raise PhaseFailed(f"its def cannot be run. {refusal}") from None
+
+
+async def _run(work: Work[schema.Phase], inner: plan.Plan) -> "FlowRun":
+    child = work.run.child(inner, work)
+    await child.run_nested(work.phase.concurrency)
+    return child
+
+
+def _result(inner: "FlowRun") -> Result:
+    outcome = replace(inner.outcome, error=inner.stopped, blocked=False)
+    outcome = replace(outcome, truncated=any(result.truncated for result in inner.results.values()))
+    if inner.failure:
+        return replace(outcome, status="failed", error=inner.failure)
+    if not inner.stopped:
+        return replace(outcome, status="done", output=outcome.output or "")
+    # What a gate was to check must not reach the phases that follow, merely because the money ran out first.
+    unchecked = any(
+        isinstance(phase, schema.Gate | schema.Approval) and inner.results[name].error == inner.stopped
+        for name, phase in inner.phases.items()
+    )
+    return replace(outcome, status="skipped" if unchecked else outcome.status, truncated=True)

@@ -1,0 +1,52 @@
+"""How a phase ended."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workflow_magics.flows.answers import json_in
+from workflow_magics.providers.contracts import Mismatch
+from workflow_magics.records.flow_events import GATE_AXES, PhaseEnding
+from workflow_magics.records.flow_state import ENDED_FIRST
+from workflow_magics.runtime.branch import Branch
+
+GATE_BLOCKED = "Gate blocked"
+
+
+class PhaseFailed(Exception):
+    """Ends a phase, or one item of it, as failed."""
+
+
+class FlowFailed(Exception):
+    """A phase that was not optional failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: PhaseEnding = "done"
+    output: str | None = None
+    json: Any = None
+    error: str | None = None
+    truncated: bool = False
+    blocked: bool = False
+    is_data: bool = False  # its JSON was asked for, and so is what the flow returns
+    items: tuple[str, ...] | None = None  # the separate answers of a map or a parallel
+
+    def as_step(self) -> dict[str, Any] | None:
+        """What `{steps.ID}` holds."""
+        if self.output is None:
+            return None
+        try:
+            return {"output": self.output, "json": json_in(self.output) if self.json is None else self.json}
+        except Mismatch:
+            return {"output": self.output}
+
+
+def joined(sections: list[tuple[str, str]]) -> str:
+    return "\n\n---\n\n".join(f"### {heading}\n\n{text}" for heading, text in sections)
+
+
+def why_stopped(branch: Branch) -> str:
+    stop = branch.stop
+    if stop is None or stop.axis is None:
+        return ENDED_FIRST
+    return GATE_BLOCKED if stop.axis in GATE_AXES else f"Budget exceeded: {stop.reason or stop.message}"

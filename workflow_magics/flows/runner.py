@@ -1,0 +1,230 @@
+"""A flow under way. Each phase is a branch of one group, and waits there for its dependencies."""
+
+import asyncio
+import graphlib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from workflow_magics.fingerprint import digest
+from workflow_magics.flows import conditions, fingerprints, samples, schema
+from workflow_magics.flows.ordering import waits
+from workflow_magics.flows.phases import BEHAVIOURS
+from workflow_magics.flows.placeholders import Path
+from workflow_magics.flows.plan import Plan
+from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
+from workflow_magics.flows.work import Work
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.records.flow_events import FlowEnd, FlowPhaseEnd, FlowPhaseStart, FlowStart
+from workflow_magics.runtime import tracebacks
+from workflow_magics.runtime.ambient import adjusted, ambient
+from workflow_magics.runtime.branch import PHASE, Branch, enter
+from workflow_magics.runtime.group import Group, contained
+from workflow_magics.runtime.subflow import Subflow
+
+UPSTREAM = "Upstream dependency not satisfied"
+# A phase that a gate sends back runs inside the gate, and must not take these from it.
+_SET_BY_A_PHASE = ("fresh", "max_age", "retry")
+
+
+class FlowRun:
+    """`inherited` are the call options of the phase that runs it, which its own phases may override."""
+
+    def __init__(self, plan: Plan, prefix: str = "", inherited: dict[str, Any] | None = None) -> None:
+        self.plan, self.prefix, self._inherited = plan, prefix, inherited or {}
+        self.phases = {phase.id: phase for phase in plan.flow.phases}
+        self.shapes = samples.shapes(plan)
+        self.results: dict[str, Result] = {}
+        self.steps: dict[str, Any] = {}
+        self.stopped: str | None = None  # why, if a budget or a gate halted it
+        self._ended = {name: asyncio.Event() for name in self.phases}
+        self._waits = waits(plan)
+
+    async def run(self) -> None:
+        """Raises `PhaseFailed` if it cannot begin. Otherwise `outcome` and `failure` say how it went."""
+        parent = await enter("A flow")
+        execution = self._execution = parent.execution
+        self._check_models()
+        self._around = {name: getattr(ambient(), name) for name in _SET_BY_A_PHASE}
+        self._number = len(execution.state.flow)
+        execution.record(
+            FlowStart(
+                t=execution.now(),
+                flow=self._number,
+                prefix=self.prefix,
+                place=parent.place,
+                args=self.plan.args,
+                definition=self.plan.definition,
+                needs=self.plan.needs,
+            )
+        )
+        phases = self.plan.flow.phases
+        group = Group(parent, "flow", len(phases), lambda index: self._in_turn(phases[index]), None)
+        group.name_branches(digest(phase.id) for phase in phases)
+        await group.run(as_partial=False)
+        self.stopped = why_stopped(parent) if parent.stopping else None
+        execution.record(FlowEnd(t=execution.now(), flow=self._number))
+
+    async def run_nested(self, concurrency: int | None = None) -> None:
+        """Under its own caps, which can only tighten those around it."""
+        flow = self.plan.flow
+        axes = {
+            "max_usd": flow.budget.max_usd,
+            "max_tokens": flow.budget.max_tokens,
+            "concurrency": min(filter(None, (concurrency, flow.concurrency)), default=None),
+        }
+        async with Subflow(self.prefix.rstrip("/"), {axis: cap for axis, cap in axes.items() if cap is not None}):
+            await self.run()
+
+    def child(self, plan: Plan, work: Work[schema.Phase]) -> "FlowRun":
+        inherited = {name: value for name, value in work.options.items() if name != "tools"}
+        return FlowRun(plan, f"{self.prefix}{work.phase.id}/", inherited)
+
+    @property
+    def outcome(self) -> Result:
+        """That of the final phase, or else of the last that is done."""
+        last_first = sorted(reversed(self.phases.values()), key=lambda phase: not phase.final)
+        results = (self.results.get(phase.id) for phase in last_first)
+        return next((result for result in results if result and result.status == "done"), Result("skipped"))
+
+    @property
+    def value(self) -> Any:
+        """Its output, as data where the phase that gave it asked for JSON."""
+        outcome = self.outcome
+        return outcome.json if outcome.is_data else outcome.output
+
+    @property
+    def failure(self) -> str | None:
+        failed = [
+            f"phase {name} failed: {self.results[name].error}"
+            for name, phase in self.phases.items()
+            if name in self.results and self.results[name].status == "failed" and not phase.optional
+        ]
+        return "\n".join(failed) or None
+
+    def values(self, phase: schema.Phase) -> dict[str, Any]:
+        names = phase.from_ if isinstance(phase, schema.Reduce) else self.listed(phase)
+        answered = [(name, self.steps[name]["output"]) for name in names if self.steps.get(name)]
+        previous = answered[-1][1] if answered else None
+        if isinstance(phase, schema.Reduce) and len(answered) > 1:
+            previous = joined(answered)
+        return {"args": self.plan.args, "steps": self.steps, "previous": {"output": previous}}
+
+    def listed(self, phase: schema.Phase) -> list[str]:
+        """The dependencies that it names, or if it names none, those that it implies."""
+        named = {*phase.depends_on, *(phase.from_ if isinstance(phase, schema.Reduce) else ())}
+        needs = self.plan.needs[phase.id]
+        return [name for name in needs if name in named] or needs
+
+    def are_trusted(self, paths: Iterable[Path]) -> bool:
+        """Only the args of the run's own flow are sure to have come from a person."""
+        return not self.prefix and all(path[0] == "args" for path in paths)
+
+    async def redo_dependencies(self, gate: Work[schema.Gate]) -> bool:
+        """Whether all of them are done again. A stop leaves what they gave before in place."""
+        needs = self.plan.needs
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            if name in needs[gate.phase.id] and (before := self.results[name]).status != "skipped":
+                await self._perform(gate.branch, self.phases[name], if_stopped=before)
+                if gate.branch.stopping or not self._satisfied(name):
+                    return False
+        return True
+
+    async def _in_turn(self, phase: schema.Phase) -> None:
+        try:
+            for name in self._waits[phase.id]:
+                await self._ended[name].wait()
+            branch = await enter("A flow")
+            if reason := self._why_skipped(branch, phase):
+                self._settle(phase, Result("skipped", error=reason))
+            else:
+                await self._perform(branch, phase)
+        finally:
+            self._ended[phase.id].set()
+
+    def _why_skipped(self, branch: Branch, phase: schema.Phase) -> str | None:
+        if branch.stopping:
+            return why_stopped(branch)
+        needs = self.listed(phase) if phase.join == "any" else self.plan.needs[phase.id]
+        if needs and not (any if phase.join == "any" else all)(map(self._satisfied, needs)):
+            return UPSTREAM
+        if phase.when and not conditions.holds(phase.when, self.values(phase)):
+            return f"Condition not met: {phase.when}"
+        return None
+
+    def _satisfied(self, name: str) -> bool:
+        status = self.results[name].status if name in self.results else None
+        return status == "done" or (status == "failed" and self.phases[name].optional)
+
+    async def _perform(self, parent: Branch, phase: schema.Phase, if_stopped: Result | None = None) -> None:
+        warnings: dict[str, None] = {}
+        result = await contained(parent, "phase", lambda: self._behave(phase, warnings))
+        if if_stopped and (result is None or result.status == "skipped" or (result.truncated and parent.stopping)):
+            result = if_stopped
+        result = result or Result("skipped")
+        if result.status == "skipped" and not result.error:
+            result = replace(result, error=why_stopped(parent))
+        if why_stopped(parent) == GATE_BLOCKED:
+            result = replace(result, truncated=False)
+        if phase.gives_json and result.json is not None:
+            result = replace(result, is_data=True)
+        self._settle(phase, result, tuple(warnings))
+        if result.blocked:
+            self._execution.block(phase.type, reason=f"{phase.type} {self.prefix}{phase.id} blocked: {result.error}")
+
+    async def _behave(self, phase: schema.Phase, warnings: dict[str, None]) -> Result:
+        branch, execution = await enter("A flow"), self._execution
+        PHASE.set(self.prefix + phase.id)
+        execution.record(FlowPhaseStart(t=execution.now(), flow=self._number, phase=phase.id, place=branch.place))
+        try:
+            work = Work(self, phase, branch, await self._options(phase), warnings)
+            with adjusted(**self._around | _ambient(phase)):
+                return await BEHAVIOURS[type(phase)](work)
+        except PhaseFailed as failure:
+            return Result("failed", error=str(failure))
+        except Exception as error:  # a group would turn it into `None`, and the flow would seem to have completed
+            return Result("failed", error=tracebacks.headline(error))
+
+    async def _options(self, phase: schema.Phase) -> dict[str, Any]:
+        key = {**self._inherited.get("key", {}), **(await fingerprints.key(phase.cache.fingerprint) or {})}
+        tools = [self.plan.tools[name] for name in dict.fromkeys(phase.tools) if name in self.plan.tools]
+        own = {"model": phase.model, "timeout_ms": phase.timeout, "key": key or None, "tools": tools or None}
+        own |= {} if phase.idempotent else {"idempotent": False}
+        return self._inherited | {name: value for name, value in own.items() if value is not None}
+
+    def _settle(self, phase: schema.Phase, result: Result, warnings: tuple[str, ...] = ()) -> None:
+        self.results[phase.id], self.steps[phase.id] = result, result.as_step()
+        self._execution.record(
+            FlowPhaseEnd(
+                t=self._execution.now(),
+                flow=self._number,
+                phase=phase.id,
+                status=result.status,
+                output=result.output,
+                json=result.json,
+                error=result.error,
+                truncated=result.truncated,
+                blocked=result.blocked,
+                warnings=warnings,
+            )
+        )
+
+    def _check_models(self) -> None:
+        """A later phase's model that cannot start should not be found out after the earlier ones are paid for."""
+        for phase in self.phases.values():
+            try:
+                if phase.model:
+                    ambient().providers.get(phase.model, None)
+            except CannotStart as error:
+                raise PhaseFailed(f"phase {phase.id} cannot start its model: {error.sentence}") from None
+
+
+def _ambient(phase: schema.Phase) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if phase.cache.scope != "cross-run":
+        fields["fresh"] = True
+    if phase.cache.ttl:
+        fields["max_age"] = phase.cache.ttl
+    if retry := phase.retry:
+        fields["retry"] = lambda end: retry.pause(end.attempt)
+    return fields

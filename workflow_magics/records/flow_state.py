@@ -1,0 +1,86 @@
+"""What the events of a run's JSON flows add up to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from workflow_magics.records.flow_events import FlowEnd, FlowPhaseEnd, FlowPhaseStart, FlowStart, PhaseEnding
+from workflow_magics.records.state import RunState
+
+Place = tuple[int, ...]
+PhaseStatus = Literal["pending", "running", "cancelled"] | PhaseEnding
+
+ENDED_FIRST = "The run ended first"
+
+
+@dataclass(slots=True)
+class PhaseState:
+    """`title` is what its calls are filed under. It has one of `places` for each time that it started."""
+
+    id: str
+    title: str
+    definition: dict[str, Any]
+    needs: list[str]
+    status: PhaseStatus = "pending"
+    places: list[Place] = field(default_factory=list)
+    end: FlowPhaseEnd | None = None
+    inner: "FlowState | None" = None
+
+    @property
+    def type(self) -> str:
+        return str(self.definition.get("type", "agent"))
+
+    @property
+    def error(self) -> str | None:
+        if self.end:
+            return self.end.error
+        return None if self.status in ("pending", "running") else ENDED_FIRST
+
+
+@dataclass(slots=True)
+class FlowState:
+    start: FlowStart
+    phases: dict[str, PhaseState]
+    end: FlowEnd | None = None
+
+    @property
+    def outcome(self) -> FlowPhaseEnd | None:
+        """The end of the final phase if it is done, or else that of the last phase that is."""
+        last_first = sorted(reversed(self.phases.values()), key=lambda phase: not phase.definition.get("final"))
+        return next((phase.end for phase in last_first if phase.status == "done"), None)
+
+
+def root_flow(state: RunState) -> FlowState | None:
+    """The flow that is the whole run, with the flows that its phases ran inside it. `None` for a script's run."""
+    if not state.flow or not isinstance(state.flow[0], FlowStart) or state.flow[0].prefix:
+        return None
+    flows: dict[int, FlowState] = {}
+    by_place: dict[Place, PhaseState] = {}
+    for event in state.flow:
+        match event:
+            case FlowStart():
+                flows[event.flow] = _begun(event)
+                if event.prefix and event.place in by_place:
+                    by_place[event.place].inner = flows[event.flow]
+            case FlowPhaseStart():
+                phase = by_place[event.place] = flows[event.flow].phases[event.phase]
+                phase.status, phase.end = "running", None
+                phase.places.append(event.place)
+            case FlowPhaseEnd():
+                phase = flows[event.flow].phases[event.phase]
+                phase.status, phase.end = event.status, event
+            case FlowEnd():
+                flows[event.flow].end = event
+    if state.status != "running":
+        for flow in flows.values():
+            for phase in flow.phases.values():
+                if phase.end is None:
+                    phase.status = "cancelled" if phase.places else "skipped"
+    return flows[state.flow[0].flow]
+
+
+def _begun(start: FlowStart) -> FlowState:
+    phases = {
+        each["id"]: PhaseState(each["id"], start.prefix + each["id"], each, start.needs[each["id"]])
+        for each in start.definition["phases"]
+    }
+    return FlowState(start, phases)
