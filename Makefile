@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NPM := npm --prefix labextension
+NODE_MODULES := labextension/node_modules/.package-lock.json
+EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/* src/* style/*))
 
-.PHONY: demo lab test lint
+.PHONY: demo lab test lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.
 demo: .venv/has-lab
@@ -12,15 +15,28 @@ lab: .venv/has-lab
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: .venv/has-lint .venv/has-test
+lint: lint-python $(if $(shell command -v npm),lint-extension)
+
+lint-python: .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/has-%: pyproject.toml | .venv/pyvenv.cfg
+lint-extension: $(NODE_MODULES)
+	$(NPM) run --silent lint
+
+# `make bench ROWS="calls replay"` runs those rows alone.
+bench: .venv/has-bench
+	@$(BIN)/python -m benchmarks $(ROWS)
+
+$(NODE_MODULES): labextension/package-lock.json
+	$(NPM) ci
+
+# The install builds the Lab extension too, where there is Node.
+.venv/has-%: pyproject.toml $(EXTENSION) | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 

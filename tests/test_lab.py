@@ -1,20 +1,28 @@
 """The live view and the report, in Chromium against a real JupyterLab."""
 
 import json
+import re
 import threading
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support import lab as labs
+from tests.support import wheel
 
 LOAD = "%load_ext workflow_magics"
 
 
-@pytest.fixture
-def lab(workspace):
-    with labs.started(workspace) as started:
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    with labs.started(tmp_path_factory.getbasetemp(), site=wheel.installed(tmp_path_factory)) as started:
         yield started
+
+
+@pytest.fixture
+def lab(shared_lab, workspace):
+    yield shared_lab.within(workspace)
+    shared_lab.shut_down_kernels()
 
 
 def test_the_widget_follows_the_run_while_run_all_waits_and_the_report_outlives_the_kernel(lab, server):
@@ -76,3 +84,12 @@ def test_stop_cancels_the_run_and_run_all_with_it(lab, server):
     expect(lab.output(1)).to_contain_text("12 cancelled")
     expect(lab.cell(2).locator(".jp-InputPrompt")).to_have_text("[ ]:")
     assert len(server.requests) == 4
+
+
+def test_the_runs_panel_works_with_no_base_url(lab, tmp_path_factory):
+    wheel.with_extension(tmp_path_factory)
+    lab.write("panel.ipynb", LOAD, "%%workflow --model sim --name at-the-root\nawait agent('hello')")
+    lab.open("panel.ipynb")
+    lab.command("notebook:run-all-cells")
+    lab.page.locator(".wm-status").click()
+    expect(lab.page.locator(".wm-run")).to_contain_text(re.compile("at-the-root.*completed.*SIMULATED"))

@@ -31,8 +31,12 @@ _SETTINGS = {
 
 
 class Lab:
-    def __init__(self, page, url, token, folder):
-        self.page, self._url, self._token, self.folder = page, url, token, folder
+    def __init__(self, page, url, token, folder, root=None):
+        self.page, self._url, self._token, self.folder, self._root = page, url, token, folder, root or folder
+
+    def within(self, folder):
+        """The same Lab and page, writing and opening notebooks in a folder under its root."""
+        return Lab(self.page, self._url, self._token, folder, self._root)
 
     def write(self, name, *sources):
         cells = [nbformat.v4.new_code_cell(source) for source in sources]
@@ -50,13 +54,24 @@ class Lab:
                 await panel.context.ready;
                 jupyterapp.shell.collapseLeft();
             }""",
-            [name, kernel],
+            [(self.folder / name).relative_to(self._root).as_posix(), kernel],
         )
         if kernel:
             self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
 
     def command(self, name, *, wait=True):
         self.page.evaluate(f"async () => {{ {'await' if wait else ''} jupyterapp.commands.execute({name!r}); }}")
+
+    def from_palette(self, label):
+        """By keyboard alone."""
+        self.page.keyboard.press("ControlOrMeta+Shift+C")
+        expect(self.page.locator(".lm-CommandPalette-input")).to_be_focused()
+        self.page.keyboard.insert_text(label)
+        expect(self.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text(label)
+        self.page.keyboard.press("Enter")
+
+    def source(self, index):
+        return self.page.evaluate("n => jupyterapp.shell.currentWidget.model.sharedModel.cells[n].getSource()", index)
 
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-CodeCell").nth(index)
@@ -72,11 +87,12 @@ class Lab:
 
 
 @contextlib.contextmanager
-def started(folder, **page_options):
+def started(folder, *, base_url="", site=None, **page_options):
+    """With a `site` from `wheel.installed`, Lab and its kernels use that copy of the package, and its extension."""
     chromium = required("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE_MS)
     token = secrets.token_hex(16)
-    with _server(folder, token) as url, sync_playwright() as playwright:
+    with _server(folder, token, base_url, site) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
         page = browser.new_page(**{"viewport": {"width": 1200, "height": 1400}} | page_options)
         page.set_default_timeout(PATIENCE_MS)
@@ -85,7 +101,7 @@ def started(folder, **page_options):
 
 
 @contextlib.contextmanager
-def _server(folder, token):
+def _server(folder, token, base_url, site):
     settings = folder / ".settings"
     for plugin, values in _SETTINGS.items():
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
@@ -94,19 +110,26 @@ def _server(folder, token):
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
         f"--IdentityProvider.token={token}",
+        f"--ServerApp.base_url={base_url}/",
         "--LabApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     environment = os.environ | {"JUPYTERLAB_SETTINGS_DIR": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings)}
+    if site:
+        environment |= {
+            "PYTHONPATH": str(site),
+            "JUPYTER_PATH": str(site / "share" / "jupyter"),
+            "JUPYTER_CONFIG_PATH": str(site / "etc" / "jupyter"),
+        }
     with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
         urls = (re.search(r"http://127\.0\.0\.1:[1-9]\d*", line) for line in process.stderr)
         drain = threading.Thread(target=process.stderr.read)  # or a full pipe would stall it
         try:
             url = next(filter(None, urls))[0]
             drain.start()
-            yield url
+            yield url + base_url
         finally:
             process.kill()  # asked politely, it sometimes never exits. Its kernels follow it by themselves.
             if drain.is_alive():

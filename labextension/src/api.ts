@@ -1,0 +1,105 @@
+/** The routes of `workflow_magics/server/`. The server words every figure, so Lab agrees with the report. */
+
+import { URLExt } from "@jupyterlab/coreutils";
+import { ServerConnection } from "@jupyterlab/services";
+
+export type RunAddress = { folder: string; id: string };
+
+export interface Row {
+  id: string;
+  name: string;
+  status: string;
+  started_at: string | null;
+  calls: string;
+  spend: string;
+  badge: string;
+}
+
+export interface Listing {
+  store: string;
+  total: number;
+  matching: number;
+  rows: Row[];
+  live: number;
+  children: number;
+  today: { figure: string; basis: string };
+}
+
+export interface RunPage {
+  name: string;
+  live: boolean;
+  page: string;
+}
+
+export interface Field {
+  name: string;
+  flag: string;
+  shape: string;
+  help: string;
+  value: string;
+  problem: string;
+}
+
+/** `before` is the start of the cell up to the end of its flags, and `after` is what should replace that. */
+export interface BudgetEdit {
+  fields: Field[];
+  before: string;
+  after: string;
+  note: string;
+}
+
+const NO_EXTENSION =
+  "This Jupyter server has not loaded workflow-magics. Restart JupyterLab. If that does not help, run: " +
+  "jupyter server extension enable workflow_magics.server";
+const NO_SERVER = "The Jupyter server does not answer. Check that it is still running.";
+const NOT_ALLOWED = "The Jupyter server does not allow this. Reload the page to log in again.";
+
+export class Api {
+  constructor(private readonly settings: ServerConnection.ISettings) {}
+
+  runs(folder: string, filter: string, most: number): Promise<Listing> {
+    const midnight = new Date().setHours(0, 0, 0, 0) / 1000;
+    return this.request(["runs"], { folder, filter, most: `${most}`, since: `${midnight}` });
+  }
+
+  page({ folder, id }: RunAddress): Promise<RunPage> {
+    return this.request(["runs", id], { folder });
+  }
+
+  stop({ folder, id }: RunAddress): Promise<unknown> {
+    return this.request(["runs", id, "stop"], { folder }, {});
+  }
+
+  budget(cell: string, values: Record<string, string>): Promise<BudgetEdit> {
+    return this.request(["budget"], {}, { cell, values });
+  }
+
+  async fresh(cell: string): Promise<string> {
+    return (await this.request<{ cell: string }>(["fresh"], {}, { cell })).cell;
+  }
+
+  private async request<T>(path: string[], query: Record<string, string>, body?: object): Promise<T> {
+    const route = URLExt.join(this.settings.baseUrl, "workflow-magics", ...path.map(encodeURIComponent));
+    const init = body ? { method: "POST", body: JSON.stringify(body) } : {};
+    let response: Response;
+    try {
+      response = await ServerConnection.makeRequest(route + URLExt.objectToQueryString(query), init, this.settings);
+    } catch {
+      throw new Error(NO_SERVER);
+    }
+    if (response.ok) {
+      return (await response.json()) as T;
+    }
+    const { problem } = (await response.json().catch(() => ({}))) as { problem?: string };
+    throw new Error(problem ?? explained(response.status));
+  }
+}
+
+function explained(status: number): string {
+  const known: Record<number, string> = { 401: NOT_ALLOWED, 403: NOT_ALLOWED, 404: NO_EXTENSION };
+  return known[status] ?? `The Jupyter server answered with status ${status}. Its log says why.`;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,70 @@
+/** One run in the panel. */
+
+import * as React from "react";
+
+import { Row } from "./api";
+
+// As on the report's card.
+const GLYPHS: Record<string, string> = {
+  running: "◔",
+  completed: "✓",
+  blocked: "⊘",
+  cancelled: "■",
+  interrupted: "■",
+  error: "✕",
+};
+
+interface Props {
+  row: Row;
+  open: () => void;
+  /** Resolves to whether the request was made. */
+  stop: () => Promise<boolean>;
+}
+
+export function RunRow({ row, open, stop }: Props): JSX.Element {
+  const opener = React.useRef<HTMLButtonElement>(null);
+  const [asked, setAsked] = React.useState(false);
+  const live = row.status === "running";
+
+  const askToStop = async () => {
+    opener.current?.focus(); // the button is about to go, and would take the keyboard's place with it
+    setAsked(true);
+    setAsked(await stop());
+  };
+
+  return (
+    <li className="wm-run" data-status={row.status}>
+      <button className="wm-run-open" ref={opener} title={row.id} onClick={open}>
+        <span className="wm-run-line">
+          <span className="wm-run-glyph" aria-hidden>
+            {GLYPHS[row.status] ?? "?"}
+          </span>
+          <span className="wm-run-name">{row.name}</span> {!live && <Started at={row.started_at} />}
+        </span>{" "}
+        <span className="wm-run-detail">
+          <b>{live && asked ? "stopping" : row.status}</b> · {row.calls}
+        </span>{" "}
+        <span className="wm-run-detail">
+          {row.spend} {row.badge && <span className="wm-run-badge">{row.badge}</span>}
+        </span>
+      </button>
+      {live && !asked && (
+        <button className="wm-run-stop" aria-label={`Stop ${row.name}`} onClick={() => void askToStop()}>
+          Stop
+        </button>
+      )}
+    </li>
+  );
+}
+
+function Started({ at }: { at: string | null }): JSX.Element | null {
+  if (!at) {
+    return null;
+  }
+  const date = new Date(at);
+  const shown =
+    date.toDateString() === new Date().toDateString()
+      ? date.toLocaleTimeString([], { timeStyle: "short" })
+      : date.toLocaleDateString([], { dateStyle: "medium" });
+  return <time dateTime={at}>{shown}</time>;
+}

@@ -1,0 +1,93 @@
+/** The runs of one folder, kept current for the panel and the status bar. */
+
+import { VDomModel } from "@jupyterlab/ui-components";
+import { Poll } from "@lumino/polling";
+
+import { Api, Listing, messageOf } from "./api";
+
+const PAGE = 50;
+const PANEL_MS = 1000;
+const STATUS_BAR_MS = 3000;
+const BACKED_OFF_MS = 15_000;
+
+export class Runs extends VDomModel {
+  folder = "";
+  filter = "";
+  listing: Listing | null = null;
+  problem = "";
+
+  private most = PAGE;
+  private panelIsVisible = false;
+  private due = false;
+  private latestRequest = 0;
+  private readonly poll: Poll;
+
+  constructor(
+    private readonly api: Api,
+    kernelIsBusy: () => boolean,
+  ) {
+    super();
+    // With the panel hidden, nothing is asked unless the status bar has something to count.
+    const wanted = () => this.panelIsVisible || this.due || !!this.listing?.live || kernelIsBusy();
+    this.poll = new Poll({
+      name: "workflow-magics:runs",
+      factory: () => this.fetch(),
+      frequency: { interval: STATUS_BAR_MS, max: BACKED_OFF_MS },
+      standby: () => (wanted() ? "when-hidden" : true),
+    });
+  }
+
+  showFolder(folder: string): void {
+    if (folder !== this.folder) {
+      Object.assign(this, { folder, listing: null, problem: "", most: PAGE });
+    }
+    this.refresh();
+  }
+
+  setFilter(filter: string): void {
+    Object.assign(this, { filter, most: PAGE });
+    this.refresh();
+  }
+
+  showMore(): void {
+    this.most += PAGE;
+    this.refresh();
+  }
+
+  setPanelVisible(visible: boolean): void {
+    this.panelIsVisible = visible;
+    this.poll.frequency = { ...this.poll.frequency, interval: visible ? PANEL_MS : STATUS_BAR_MS };
+    if (visible) {
+      this.refresh();
+    }
+  }
+
+  /** Something may have changed. Look once, at the next tick. */
+  expectChange(): void {
+    this.due = true;
+  }
+
+  refresh(): void {
+    this.due = true;
+    this.latestRequest++; // an answer on its way is for another folder or filter
+    this.stateChanged.emit();
+    void this.poll.refresh();
+  }
+
+  private async fetch(): Promise<void> {
+    const request = ++this.latestRequest;
+    const show = (listing: Listing | null, problem: string) => {
+      if (request === this.latestRequest) {
+        Object.assign(this, { listing, problem });
+        this.stateChanged.emit();
+      }
+    };
+    this.due = false;
+    try {
+      show(await this.api.runs(this.folder, this.filter, this.most), "");
+    } catch (error) {
+      show(null, messageOf(error)); // old figures would pass for current ones
+      throw error; // so that the poll backs off
+    }
+  }
+}

@@ -1,0 +1,3 @@
+import "./budget.css";
+import "./panel.css";
+import "./run.css";

@@ -1,0 +1,311 @@
+"""The server extension, over HTTP and under a base URL."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import workflow_magics as wf
+from tests.support import jupyter as jupyters
+from tests.support.clock import run_virtually
+from workflow_magics.records import journal
+from workflow_magics.records.store import RunFolder
+from workflow_magics.server.routes import ROUTES
+
+THREE = "await parallel(agent(f'item {n}') for n in range(3))"
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+async def paid(prompt) -> wf.Reply:
+    return wf.Reply("Done.", 10, 5, cost=0.25)
+
+
+async def unpriced(prompt):
+    return "Done."
+
+
+def finished(script=THREE, **options):
+    return run_virtually(wf.run(script, **{"model": paid, "fresh": "dry_run" not in options} | options))
+
+
+@contextlib.contextmanager
+def under_way(**options):
+    """Three children that never answer, on a loop of their own."""
+    waiting, began = threading.Semaphore(0), Future()
+
+    async def silent(prompt):
+        waiting.release()
+        await asyncio.Event().wait()
+
+    async def run():
+        began.set_result(started := wf.start(THREE, model=silent, **options))
+        await started
+
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(asyncio.run, run())
+        try:
+            assert all(waiting.acquire(timeout=60) for _ in range(3))
+            yield began.result(), ended
+        finally:
+            began.result().cancel()
+
+
+@pytest.fixture(scope="module")
+def jupyter(tmp_path_factory):
+    with jupyters.started(tmp_path_factory.getbasetemp()) as started:
+        yield started
+
+
+@pytest.fixture
+def ask(jupyter, workspace):
+    def asked(route="runs", method="GET", **query):
+        return jupyter.ask(method, f"workflow-magics/{route}", **{"folder": workspace.name} | query)
+
+    return asked
+
+
+@pytest.fixture
+def listed(ask):
+    def listing(**query):
+        status, answer = ask(**query)
+        assert status == 200, answer
+        return answer
+
+    return listing
+
+
+@pytest.fixture
+def outside(tmp_path_factory):
+    """A folder with one run, beside the server's root."""
+    root = tmp_path_factory.getbasetemp()
+    folder = root.with_name(f"{root.name}-outside")
+    yield finished(name="secret", store=folder / "workflow-runs").path
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Every journal line that is read from here on."""
+    lines, decode = [], journal.decode
+
+    def spy(source, *more):
+        return decode((lines.append(line) or line for line in source), *more)
+
+    monkeypatch.setattr(journal, "decode", spy)
+    return lines
+
+
+def test_runs_are_listed_newest_first_with_their_calls_and_spend(listed, workspace):
+    assert listed()["total"] == 0
+    first, second = finished(name="review"), finished(THREE + "\n1 / 0", name="again", fresh=False)
+    listing = listed()
+    assert listing["store"] == f"{workspace.name}/workflow-runs"
+    assert [[row[key] for key in ("id", "name", "status", "calls", "spend")] for row in listing["rows"]] == [
+        [second.id, "again", "error", "3 replayed", "$0.00"],
+        [first.id, "review", "completed", "3 fresh", "$0.75"],
+    ]
+    assert listed(folder=listing["store"])["rows"] == listing["rows"]
+    shutil.rmtree(first.path)
+    assert listed()["total"] == 1
+
+
+def test_the_filter_narrows_the_rows_and_not_the_totals(listed):
+    review, _ = finished(name="Code Review"), finished(name="other", model="sim")
+    for words in ("review", " COMPLETED  code ", review.id):
+        listing = listed(filter=words)
+        assert [row["id"] for row in listing["rows"]] == [review.id]
+    assert listed(filter="simulated")["rows"][0]["name"] == "other"
+    nothing = listed(filter="blocked")
+    assert (nothing["matching"], nothing["total"], nothing["today"]["figure"]) == (0, 2, "$0.75 today")
+
+
+def test_spend_today_is_real_money_only_and_admits_what_it_does_not_know(listed):
+    def today(**query):
+        return listed(**{"since": time.time() - 3600} | query)["today"]
+
+    finished(model=wf.Sim(price=(1000, 1000)))
+    assert today()["figure"] == "$0.00 today"
+    assert "1 simulated or dry run is left out" in today()["basis"]
+    unknown = finished(model=unpriced)
+    assert today()["figure"] == "today's spend not recorded"
+    finished()
+    assert today()["figure"] == "at least $0.75 today"
+    shutil.rmtree(unknown.path)
+    finished("await agent('real')\nawait agent('made up', model=wf.Sim(price=(1000, 1000)))")
+    assert today()["figure"] == "$1.00 today"
+    assert today(since=time.time() + 3600)["figure"] == "$0.00 today"
+
+
+def test_a_live_run_comes_first_counts_its_children_and_can_be_stopped(ask, listed):
+    with under_way(name="slow") as (run, ended):
+        finished(name="later")
+        listing = listed(most=1)
+        assert (listing["live"], listing["children"], listing["rows"][0]["name"]) == (1, 3, "slow")
+        assert ask(f"runs/{run.id}")[1]["live"]
+        assert ask(f"runs/{run.id}/stop", "POST") == (200, {"live": True})
+        ended.result(timeout=60)
+    assert run.error == "workflow run cancelled: Stop was pressed in the runs panel"
+    assert (listed()["live"], listed()["children"]) == (0, 0)
+    assert ask(f"runs/{run.id}/stop", "POST") == (200, {"live": False})
+    assert "Stop was pressed in the runs panel" in ask(f"runs/{run.id}")[1]["page"]
+
+
+def test_a_thousand_finished_runs_are_listed_without_reading_a_journal(listed, decoded):
+    run = finished()
+    for number in range(999):
+        (copy := run.path.with_name(f"20260101-000000-{number:05x}")).mkdir()
+        for name in ("journal.jsonl", "result.json"):
+            os.link(run.path / name, copy / name)
+    decoded.clear()
+    listing = listed()
+    assert (listing["total"], len(listing["rows"]), listing["today"]["figure"]) == (1000, 50, "$750.00 today")
+    assert decoded == []
+
+
+@pytest.mark.torn_journal
+def test_each_line_of_a_live_journal_is_read_once_even_if_it_arrives_in_halves(ask, listed, decoded):
+    folder = RunFolder(finished().path)
+    lines = folder.journal.read_bytes().splitlines(keepends=True)[:-1]
+    folder.result.unlink()
+    decoded.clear()
+    with folder.lock(), folder.journal.open("wb", buffering=0) as file:
+        file.write(lines[0])
+        for line in lines[1:]:
+            for half in (line[:20], line[20:]):
+                file.write(half)
+                assert listed()["rows"][0]["status"] == "running"
+        assert ask(f"runs/{folder.id}")[1]["live"]
+    for _ in range(2):
+        row = listed()["rows"][0]
+        assert (row["status"], row["calls"], row["spend"]) == ("interrupted", "3 fresh", "$0.75")
+    assert decoded == lines
+
+
+def test_the_server_answers_others_while_it_reads_a_long_journal(jupyter, ask, monkeypatch):
+    run, reading, go_on, decode = finished(), threading.Event(), threading.Event(), journal.decode
+
+    def slowly(*arguments):
+        reading.set()
+        assert go_on.wait(60)
+        return decode(*arguments)
+
+    monkeypatch.setattr(journal, "decode", slowly)
+    with ThreadPoolExecutor() as threads:
+        page = threads.submit(ask, f"runs/{run.id}")
+        assert reading.wait(60)
+        assert (jupyter.ask("GET", "api/status")[0], ask()[0], page.done()) == (200, 200, False)
+        go_on.set()
+    assert page.result()[0] == 200
+
+
+@pytest.mark.torn_journal
+@pytest.mark.parametrize("damage", ["not JSON", "no name", "a pipe"])
+def test_a_damaged_run_says_so_and_hides_no_other(ask, listed, damage):
+    finished()
+    broken = RunFolder(finished().path)
+    broken.result.unlink()
+    if damage == "a pipe":
+        os.mkfifo(broken.result)
+    else:
+        start = json.loads(broken.journal.read_text().partition("\n")[0]) | {"meta": {}}
+        broken.journal.write_text(f"{json.dumps(start) if damage == 'no name' else damage}\n")
+    listing = listed()
+    assert [row["status"] for row in listing["rows"]] == ["damaged", "completed"]
+    assert listing["today"]["figure"] == "at least $0.75 today"
+    status, answer = ask(f"runs/{broken.id}")
+    assert status in (400, 404)
+    assert answer["problem"].startswith(f"Run {broken.id} ")
+
+
+def test_a_run_stored_by_the_first_release_is_listed_and_opens(ask, listed):
+    stored = next(STORED.rglob("journal.jsonl")).parent
+    shutil.copytree(stored, Path("workflow-runs", stored.name))
+    run = wf.load(stored.name)
+    assert listed()["rows"][0]["status"] == run.status
+    assert run.calls[0].prompt in ask(f"runs/{run.id}")[1]["page"]
+
+
+def test_the_deployment_s_store_is_found_from_the_notebook_s_folder(listed, workspace, monkeypatch):
+    monkeypatch.setenv("WORKFLOW_STORE", "records")
+    finished()
+    assert (listed()["store"], listed()["total"]) == (f"{workspace.name}/records", 1)
+
+
+@pytest.mark.parametrize("pattern", ROUTES)
+def test_every_route_needs_authentication_and_authorisation(jupyter, ask, monkeypatch, pattern):
+    route = pattern.replace("([^/]+)", finished().id)
+    method = "GET" if "get" in vars(ROUTES[pattern]) else "POST"
+    body = {"cell": "%%workflow"} if route in ("budget", "fresh") else None
+    assert ask(route, method, body=body)[0] == 200
+    assert [ask(route, method, body=body, token=token)[0] for token in ("", "wrong")] == [403, 403]
+    monkeypatch.setattr(jupyter.rules, "denied", ("write" if route.endswith("stop") else "read", "contents"))
+    assert ask(route, method, body=body)[0] == 403
+
+
+@pytest.mark.parametrize("way", ["dots", "absolute", "setting", "folder", "store", "run", "files"])
+def test_nothing_outside_the_root_is_served(ask, outside, workspace, monkeypatch, way):
+    store, folder = workspace / "workflow-runs", workspace.name
+    match way:
+        case "dots":
+            folder = f"{folder}/../../{outside.parents[1].name}"
+        case "absolute":
+            folder = str(outside.parents[1])
+        case "setting":
+            monkeypatch.setenv("WORKFLOW_STORE", str(outside.parent))
+        case "folder":
+            Path("link").symlink_to(outside.parents[1])
+            folder += "/link"
+        case "store":
+            store.symlink_to(outside.parent)
+        case "run":
+            store.mkdir()
+            (store / outside.name).symlink_to(outside)
+        case "files":
+            (store / outside.name).mkdir(parents=True)
+            for name in ("journal.jsonl", "result.json"):
+                (store / outside.name / name).symlink_to(outside / name)
+    before = set(outside.iterdir())
+    with RunFolder(outside).lock():
+        listing = json.dumps(ask(folder=folder))
+        assert "outside" in listing
+        assert "secret" not in listing
+        assert ask(f"runs/{outside.name}", folder=folder)[0] == 404
+        assert ask(f"runs/{outside.name}/stop", "POST", folder=folder)[0] == 404
+        assert set(outside.iterdir()) - before <= {outside / ".lock"}
+
+
+def test_a_run_s_id_is_no_path(ask, outside):
+    finished()
+    path = f"../../../{outside.parents[1].name}/workflow-runs/{outside.name}".replace("/", "%2F")
+    status, answer = ask(f"runs/{path}")
+    assert (status, answer["problem"][:15]) == (404, "There is no run")
+
+
+def test_a_link_within_the_root_is_followed_and_a_hidden_folder_is_not_served(ask, listed, workspace):
+    Path("workflow-runs").symlink_to(finished(store="elsewhere").path.parent)
+    finished(store=".private/workflow-runs")
+    assert listed()["total"] == 1
+    assert "hidden folders" in ask(folder=f"{workspace.name}/.private")[1]["problem"]
+
+
+@pytest.mark.parametrize(
+    ("route", "options", "problem"),
+    [
+        ("runs", {"most": "all"}, "most must be a valid integer"),
+        ("runs", {"since": "1e99"}, "since must be less than"),
+        ("budget", {"method": "POST", "body": {"values": {}}}, "cell Field required"),
+        ("budget", {"method": "POST", "body": {"cell": "%%workflow", "values": {"model": "x"}}}, "model is not in"),
+        ("fresh", {"method": "POST", "body": {"cell": "%%workflow --name 'open"}}, "The quote that opens"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(ask, route, options, problem):
+    status, answer = ask(route, **options)
+    assert status == 400
+    assert answer["problem"].startswith(problem)

@@ -1,0 +1,85 @@
+"""What the server remembers of a store, so that a poll reads only what has changed. Called from threads."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from workflow_magics.records import listing
+from workflow_magics.records.follower import Follower
+from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.listing import Entry
+from workflow_magics.records.state import RunState
+from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.server.places import NotServed, Root
+
+STORES_REMEMBERED = 16
+
+
+@dataclass(frozen=True)
+class Seen:
+    entry: Entry
+    children: int = 0
+
+
+class Watch:
+    def __init__(self, root: Root, store: Store) -> None:
+        self._root, self._store = root, store
+        self._settled: dict[str, tuple[tuple[int, int], Seen]] = {}
+        self._followed: dict[str, tuple[threading.Lock, Follower]] = {}
+
+    def runs(self) -> list[Seen]:
+        """Newest first."""
+        ids = self._store.run_ids()
+        for remembered in (self._settled, self._followed):
+            for pruned in remembered.copy().keys() - ids:
+                remembered.pop(pruned, None)
+        return [seen for run_id in reversed(ids) if (seen := self._seen(self._store.folder(run_id)))]
+
+    @contextlib.contextmanager
+    def state(self, run: RunFolder) -> Iterator[RunState]:
+        """Lent for the block, since the next reader changes it. Only a live run's is kept."""
+        lock, follower = self._followed.setdefault(run.id, (threading.Lock(), Follower(run)))
+        with lock:
+            state = None
+            try:
+                yield (state := follower.read())
+            finally:
+                if state is None or state.status != "running":
+                    self._followed.pop(run.id, None)
+
+    def _seen(self, run: RunFolder) -> Seen | None:
+        if not (version := _version(run.journal)):
+            return None  # it is just being made, or pruned
+        if (known := self._settled.get(run.id)) and known[0] == version:
+            return known[1]
+        seen = self._read(run)
+        if seen.entry.status != "running":
+            self._settled[run.id] = version, seen
+        return seen
+
+    def _read(self, run: RunFolder) -> Seen:
+        try:
+            if entry := listing.from_result(self._root.checked(run)):
+                self._followed.pop(run.id, None)
+                return Seen(entry)
+            with self.state(run) as state:
+                return Seen(listing.from_state(state, run), len(state.running))
+        except (NotServed, UnreadableJournal) as error:
+            return Seen(listing.damaged(run, str(error)))
+        except (OSError, LookupError, ValueError, TypeError):  # one bad folder must not hide the rest
+            return Seen(listing.damaged(run, "its files cannot be read"))
+
+
+@functools.lru_cache(STORES_REMEMBERED)
+def watch(root: Root, store: Store) -> Watch:
+    return Watch(root, store)
+
+
+def _version(journal: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        if (found := journal.lstat()).st_size:
+            return found.st_size, found.st_mtime_ns
+    return None
