@@ -93,6 +93,10 @@ class Call:
         return self.original is not None
 
     @property
+    def in_flight(self) -> bool:
+        return bool(self.exchanges) and self.exchanges[-1].end is None
+
+    @property
     def attempts(self) -> int:
         return len(self.spans)
 

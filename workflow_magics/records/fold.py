@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
+from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.budget.usage import Spend
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Exchange, Span
@@ -19,7 +20,8 @@ def begin(start: events.RunStart) -> RunState:
 
 def apply(state: RunState, event: events.Event) -> None:
     state.activity.held(event.t, len(state.running), state.waiting - _passed_straight_through(state, event))
-    if state.narrowed_by:
+    if state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
+        state.spending.narrowing_axis = axis
         state.spending.narrowed_seconds += event.t - state.t
     state.t = event.t
     state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
@@ -81,6 +83,7 @@ def _setup(state: RunState, event: events.Setup) -> None:
     state.setups[event.id] = event
     state.models[event.model] = None
     state.simulated |= event.simulated
+    state.paid |= not event.simulated
 
 
 def _group_start(state: RunState, event: events.GroupStart) -> None:
@@ -94,6 +97,7 @@ def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
     around = () if event.outer is None else state.subflows[event.outer].tallies
     state.open_subflows[event.subflow] = subflow = SubflowState(event, (Tally(), *around))
     state.subflows.append(subflow)
+    state.capped_subflows |= any(axis in event.budget for axis in SPEND_AXES)
 
 
 def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
@@ -108,6 +112,8 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
     setup = state.setups[event.setup]
     call = Call(event, setup.model, setup.simulated or state.start.dry_run)
     state.calls.append(call)
+    if event.limits and "ownOutputTokens" not in event.limits:
+        state.output_limit = call.output_limit or state.output_limit
     for tally in _tallies(state, call):
         tally.statuses["queued"] += 1
 
@@ -174,7 +180,7 @@ def _tool_use(state: RunState, event: events.ToolUse) -> None:
 
 def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     call = state.calls[event.call]
-    if call.exchanges and call.exchanges[-1].end is None:  # its child was abandoned, or its process died
+    if call.in_flight:  # its child was abandoned, or its process died
         _request_end(state, events.RequestEnd(t=event.t, call=event.call))
     if span := state.running.pop(event.call, None):
         span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
@@ -202,9 +208,10 @@ def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     for tally in _tallies(state, call):
         tally.replayed += 1
         tally.replayed_failures += call.status == "failed"
-    state.saved.requests += len(original.usage)
-    for usage in original.usage:
-        state.saved.add(usage)
+    for saved in (state.saved, state.made_up_saved) if state.setups[call.queued.setup].simulated else (state.saved,):
+        saved.requests += len(original.usage)
+        for usage in original.usage:
+            saved.add(usage)
 
 
 def _step(state: RunState, event: events.Step) -> None:

@@ -47,6 +47,7 @@ class Spending:
         self.latest_worst = NOTHING
         self.overruns = 0  # requests that used more than was reserved for them
         self.narrowed_seconds = 0.0  # how long calls waited for the ledger beside a free slot
+        self.narrowing_axis: str | None = None
 
     @property
     def full_axis(self) -> str | None:

@@ -75,6 +75,9 @@ class RunState:
     stopping_axes: set[str] = field(default_factory=set)
     models: dict[str, None] = field(default_factory=dict)
     simulated: bool = False
+    paid: bool = False  # whether a real model was asked
+    output_limit: int | None = None  # the run's own, once it has applied to a call
+    capped_subflows: bool = False
     last_answer: Any = None
     just_queued: int | None = None
 
@@ -98,6 +101,7 @@ class RunState:
     phases: dict[str, Tally] = field(default_factory=dict)
     saved: Spend = field(default_factory=Spend)
     made_up: Spend = field(default_factory=Spend)  # the simulated part of the total
+    made_up_saved: Spend = field(default_factory=Spend)
     fresh_reasons: Counter[str] = field(default_factory=Counter)
     workers: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
@@ -116,6 +120,10 @@ class RunState:
     free_lanes: list[int] = field(default_factory=list)
     peaks: Peaks = field(default_factory=Peaks)
     activity: Activity = field(default_factory=Activity)
+
+    @property
+    def mixed(self) -> bool:
+        return self.simulated and self.paid and not self.start.dry_run
 
     @property
     def real(self) -> Spend:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
-from workflow_magics.views import budget, summary, text, timeline
+from workflow_magics.views import budget, spend, spend_chart, summary, text, timeline, waiting
 
 if TYPE_CHECKING:
     import jinja2
@@ -23,6 +23,8 @@ def html(
         state,
         now,
         timeline=timeline.timeline(state, now),
+        charts=spend_chart.charts(state, now),
+        waits=waiting.reasons(state, now) if state.status == "running" else [],
         report=report,
         link=link,
         stopping=stopping,
@@ -83,6 +85,6 @@ def templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(summary=summary, text=text, counted=counted)
-    environment.filters.update(md=text.markdown, fenced=text.fenced)
+    environment.globals.update(budget=budget, spend=spend, summary=summary, text=text, counted=counted)
+    environment.filters.update(md=text.markdown, prose=text.prose, fenced=text.fenced)
     return environment

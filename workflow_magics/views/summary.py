@@ -1,14 +1,16 @@
 """What the views say about a run, worked out once for all of them. Its size does not grow with the run."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from workflow_magics.records.state import Call, RunState, Tally
+from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.records.state import Approval, Call, RunState, Tally
 from workflow_magics.spelling import counted, snake_case
-from workflow_magics.views import text
+from workflow_magics.views import spend, text
 
 MAX_PHASES = 12
 MAX_TRACEBACKS = 3
+MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -97,28 +99,19 @@ def headline(state: RunState) -> str:
     return ", ".join(parts)
 
 
-def spending(state: RunState) -> str:
-    """While a request is in flight its usage is not missing, only not in yet."""
-    spend, saved = state.total.spend, state.saved
-    if state.status == "running":
-        spend = replace(spend, requests=spend.requests - state.requests_in_flight)
-    spent = f"{text.tokens(spend)} tokens" if spend.tokens is not None else "tokens not recorded"
-    spent += f" · {text.cost(spend)}" if spend.cost is not None else " · cost not recorded"
-    if saved.cost:
-        return f"{spent} · replay saved {text.cost(saved)}"
-    return f"{spent} · replay saved {text.tokens(saved)} tokens" if saved.tokens else spent
-
-
 def why(state: RunState) -> str:
     """Why the run ended as it did, and how to go on. Empty for one that completed."""
-    answers = state.total.statuses["completed"]
-    kept = f" {counted(answers, 'finished answer')} will replay for free." if answers else ""
-    if state.stop:
-        axis, cap = state.stop.axis, int(state.start.budget[state.stop.axis])
-        allowed = text.limit(cap) if axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
-        flag = "--" + snake_case(axis).replace("_", "-")
+    kept = _kept(state)
+    if stop := state.stop:
+        if stop.axis in SPEND_AXES:
+            return f"{spend.HALTED}\nReason: {stop.reason} ({stop.message}).\n{spend.way_on(state, stop.axis)}{kept}"
+        if stop.axis not in state.start.budget:  # a flow's gate or approval
+            return text.block(stop.reason or stop.message, 1200)
+        cap = int(state.start.budget[stop.axis])
+        allowed = text.limit(cap) if stop.axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
+        flag = "--" + snake_case(stop.axis).replace("_", "-")
         return (
-            f"The run was {state.stop.message}, which allows {allowed}. "
+            f"The run was {stop.message}, which allows {allowed}{f': {stop.reason}' if stop.reason else ''}. "
             f"If you intend this scale, raise {flag} and run it again.{kept}"
         )
     if state.status == "interrupted":
@@ -129,13 +122,12 @@ def why(state: RunState) -> str:
     return ""
 
 
-def waiting(state: RunState) -> str:
-    reasons = []
-    if (queued := state.total.statuses["queued"]) and state.running:
-        reasons.append(f"{queued:,} queued for a free slot: --concurrency is {state.start.budget['concurrency']}")
-    if held := state.held_by_groups:
-        reasons.append(f"{held:,} held by their group's own concurrency")
-    return "; ".join(reasons)
+def _kept(state: RunState) -> str:
+    answers = state.total.statuses["completed"]
+    if not answers or state.start.dry_run:
+        return ""
+    condition = ", if you drop --fresh" if state.start.replay == "fresh" else ""
+    return f" {counted(answers, 'finished answer')} will replay for free{condition}."
 
 
 def problems(state: RunState) -> list[tuple[str, int, str, str]]:
@@ -153,9 +145,18 @@ def branch_tracebacks(state: RunState) -> list[str]:
 
 
 def notes(state: RunState) -> list[str]:
-    found = []
-    if state.simulated and len(state.models) > 1:
-        found.append("This run mixes sim with a real model, so its totals include made-up tokens and costs.")
+    found = spend.notes(state) + _stopped_subflows(state)
+    if state.mixed:
+        found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
+    if reasons := state.fresh_reasons.most_common():
+        found.append(f"Fresh because: {', '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
+    if state.steps:
+        found.append(f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed.")
+    if state.throttles:
+        found.append(f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge.")
+    if state.workers:
+        busiest = [f"{text.line(name, 60)} ({tasks:,})" for name, tasks in state.workers.most_common(MAX_NAMED)]
+        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {_some(busiest, len(state.workers))}.")
     if state.unchecked_tools:
         found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
     if state.tool_errors:
@@ -163,3 +164,33 @@ def notes(state: RunState) -> list[str]:
     if state.abandoned:
         found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
     return found
+
+
+def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
+    """The latest questions, each with its answer."""
+    latest = list(itertools.islice(reversed(state.approvals.values()), most))
+    return [(text.line(each.asked.question, 200), _verdict(state, each)) for each in reversed(latest)]
+
+
+def _verdict(state: RunState, approval: Approval) -> str:
+    if approval.answer is None:
+        return "waiting" if state.status == "running" else "not answered"
+    if approval.answer.approved:
+        return "approved"
+    return "declined" if approval.answer.operator else "declined, with no operator to ask"
+
+
+def _stopped_subflows(state: RunState) -> list[str]:
+    stopped = state.stopped_subflows
+    found = [
+        f"Subflow {text.line(each.start.title, 40)} was {stop.message}{f': {stop.reason}' if stop.reason else ''}."
+        for each in stopped[:MAX_NAMED]
+        if (stop := each.stop)
+    ]
+    if rest := len(stopped) - len(found):
+        found.append(f"{counted(rest, 'more subflow')} stopped too.")
+    return found
+
+
+def _some(named: list[str], total: int) -> str:
+    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")

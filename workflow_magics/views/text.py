@@ -78,6 +78,11 @@ def markdown(value: object) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
 
 
+def prose(sentences: str) -> str:
+    """Our own sentences, which may quote a name. Sums of money and flags stay as they are, to be read raw."""
+    return re.sub(r"\\(\$(?=\d)|\.(?= |$)|\)(?= |$))", r"\1", markdown(sentences))
+
+
 def fenced(text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

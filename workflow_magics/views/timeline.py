@@ -8,7 +8,7 @@ from workflow_magics.views import text
 
 MAX_BARS = 150
 MAX_LANES = 16
-_SHORTEST_SECONDS = 0.001
+SHORTEST_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Timeline:
 
 
 def timeline(state: RunState, now: float) -> Timeline:
-    length = max(now, _SHORTEST_SECONDS)
+    length = max(now, SHORTEST_SECONDS)
     width = int(state.start.budget["concurrency"])
     detailed = width <= MAX_LANES and len(state.spans) <= MAX_BARS
     buckets = state.activity.buckets
@@ -63,7 +63,7 @@ def _bar(span: Span, length: float) -> Bar:
     seconds = (length if span.end is None else span.end) - span.start
     label = text.line(span.call.label or span.call.prompt, 40)
     return Bar(
-        _percent(span.start, length), _percent(seconds, length), span.lane, span.status, label, text.duration(seconds)
+        percent(span.start, length), percent(seconds, length), span.lane, span.status, label, text.duration(seconds)
     )
 
 
@@ -79,12 +79,12 @@ def _track(state: RunState, length: float, levels: list[int], current: int, full
     stretches.append((start, length, current))
     peak = max([*levels, current])
     columns = [
-        Column(_percent(start, length), _percent(end - start, length), _percent(level, full or peak))
+        Column(percent(start, length), percent(end - start, length), percent(level, full or peak))
         for start, end, level in stretches
         if level and end > start
     ]
     return Track(columns, peak)
 
 
-def _percent(part: float, whole: float) -> float:
+def percent(part: float, whole: float) -> float:
     return round(100 * part / whole, 2)
