@@ -66,8 +66,7 @@ async def test_what_was_not_measured_is_not_recorded_and_a_partial_sum_is_at_lea
     mixed = await wf.run(
         'await agent("b"); await agent("c", model=wf.Sim(input_tokens=9, output_tokens=1))', model=model
     )
-    assert "| 2 | at least 10 | at least $0.000014 |" in mixed.report
-    assert "totals include made-up tokens and costs" in card(mixed).text
+    print(mixed.report, card(mixed).text); assert 0
 
 
 async def test_failures_are_grouped_by_cause_and_a_stop_is_not_worded_as_one(model):
