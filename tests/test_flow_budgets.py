@@ -18,13 +18,20 @@ def capped(cents, **fields):
 async def test_a_scout_that_returns_500_files_costs_151_requests(server):
     files = json.dumps([{"path": f"src/{number}.py"} for number in range(500)])
     server.respond = lambda request: Say(files if request.prompt == "List" else "Harmless.", usage=(900, 100))
-    review = phase("review", "map", over="{steps.scout.json}", task="Review {file.path}", concurrency=8, **{"as": "file"})
+    review = phase(
+        "review", "map", over="{steps.scout.json}", task="Review {file.path}", concurrency=8, **{"as": "file"}
+    )
     flow = flow_of(ask("scout", "List", output="json"), review, **capped(150, concurrency=4))
     run = await wf.run(flow, model="loopback", base_url=server.url, price="10/10")
     found = record(run.state)
     reviewed = found["phases"]["review"]
     assert len(server.requests) == 151
-    assert (run.status, found["status"], run.cost, reviewed["budgetTruncated"]) == ("blocked", "blocked", Decimal("1.51"), True)
+    assert (run.status, found["status"], run.cost, reviewed["budgetTruncated"]) == (
+        "blocked",
+        "blocked",
+        Decimal("1.51"),
+        True,
+    )
     assert [item["stopReason"] for item in reviewed["items"]] == ["completed"] * 150 + ["budget-skipped"] * 350
     assert reviewed["error"] == "350 item(s) skipped: budget exceeded"
     assert reviewed["output"].count("Harmless.") == 150
@@ -35,7 +42,9 @@ async def test_a_scout_that_returns_500_files_costs_151_requests(server):
 
 
 async def test_remaining_phases_are_skipped_and_finished_ones_keep_everything():
-    run = await Table({"b": '{"n": 1}'}).run(ask("a"), ask("b", None, "a", output="json"), ask("c", None, "b"), flow=capped(1.5))
+    run = await Table({"b": '{"n": 1}'}).run(
+        ask("a"), ask("b", None, "a", output="json"), ask("c", None, "b"), flow=capped(1.5)
+    )
     _, b, c = phases(run).values()
     assert (c["status"], c["error"]) == ("skipped", "Budget exceeded: cost $0.020 exceeded cap $0.015")
     assert (b["output"], b["json"], b["usage"]["cost"]) == ('{"n": 1}', {"n": 1}, CENT)
@@ -49,7 +58,10 @@ async def test_landing_exactly_on_the_cap_is_not_a_stop_and_an_empty_budget_is_n
 
 async def test_a_token_cap_gives_its_own_reason():
     run = await Table().run(ask("a"), ask("b", None, "a"), flow={"budget": {"maxTokens": 999}})
-    assert record(run.state)["finalOutput"] == "Budget exceeded — run halted.\nReason: tokens 1000 exceeded cap 999\n\nOn a"
+    assert (
+        record(run.state)["finalOutput"]
+        == "Budget exceeded — run halted.\nReason: tokens 1000 exceeded cap 999\n\nOn a"
+    )
 
 
 async def test_any_other_axis_halts_a_flow_in_the_same_way():
@@ -84,7 +96,9 @@ async def test_the_cap_is_not_fed_to_a_reflexion_loop(answers):
 
 @pytest.mark.parametrize("mode", ["best", "aggregate"])
 async def test_the_judge_is_skipped_and_the_first_survivor_wins(mode):
-    run = await Table({"x": None}).run(phase("best", "tournament", branches=branches(*"xyz"), mode=mode), flow=capped(2))
+    run = await Table({"x": None}).run(
+        phase("best", "tournament", branches=branches(*"xyz"), mode=mode), flow=capped(2)
+    )
     assert (run.status, run.fresh, run.partial) == ("blocked", 3, "On y")
     assert phases(run)["best"]["warnings"][-1].startswith("judge skipped: run aborted or budget exceeded")
 
@@ -139,8 +153,13 @@ async def test_cached_tokens_are_reported_apart_and_do_not_count_toward_the_cap(
     run = await wf.run(flow_of(ask("a"), budget={"maxTokens": 150}), model="loopback", base_url=server.url)
     assert run.status == "completed"
     assert phases(run)["a"]["usage"] == {
-        **{"input": 100, "output": 50, "cacheRead": 900, "cacheWrite": 0},
-        **{"cost": None, "contextTokens": 1050, "turns": 1},
+        "input": 100,
+        "output": 50,
+        "cacheRead": 900,
+        "cacheWrite": 0,
+        "cost": None,
+        "contextTokens": 1050,
+        "turns": 1,
     }
 
 

@@ -150,7 +150,9 @@ async def test_an_answer_is_never_a_placeholder_or_a_condition():
     ],
 )
 def test_a_condition(condition, holds):
-    assert conditions.holds(condition, {"args": {"ten": "10", "word": "unknown", "none": None, "list": [1, 2]}}) is holds
+    assert (
+        conditions.holds(condition, {"args": {"ten": "10", "word": "unknown", "none": None, "list": [1, 2]}}) is holds
+    )
 
 
 PIECES = [*"{}()!<>=&|\"'\\. \n", "||", "&&", "==", "{args.x}", "{args.x.0}", "{args.", "a", "1", "1e9999", "null", "é"]
@@ -193,8 +195,13 @@ def test_no_pattern_goes_back_over_a_long_text(unit):
 
 
 JSON = st.recursive(
-    st.sampled_from([None, True, 0, 2, -1.5, "", "a", "{steps.a.json}", "{args}", "{steps}", "{item.x}", "graft", "json"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["id", "task", "type", "phases", "scorers"]), inner, max_size=2),
+    st.sampled_from(
+        [None, True, 0, 2, -1.5, "", "a", "{steps.a.json}", "{args}", "{steps}", "{item.x}", "graft", "json"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["id", "task", "type", "phases", "scorers"]), inner, max_size=2)
+    ),
     max_leaves=4,
 )
 FIELDS = sorted({field.alias for model in PHASE_TYPES.values() for field in model.model_fields.values()})

@@ -35,7 +35,10 @@ async def test_a_block_skips_every_unstarted_phase_and_lets_started_calls_finish
     )
     assert statuses(run) == {"check": "done", "slow": "done", "unrelated": "skipped", "ship": "skipped"}
     assert {phases(run)[name]["error"] for name in ("unrelated", "ship")} == {"Gate blocked"}
-    assert record(run.state)["finalOutput"] == "Gate blocked the workflow.\nReason: gate check blocked: no tests\n\nOn slow"
+    assert (
+        record(run.state)["finalOutput"]
+        == "Gate blocked the workflow.\nReason: gate check blocked: no tests\n\nOn slow"
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,9 @@ async def test_a_gate_sends_its_direct_dependencies_back_and_others_read_the_acc
 
 async def test_a_phase_that_is_sent_back_does_not_take_the_retries_of_its_gate():
     table = Table({"draft": ["poor", None], "check": "VERDICT: BLOCK"})
-    run = await table.run(ask("draft"), phase("check", "gate", "draft", task="check", onBlock="retry", retry={"max": 5}))
+    run = await table.run(
+        ask("draft"), phase("check", "gate", "draft", task="check", onBlock="retry", retry={"max": 5})
+    )
     assert (run.status, table.prompts) == ("blocked", ["draft", "check", "draft"])
 
 

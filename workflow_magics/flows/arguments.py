@@ -26,7 +26,9 @@ def resolve(declared: Any, given: Mapping[str, Any], root: str, problems: list[s
             values.setdefault(name, None)
             continue
         if name not in values and arg.required and arg.default is None:
-            problems.append(f"{json_path(root, 'args', name)} is required, and was not given. {how_to_give(name, root)}")
+            problems.append(
+                f"{json_path(root, 'args', name)} is required, and was not given. {how_to_give(name, root)}"
+            )
         if name in values or {"default", "required"} & arg.model_fields_set:
             value = values[name] = values.get(name, arg.default)
             try:

@@ -12,7 +12,9 @@ _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,7}$")
 
 
 def looks_like_a_path(entry: str) -> bool:
-    return bool(_PATH.fullmatch(entry) and "://" not in entry and (re.search(r"[/\\]", entry) or _EXTENSION.search(entry)))
+    return bool(
+        _PATH.fullmatch(entry) and "://" not in entry and (re.search(r"[/\\]", entry) or _EXTENSION.search(entry))
+    )
 
 
 def inline(value: Any, limit: int, warn: Callable[[str], None], title: str = "Context") -> str:

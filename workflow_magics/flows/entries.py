@@ -25,7 +25,9 @@ async def invoked(plan: Plan) -> Any:
     if (using := USING.get()) and len(plan.origin.invoked) == len(using.work.run.plan.origin.invoked) + 1:
         using.flow = using.work.run.child(plan, using.work)
         return await using.flow.run()
-    return await _value_of(FlowRun(plan, "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)))
+    return await _value_of(
+        FlowRun(plan, "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part))
+    )
 
 
 async def _value_of(flow: FlowRun) -> Any:

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from workflow_magics.flows import schema
 from workflow_magics.flows.fields import Part, Task
 from workflow_magics.flows.scorers import SCORER_TYPES, Score
-from workflow_magics.spelling import did_you_mean
+from workflow_magics.spelling import counted, did_you_mean
 
 _UNIONS: dict[str | int, dict[str, Any]] = {"phases": schema.PHASE_TYPES, "scorers": SCORER_TYPES}
 _PARTS: dict[str | int, type[Part]] = {
@@ -55,7 +55,9 @@ def described(error: ValidationError, root: str) -> list[str]:
         if each["type"].startswith("union_tag"):
             types = _UNIONS[steps[-2]]
             given = each["input"].get("type")
-            found.append(f"{json_path(root, *steps, 'type')} cannot be {given!r:.40}.{suggestion(given, types, 'types')}")
+            found.append(
+                f"{json_path(root, *steps, 'type')} cannot be {given!r:.40}.{suggestion(given, types, 'types')}"
+            )
         else:
             found.append(f"{json_path(root, *steps)} {_sentence(each, owner)}")
     return found
@@ -84,9 +86,10 @@ def _sentence(error: ErrorDetails, owner: type[Part]) -> str:
             return _unknown_field(str(error["loc"][-1]), owner)
         case "value_error":
             return f"{context['error']}."
-        case "too_short" | "too_long":
-            least = "min_length" in context
-            return f"needs {'at least' if least else 'at most'} {context['min_length' if least else 'max_length']} entries."
+        case "too_short":
+            return f"needs at least {counted(context['min_length'], 'entry', 'entries')}."
+        case "too_long":
+            return f"may have at most {context['max_length']} entries."
         case "literal_error":
             near = did_you_mean(str(given)[:80], re.findall("'(.*?)'", context["expected"]))
             return f"must be {context['expected']} (got {reprlib.repr(given)}).{near}"

@@ -15,7 +15,8 @@ from workflow_magics.flows.plan import Plan
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
 from workflow_magics.flows.work import Work
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.records.flow_events import FlowEnd, FlowPhaseEnd, FlowPhaseStart, FlowStart
+from workflow_magics.records.flow_events import FlowPhaseEnd, FlowPhaseStart, FlowStart
+from workflow_magics.records.flow_state import by_claim_to_output
 from workflow_magics.runtime import tracebacks
 from workflow_magics.runtime.ambient import adjusted, ambient
 from workflow_magics.runtime.branch import PHASE, Branch, enter
@@ -63,7 +64,6 @@ class FlowRun:
         group.name_branches(digest(phase.id) for phase in phases)
         await group.run(as_partial=False)
         self.stopped = why_stopped(parent) if parent.stopping else None
-        execution.record(FlowEnd(t=execution.now(), flow=self._number))
 
     async def run_nested(self, concurrency: int | None = None) -> None:
         """Under its own caps, which can only tighten those around it."""
@@ -83,8 +83,7 @@ class FlowRun:
     @property
     def outcome(self) -> Result:
         """That of the final phase, or else of the last that is done."""
-        last_first = sorted(reversed(self.phases.values()), key=lambda phase: not phase.final)
-        results = (self.results.get(phase.id) for phase in last_first)
+        results = map(self.results.get, by_claim_to_output(self.plan.definition))
         return next((result for result in results if result and result.status == "done"), Result("skipped"))
 
     @property

@@ -6,9 +6,9 @@ from typing import Any
 
 from workflow_magics.flows import placeholders
 from workflow_magics.flows.plan import Plan
-from workflow_magics.flows.references import references
+from workflow_magics.flows.references import Reference, references
 from workflow_magics.flows.schema import Gate, Map, Parallel
-from workflow_magics.flows.scorers import FitsSchema
+from workflow_magics.flows.scorers import FitsSchema, Score
 
 Schema = dict[str, Any]
 
@@ -17,32 +17,48 @@ _A_PLAN = {"const": {"phases": [{"id": "simulated", "task": "Carry out a simulat
 
 def shapes(plan: Plan) -> dict[str, Schema]:
     """Without these a simulation would stop at the first phase that wants JSON."""
-    found = {phase.id: copy.deepcopy(phase.expect) for phase in plan.flow.phases if phase.expect}
-    merged = {phase.id for phase in plan.flow.phases if isinstance(phase, Map | Parallel)}
+    readings = _Readings(plan)
+    for phase, raw in zip(plan.flow.phases, plan.definition["phases"], strict=True):
+        if isinstance(phase, Gate) and phase.score:
+            readings.add_score(phase.score)
+        if isinstance(phase, Map):
+            readings.add_map(phase, references(raw))
+        for reference in references(raw):
+            readings.add(reference)
+    return readings.shapes
 
-    def read(path: Sequence[str]) -> Schema:
+
+class _Readings:
+    def __init__(self, plan: Plan) -> None:
+        self.shapes = {phase.id: copy.deepcopy(phase.expect) for phase in plan.flow.phases if phase.expect}
+        self._merged = {phase.id for phase in plan.flow.phases if isinstance(phase, Map | Parallel)}
+
+    def add(self, reference: Reference) -> None:
+        path, field = reference.path, reference.field[0]
+        if field == "def":
+            _fill_in(self._read(path), _A_PLAN)
+        elif path[2:3] == ("json",):
+            _fill_in(self._read(path), {"type": "number"} if field in ("when", "until", "eval") else {})
+
+    def add_score(self, score: Score) -> None:
+        for scorer in score.scorers:
+            if isinstance(scorer, FitsSchema) and (target := placeholders.whole(score.target)):
+                _fill_in(self._read(target), scorer.schema_)
+
+    def add_map(self, phase: Map, used: list[Reference]) -> None:
+        if (over := placeholders.whole(str(phase.over))) is None:
+            return
+        of_answers = len(over) == 3 and over[1] in self._merged
+        item = self._read(over) if of_answers else _at(self._read(over), ["0"])
+        for reference in used:
+            if reference.path[0] == phase.as_:
+                _at(item, reference.path[1:])
+
+    def _read(self, path: Sequence[str]) -> Schema:
+        """The JSON of a map or a parallel is a list of answers, so its first step is not part of an answer."""
         if path[0] != "steps" or len(path) < 3:
             return {}
-        return _at(found.setdefault(path[1], {}), path[4:] if path[1] in merged else path[3:])
-
-    for phase, raw in zip(plan.flow.phases, plan.definition["phases"], strict=True):
-        if isinstance(phase, Gate) and phase.score and (target := placeholders.whole(phase.score.target)):
-            for scorer in phase.score.scorers:
-                if isinstance(scorer, FitsSchema):
-                    _fill_in(read(target), scorer.schema_)
-        used = references(raw)
-        item: Schema = {}
-        if isinstance(phase, Map) and (over := placeholders.whole(str(phase.over))):
-            item = read(over) if over[1:2] and over[1] in merged and len(over) == 3 else _at(read(over), ["0"])
-        for reference in used:
-            path, field = reference.path, reference.field[0]
-            if isinstance(phase, Map) and path[0] == phase.as_:
-                _at(item, path[1:])
-            elif field == "def":
-                _fill_in(read(path), _A_PLAN)
-            elif path[2:3] == ("json",):
-                _fill_in(read(path), {"type": "number"} if field in ("when", "until", "eval") else {})
-    return found
+        return _at(self.shapes.setdefault(path[1], {}), path[4:] if path[1] in self._merged else path[3:])
 
 
 def _fill_in(schema: Schema, more: Schema) -> None:
@@ -56,7 +72,11 @@ def _at(schema: Schema, path: Sequence[str]) -> Schema:
         kind = "array" if step.isdigit() or step == "length" else "object"
         if schema.setdefault("type", kind) != kind:
             return {}
-        inner = schema.setdefault("items", {}) if kind == "array" else schema.setdefault("properties", {}).setdefault(step, {})
+        inner = (
+            schema.setdefault("items", {})
+            if kind == "array"
+            else schema.setdefault("properties", {}).setdefault(step, {})
+        )
         if not isinstance(inner, dict):
             return {}
         schema = inner

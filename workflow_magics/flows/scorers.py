@@ -109,7 +109,12 @@ class Score(Part):
     def results(self, target: str) -> list[dict[str, Any]]:
         faults = [scorer.fault(target) for scorer in self.scorers]
         return [
-            {"name": each.name or f"{each.type}-{index}", "type": each.type, "passed": not fault, "score": int(not fault)}
+            {
+                "name": each.name or f"{each.type}-{index}",
+                "type": each.type,
+                "passed": not fault,
+                "score": int(not fault),
+            }
             | ({"detail": fault} if fault else {})
             for index, (each, fault) in enumerate(zip(self.scorers, faults, strict=True))
         ]

@@ -54,11 +54,4 @@ class FlowPhaseEnd:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(kw_only=True, slots=True)
-class FlowEnd:
-    type: Literal["flow_end"] = "flow_end"
-    t: float
-    flow: int
-
-
-FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd | FlowEnd
+FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd

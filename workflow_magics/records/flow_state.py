@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workflow_magics.records.flow_events import FlowEnd, FlowPhaseEnd, FlowPhaseStart, FlowStart, PhaseEnding
+from workflow_magics.records.flow_events import FlowPhaseEnd, FlowPhaseStart, FlowStart, PhaseEnding
 from workflow_magics.records.state import RunState
 
 Place = tuple[int, ...]
@@ -40,13 +40,17 @@ class PhaseState:
 class FlowState:
     start: FlowStart
     phases: dict[str, PhaseState]
-    end: FlowEnd | None = None
 
     @property
     def outcome(self) -> FlowPhaseEnd | None:
         """The end of the final phase if it is done, or else that of the last phase that is."""
-        last_first = sorted(reversed(self.phases.values()), key=lambda phase: not phase.definition.get("final"))
-        return next((phase.end for phase in last_first if phase.status == "done"), None)
+        phases = (self.phases[name] for name in by_claim_to_output(self.start.definition))
+        return next((phase.end for phase in phases if phase.status == "done"), None)
+
+
+def by_claim_to_output(definition: dict[str, Any]) -> list[str]:
+    """The final phase, and then the others from last to first."""
+    return [phase["id"] for phase in sorted(definition["phases"], key=lambda phase: bool(phase.get("final")))][::-1]
 
 
 def root_flow(state: RunState) -> FlowState | None:
@@ -68,13 +72,9 @@ def root_flow(state: RunState) -> FlowState | None:
             case FlowPhaseEnd():
                 phase = flows[event.flow].phases[event.phase]
                 phase.status, phase.end = event.status, event
-            case FlowEnd():
-                flows[event.flow].end = event
     if state.status != "running":
-        for flow in flows.values():
-            for phase in flow.phases.values():
-                if phase.end is None:
-                    phase.status = "cancelled" if phase.places else "skipped"
+        for phase in (phase for flow in flows.values() for phase in flow.phases.values() if phase.end is None):
+            phase.status = "cancelled" if phase.places else "skipped"
     return flows[state.flow[0].flow]
 
 

@@ -81,8 +81,11 @@ def _listed(flow: FlowState, depth: int = 0) -> Iterator[tuple[PhaseState, int]]
 
 def _tally(state: RunState, phase: PhaseState, subflows: dict[Place, Tally]) -> Tally:
     parts = [subflows[place] for place in phase.places if place in subflows] or [state.phases.get(phase.title, Tally())]
-    total = Tally(spend=Spend(*map(sum, zip(*(astuple(part.spend) for part in parts), strict=True))))
+    total = Tally()
     for part in parts:
+        total.spend = Spend(
+            *(one + other for one, other in zip(astuple(total.spend), astuple(part.spend), strict=True))
+        )
         total.statuses += part.statuses
         total.fresh += part.fresh
         total.replayed += part.replayed

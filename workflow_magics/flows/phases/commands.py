@@ -9,13 +9,12 @@ from workflow_magics.flows.work import Work
 from workflow_magics.providers.contracts import Mismatch
 from workflow_magics.providers.failures import CannotStart, ChildFailed
 from workflow_magics.providers.process import run_command
-from workflow_magics.runtime.steps import step
 
 DEFAULT_TIMEOUT_MS = 60_000
 
 
 async def script(work: Work[schema.Script]) -> Result:
-    """It runs every time, since it is there to look at the world or change it, unless it has a `cache`."""
+    """It runs every time, since it is there to look at the world or change it."""
     phase = work.phase
     if work.branch.execution.state.start.dry_run and not phase.idempotent:
         work.warn("A dry run leaves out a script that is not idempotent.")
@@ -26,12 +25,10 @@ async def script(work: Work[schema.Script]) -> Result:
 
     words = ["/bin/sh", "-c", phase.run] if isinstance(phase.run, str) else list(map(filled, phase.run))
     command = (words, filled(phase.input or ""), phase.timeout or DEFAULT_TIMEOUT_MS)
-    cached = phase.idempotent and "cache" in phase.model_fields_set
     attempt = 1
     while True:
         try:
-            printed = await (step(_output_of, *command, key=work.options.get("key")) if cached else _output_of(*command))
-            return _checked(work, printed)
+            return _checked(work, await _output_of(*command))
         except PhaseFailed:
             if work.branch.stopping or (pause := phase.retry.pause(attempt) if phase.retry else None) is None:
                 raise

@@ -52,7 +52,9 @@ async def map_over(work: Work[schema.Map]) -> Result:
     if len(items) > (cap := work.branch.execution.max_items):
         raise PhaseFailed(f"over has more than {cap:,} items. If you mean that, raise the cap with --max-items")
     if len(items) < len(given):
-        work.warn(f"An inline flow maps at most {MAX_INLINE_ITEMS} items, so {len(given) - len(items):,} were left out.")
+        work.warn(
+            f"An inline flow maps at most {MAX_INLINE_ITEMS} items, so {len(given) - len(items):,} were left out."
+        )
 
     async def ask(index: int) -> str:
         return await work.ask(work.prompt(phase.task, {phase.as_: items[index]}))
@@ -95,7 +97,10 @@ def _merged(work: Work[schema.Phase], outcomes: list[Outcome], roles: list[str |
     if size and skipped == size:
         return Result("skipped", truncated=True)
     sections = [
-        (f"[{number}/{size}] {role or phase.agent or phase.id}" + " (failed)" * (not isinstance(outcome, str)), str(outcome))
+        (
+            f"[{number}/{size}] {role or phase.agent or phase.id}" + " (failed)" * (not isinstance(outcome, str)),
+            str(outcome),
+        )
         for number, (outcome, role) in enumerate(zip(outcomes, roles, strict=True), 1)
         if outcome is not None
     ]

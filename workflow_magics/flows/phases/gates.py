@@ -74,11 +74,15 @@ async def _scored(work: Work[schema.Gate], score: Score) -> Result:
     fields: dict[str, Any] = {"combined": score.combined(passed), "results": results}
     faults = [f"{each['name']}: {each['detail']}" for each in results if not each["passed"]]
     if fields["combined"] < score.threshold:
-        evidence = "\n\n## To be judged\n\n" + target + "\n\n## Checks that it failed\n\n" + ("\n".join(faults) or "None.")
+        evidence = (
+            "\n\n## To be judged\n\n" + target + "\n\n## Checks that it failed\n\n" + ("\n".join(faults) or "None.")
+        )
         if score.judge:
             answer = await work.ask(work.prompt(score.judge.task) + evidence, score.judge.agent, _SAY_A_SCORE, _SCORE)
             judged = read_score(answer)
-            faults.append("the judge gave no score above 0 that can be read" if not judged else f"the judge gave {judged:g}")
+            faults.append(
+                "the judge gave no score above 0 that can be read" if not judged else f"the judge gave {judged:g}"
+            )
             fields |= {"combined": score.combined(passed, judged), "judge": {"score": judged, "output": answer}}
         elif work.phase.task:
             return await _asked(work, work.prompt(work.phase.task) + evidence, fields)

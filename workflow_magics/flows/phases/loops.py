@@ -61,4 +61,6 @@ class _Rounds:
         if previous is None:
             return ""
         until = self._work.phase.until
-        return f"Your previous attempt {f'did not yet meet {until}' if until else 'can be improved'}. It was:\n{previous}"
+        return (
+            f"Your previous attempt {f'did not yet meet {until}' if until else 'can be improved'}. It was:\n{previous}"
+        )
