@@ -8,7 +8,6 @@ import pytest
 import workflow_magics as wf
 from tests.support.flows import CENT, Table, ask, branches, flow_of, phase, phases, statuses
 from tests.support.server import Say
-from workflow_magics.api.flows import record
 
 
 def capped(cents, **fields):
@@ -23,7 +22,7 @@ async def test_a_scout_that_returns_500_files_costs_151_requests(server):
     )
     flow = flow_of(ask("scout", "List", output="json"), review, **capped(150, concurrency=4))
     run = await wf.run(flow, model="loopback", base_url=server.url, price="10/10")
-    found = record(run.state)
+    found = run.record
     reviewed = found["phases"]["review"]
     assert len(server.requests) == 151
     assert (run.status, found["status"], run.cost, reviewed["budgetTruncated"]) == (
@@ -48,7 +47,7 @@ async def test_remaining_phases_are_skipped_and_finished_ones_keep_everything():
     _, b, c = phases(run).values()
     assert (c["status"], c["error"]) == ("skipped", "Budget exceeded: cost $0.020 exceeded cap $0.015")
     assert (b["output"], b["json"], b["usage"]["cost"]) == ('{"n": 1}', {"n": 1}, CENT)
-    assert record(run.state)["finalOutput"].endswith('cap $0.015\n\n{"n": 1}')
+    assert run.record["finalOutput"].endswith('cap $0.015\n\n{"n": 1}')
 
 
 async def test_landing_exactly_on_the_cap_is_not_a_stop_and_an_empty_budget_is_no_cap():
@@ -58,10 +57,7 @@ async def test_landing_exactly_on_the_cap_is_not_a_stop_and_an_empty_budget_is_n
 
 async def test_a_token_cap_gives_its_own_reason():
     run = await Table().run(ask("a"), ask("b", None, "a"), flow={"budget": {"maxTokens": 999}})
-    assert (
-        record(run.state)["finalOutput"]
-        == "Budget exceeded — run halted.\nReason: tokens 1000 exceeded cap 999\n\nOn a"
-    )
+    assert run.record["finalOutput"] == "Budget exceeded — run halted.\nReason: tokens 1000 exceeded cap 999\n\nOn a"
 
 
 async def test_any_other_axis_halts_a_flow_in_the_same_way():
@@ -111,7 +107,7 @@ async def test_retries_stop_at_the_cap():
 async def test_a_later_phase_can_block_a_run_whose_final_output_is_complete():
     run = await Table().run(ask("report", final=True), ask("extra", None, "report"), flow=capped(1))
     assert (run.status, set(statuses(run).values())) == ("blocked", {"done"})
-    assert record(run.state)["finalOutput"].endswith("\n\nOn report")
+    assert run.record["finalOutput"].endswith("\n\nOn report")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +130,7 @@ async def test_a_later_phase_can_block_a_run_whose_final_output_is_complete():
 )
 async def test_a_phase_counts_every_request_that_it_made(counted, requests):
     table = Table({"flaky": [None, None, "ok"], "<task>": "1", "check": "VERDICT: PASS"})
-    found = record((await table.run(ask("first"), counted)).state)
+    found = (await table.run(ask("first"), counted)).record
     usage = found["phases"]["it"]["usage"]
     assert (usage["cost"], usage["input"], usage["output"]) == (requests / 100, 900 * requests, 100 * requests)
     assert found["phases"]["it"]["attempts"] == usage["turns"] == len(table.prompts) - 1 == requests
@@ -173,10 +169,10 @@ async def test_a_cache_hit_spends_nothing_and_says_what_it_cost_before():
 
 async def test_the_record_has_the_budget_that_was_in_effect_and_reads_the_same_from_disk():
     run = await Table({"a": None}).run(ask("a"), flow={"budget": {"maxUSD": 1, "maxTokens": 9000}}, max_usd=0.5)
-    found = record(run.state)
+    found = run.record
     assert (found["def"]["budget"], found["status"]) == ({"maxUSD": 0.5, "maxTokens": 9000}, "failed")
-    assert json.loads(json.dumps(found)) == record(wf.load(run.id, store="workflow-runs").state)
+    assert json.loads(json.dumps(found)) == wf.load(run.id, store="workflow-runs").record
 
 
 async def test_a_script_has_no_record():
-    assert record((await wf.run("return 1")).state) is None
+    assert (await wf.run("return 1")).record is None

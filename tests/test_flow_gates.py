@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.flows import Table, ask, phase, phases, statuses
-from workflow_magics.api.flows import record
 from workflow_magics.api.host import Host
 
 
@@ -35,10 +34,7 @@ async def test_a_block_skips_every_unstarted_phase_and_lets_started_calls_finish
     )
     assert statuses(run) == {"check": "done", "slow": "done", "unrelated": "skipped", "ship": "skipped"}
     assert {phases(run)[name]["error"] for name in ("unrelated", "ship")} == {"Gate blocked"}
-    assert (
-        record(run.state)["finalOutput"]
-        == "Gate blocked the workflow.\nReason: gate check blocked: no tests\n\nOn slow"
-    )
+    assert run.record["finalOutput"] == "Gate blocked the workflow.\nReason: gate check blocked: no tests\n\nOn slow"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import asyncio
 import json
 
 import workflow_magics as wf
-from workflow_magics.api.flows import record
 
 CENT = 0.01
 
@@ -54,7 +53,7 @@ def branches(*tasks):
 
 
 def phases(run):
-    return record(run.state)["phases"]
+    return run.record["phases"]
 
 
 def statuses(run):

@@ -1,4 +1,4 @@
-"""The door for JSON flows: as a whole run, inside another run, and as a record."""
+"""The door for JSON flows: as a whole run, and inside another run."""
 
 from collections.abc import Collection
 from typing import Any
@@ -10,13 +10,10 @@ from workflow_magics.api.options import Options
 from workflow_magics.errors import Refused
 from workflow_magics.flows import entries, plan, source
 from workflow_magics.flows.library import SavedFlow
-from workflow_magics.flows.record import record
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.tools import is_tool
 from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.script import Script
-
-__all__ = ["invoke", "prepare", "record"]
 
 Body = str | dict[str, Any]
 

@@ -119,6 +119,13 @@ class Run:
         """The report as Markdown, which `outputs/README.md` holds once the run has settled."""
         return render.markdown(self._state, self.elapsed)
 
+    @property
+    def record(self) -> dict[str, Any] | None:
+        """A flow's run in the shape of taskflow's own run record. `None` for a script's."""
+        from workflow_magics.flows.record import record
+
+        return record(self._state)
+
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each call, in the order that they were made."""
         return frames.to_frame(self._state)

@@ -9,7 +9,7 @@ from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records.call import Call
 from workflow_magics.records.flow_events import GATE_AXES
-from workflow_magics.records.flow_state import FlowState, PhaseState, Place, root_flow
+from workflow_magics.records.flow_state import FlowState, PhaseState, innermost, is_whole_run, outermost
 from workflow_magics.records.state import RunState
 
 _FAN_OUTS = ("map", "parallel")
@@ -17,8 +17,9 @@ _FAN_OUTS = ("map", "parallel")
 
 def record(state: RunState) -> dict[str, Any] | None:
     """`None` unless the run is a flow."""
-    if (flow := root_flow(state)) is None:
+    if not is_whole_run(state):
         return None
+    flow = outermost(state)
     caps = {axis: cap for axis in SPEND_AXES if (cap := state.start.budget.get(axis, "unbounded")) != "unbounded"}
     definition = flow.start.definition
     return copy.deepcopy(
@@ -46,14 +47,10 @@ def _phases(flow: FlowState, calls: Sequence[Call]) -> dict[str, Any]:
     owned: dict[str, list[Call]] = {name: [] for name in flow.phases}
     owners = {place: phase.id for phase in flow.phases.values() for place in phase.places}
     for call in calls:
-        if (place := _innermost(call.queued.place, owners)) is not None:
+        # A phase that a gate sends back runs inside the gate's branch, and its calls are still its own.
+        if (place := innermost(call.queued.place, owners)) is not None:
             owned[owners[place]].append(call)
     return {name: _phase(phase, owned[name]) for name, phase in flow.phases.items()}
-
-
-def _innermost(place: Place, among: dict[Place, str]) -> Place | None:
-    """A phase that a gate sends back runs inside the gate's branch, and its calls are still its own."""
-    return next((place[:length] for length in range(len(place), 0, -1) if place[:length] in among), None)
 
 
 def _phase(phase: PhaseState, calls: list[Call]) -> dict[str, Any]:

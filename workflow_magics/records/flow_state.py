@@ -1,5 +1,6 @@
 """What the events of a run's JSON flows add up to."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -53,18 +54,23 @@ def by_claim_to_output(definition: dict[str, Any]) -> list[str]:
     return [phase["id"] for phase in sorted(definition["phases"], key=lambda phase: bool(phase.get("final")))][::-1]
 
 
-def root_flow(state: RunState) -> FlowState | None:
-    """The flow that is the whole run, with the flows that its phases ran inside it. `None` for a script's run."""
-    if not state.flow or not isinstance(state.flow[0], FlowStart) or state.flow[0].prefix:
-        return None
+def is_whole_run(state: RunState) -> bool:
+    """Whether the run is a flow, and not a script that may have invoked some."""
+    return any(isinstance(first, FlowStart) and not first.prefix for first in state.flow[:1])
+
+
+def outermost(state: RunState) -> FlowState:
+    """The run's own flow, or the latest that its script invoked, with the flows that its phases ran inside it."""
     flows: dict[int, FlowState] = {}
     by_place: dict[Place, PhaseState] = {}
     for event in state.flow:
         match event:
             case FlowStart():
                 flows[event.flow] = _begun(event)
-                if event.prefix and event.place in by_place:
-                    by_place[event.place].inner = flows[event.flow]
+                if (place := innermost(event.place, by_place)) is None:
+                    latest = flows[event.flow]
+                else:
+                    by_place[place].inner = flows[event.flow]
             case FlowPhaseStart():
                 phase = by_place[event.place] = flows[event.flow].phases[event.phase]
                 phase.status, phase.end = "running", None
@@ -75,7 +81,12 @@ def root_flow(state: RunState) -> FlowState | None:
     if state.status != "running":
         for phase in (phase for flow in flows.values() for phase in flow.phases.values() if phase.end is None):
             phase.status = "cancelled" if phase.places else "skipped"
-    return flows[state.flow[0].flow]
+    return latest
+
+
+def innermost(place: Place, among: Container[Place]) -> Place | None:
+    """The longest of those places that this one is at or under."""
+    return next((place[:length] for length in range(len(place), 0, -1) if place[:length] in among), None)
 
 
 def _begun(start: FlowStart) -> FlowState:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 
 from workflow_magics.budget.usage import Spend
-from workflow_magics.records.flow_state import FlowState, PhaseState, Place, root_flow
+from workflow_magics.records.flow_state import FlowState, PhaseState, Place, outermost
+from workflow_magics.records.flow_state import is_whole_run as is_whole_run
 from workflow_magics.records.state import RunState, Tally
 from workflow_magics.views import summary, text
 
@@ -48,11 +49,9 @@ class Chart:
     hidden: int
 
 
-def chart(state: RunState, most: int = MAX_ROWS) -> Chart | None:
-    """`None` unless the run is a flow. Of a long one it shows the part from where work goes on, or went wrong."""
-    if (flow := root_flow(state)) is None:
-        return None
-    listed = list(_listed(flow))
+def chart(state: RunState, most: int = MAX_ROWS) -> Chart:
+    """Of a long flow it shows the part from where work goes on, or went wrong."""
+    listed = list(_listed(outermost(state)))
     wanted = ("running",) if state.status == "running" else ("failed", "skipped", "cancelled")
     focus = next((n for n, (phase, _) in enumerate(listed) if phase.status in wanted and not phase.inner), len(listed))
     first = max(0, min(focus - 2, len(listed) - most))
@@ -101,7 +100,7 @@ def _row(phase: PhaseState, depth: int, tally: Tally) -> Row:
         status = "blocked" if end.blocked else "cut short"
     return Row(
         title=text.line(phase.title, 120),
-        name=text.line(phase.id, 60),
+        name=text.line(phase.id if depth else phase.title, 60),
         depth=depth,
         type=phase.type + f", run {len(phase.places)} times" * (len(phase.places) > 1),
         status=status,

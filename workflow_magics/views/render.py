@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
-from workflow_magics.views import budget, spend, spend_chart, summary, text, timeline, waiting
+from workflow_magics.views import budget, flow, spend, spend_chart, summary, text, timeline, waiting
 
 if TYPE_CHECKING:
     import jinja2
@@ -85,6 +85,6 @@ def templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(budget=budget, spend=spend, summary=summary, text=text, counted=counted)
+    environment.globals.update(budget=budget, flow=flow, spend=spend, summary=summary, text=text, counted=counted)
     environment.filters.update(md=text.markdown, prose=text.prose, fenced=text.fenced)
     return environment
