@@ -37,6 +37,23 @@ def test_a_default_spend_cap_holds_and_does_not_spoil_the_saved_file(kernel):
     assert kernel.value("run.value, run.replayed") == ("HELLO", 1)
 
 
+def test_a_panel_asks_each_member_then_the_judge_and_replays_from_its_file(kernel):
+    kernel.ok("from workflow_magics import Sim\nyes, no = (Sim(latency=0, reply=lambda _, a=a: a) for a in 'YN')")
+    kernel.ok("%%fusion --member $yes --member $no --save panel -o run\nIs it {so}?")
+    assert kernel.value("[call.label for call in run.calls]") == ["member 1", "member 2", "judge"]
+    assert kernel.value("[call.answer for call in run.calls[:2]]") == ["Y", "N"]
+    assert 'IS IT {SO}?\n</TASK>\n\n<ANSWER NUMBER="1">\nY\n' in kernel.value("run.value")
+    kernel.ok("%workflow run panel -o again")
+    assert kernel.value("again.value == run.value, again.fresh, again.replayed") == (True, 0, 3)
+
+
+def test_a_panel_with_no_answer_ends_the_cell_and_pays_no_judge(kernel):
+    kernel.ok("from workflow_magics import Sim\ndown = Sim(latency=0, failure_rate=1)")
+    cell = kernel.run("%%fusion --member $down --member $down -o run\nHello")
+    assert cell.traceback.startswith("WorkflowError: child agent run failed: ")
+    assert kernel.value("run.fresh") == 2
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [

@@ -8,6 +8,7 @@ from workflow_magics.api.opening import providers_for
 from workflow_magics.api.options import Options
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused, refuse_all
+from workflow_magics.patterns.fusion import fusion
 from workflow_magics.providers.base import CannotStart
 from workflow_magics.runtime.branch import current_branch
 from workflow_magics.runtime.calls import agent
@@ -43,7 +44,8 @@ def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[An
     if len(members) < 2 or len(judges) > 1:
         raise Refused("%%fusion needs two or more members and one judge: --member M --member M --judge M.")
     _check({"--member": members, "--judge": judges}, options)
-    raise Refused("A panel cannot be run yet.")
+    call = f"wf.fusion({prompt!r}, members=[{', '.join(map(_named, members))}], judge={_named(judges[0])})"
+    return _script(call, lambda: fusion(prompt, members, judges[0])), options
 
 
 def _check(models: Mapping[str, list[Any]], options: Options) -> None:

@@ -31,6 +31,8 @@ async def approve(question: str) -> bool:
     if asyncio.get_running_loop() is not execution.loop:  # a synchronous tool, through asyncio.run()
         asking = asyncio.run_coroutine_threadsafe(approve(question), execution.loop)
         execution.on_settled.append(asking.cancel)  # no cancellation reaches a thread
+        if execution.state.end:  # it settled before this thread got that far
+            asking.cancel()
         return await asyncio.wrap_future(asking)
     if not branch.leaf:
         branch = await enter("wf.approve()")
