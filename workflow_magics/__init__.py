@@ -22,9 +22,11 @@ from workflow_magics.providers.sim import Sim
 from workflow_magics.providers.tools import reads
 from workflow_magics.runtime.approvals import approve
 from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.documents import publish
 from workflow_magics.runtime.fan_outs import parallel, pipeline
 from workflow_magics.runtime.progress import current_args as _current_args
 from workflow_magics.runtime.progress import log, phase
+from workflow_magics.runtime.steps import step
 from workflow_magics.runtime.subflow import subflow
 
 if TYPE_CHECKING:
@@ -48,11 +50,13 @@ __all__ = [
     "parallel",
     "phase",
     "pipeline",
+    "publish",
     "race",
     "reads",
     "run",
     "runs",
     "start",
+    "step",
     "subflow",
     "tournament",
 ]

@@ -10,12 +10,13 @@ import json
 import linecache
 import weakref
 from collections.abc import Callable
-from datetime import date
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -34,6 +35,33 @@ def digest(*parts: Any) -> str:
 def function_digest(function: Callable[..., Any]) -> str:
     """Covers a function's source, less comments and layout, and the data that it was built with."""
     return digest(_describe(function, ()))
+
+
+class NotData(TypeError):
+    """The rest of a sentence about a value that cannot be recognised in another kernel."""
+
+
+def call_digest(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    """Covers a function, and its arguments as they are now. Raises `NotData`."""
+    if isinstance(function, functools.partial):
+        return call_digest(function.func, (*function.args, *args), function.keywords | keywords)
+    owner = _contents([getattr(function, "__self__", None)], ())  # the path in `path.read_text`
+    return digest(_argument(function), owner, _contents((args, keywords), (), _argument))
+
+
+def _argument(value: Any) -> Any:
+    if callable(value):
+        return [function_name(value), function_digest(value)]
+    if isinstance(value, range | timedelta | time | complex | UUID) or type(value).__name__ == "NAType":
+        return repr(value)
+    if hasattr(value, "tolist"):
+        return _contents(value.tolist(), (), _argument)
+    kind = type(value).__name__
+    if isinstance(value, dict | list | tuple):
+        raise NotData(f"was given a {kind} that holds itself, or is nested over {MAX_DEPTH} deep.")
+    raise NotData(
+        f"cannot tell whether an argument of type {kind} has changed. Pass plain data, and make the {kind} inside."
+    )
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -83,13 +111,13 @@ def _attributes(owner: Any, seen: tuple[int, ...]) -> Any:
     return {name: _describe(value, seen) for name, value in public.items()}
 
 
-def _contents(value: Any, seen: tuple[int, ...]) -> Any:
+def _contents(value: Any, seen: tuple[int, ...], other: Callable[[Any], Any] = lambda _: None) -> Any:
     """Of plain data only. What is inside a client or a connection changes from one kernel to the next."""
 
     def inner(item: Any) -> Any:
         if isinstance(item, _CONSTANTS):
             return repr(item)
-        return None if id(item) in seen or len(seen) > MAX_DEPTH else _contents(item, (*seen, id(item)))
+        return other(item) if id(item) in seen or len(seen) > MAX_DEPTH else _contents(item, (*seen, id(item)), other)
 
     if isinstance(value, dict):
         return sorted(([inner(key), inner(item)] for key, item in value.items()), key=lambda pair: str(pair[0]))
@@ -106,7 +134,7 @@ def _contents(value: Any, seen: tuple[int, ...]) -> Any:
             return value.to_csv()
         case "numpy" if hasattr(value, "tolist"):
             return inner(value.tolist())
-    return None
+    return other(value)
 
 
 def _constants(function: FunctionType) -> tuple[Any, ...]:

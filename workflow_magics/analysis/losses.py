@@ -45,7 +45,7 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
     for run_id in store.run_ids():
         if (state := salvaged(store.folder(run_id))) is None or state.start.dry_run:
             continue
-        steps[run_id in deleted].update(step.request for step in state.steps)
+        steps[run_id in deleted].update(f"{step.request} {step.sample}" for step in state.steps)
         if run_id in deleted and (account := state.start.account):
             found.accounts[account] = found.accounts.get(account, NOTHING).plus(state.charged)
         for sample, answer in _answers(run_id, state).items():

@@ -300,6 +300,9 @@ class Step:
     place: tuple[int, ...] = ()
     name: str
     request: str
+    sample: int = 0
+    branch: str = ""
+    position: str = ""
     value: Any = None
     seconds: float = 0.0
     replayed: str | None = None

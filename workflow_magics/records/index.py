@@ -52,9 +52,6 @@ class Index:
     def samples(self, request: str) -> dict[int, Recorded]:
         return dict(self._select(_sample, "sample, record FROM samples WHERE request = ? ORDER BY sample", request))
 
-    def step(self, request: str) -> events.Step | None:
-        return next(iter(self._select(_step, "record FROM steps WHERE request = ?", request)), None)
-
     def winners(self, request: str, position: str) -> list[int]:
         query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
         return list(dict.fromkeys(self._select(int, query, request, position)))
@@ -159,7 +156,3 @@ def _stamp(folder: RunFolder) -> str:
 
 def _sample(number: int, record: bytes) -> tuple[int, Recorded]:
     return number, unpacked(Recorded, record)
-
-
-def _step(record: bytes) -> events.Step:
-    return unpacked(events.Step, record)

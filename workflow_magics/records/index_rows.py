@@ -5,7 +5,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -24,7 +24,6 @@ TABLES = {
     "samples": "(request TEXT, sample INT, answered INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
     "claims": "(request TEXT, branch TEXT, position TEXT, sample INT, run TEXT,"
     " PRIMARY KEY (request, branch, position)) WITHOUT ROWID",
-    "steps": "(request TEXT PRIMARY KEY, run TEXT, record BLOB)",
     "winners": "(request TEXT, position TEXT, winner INT, run TEXT,"
     " PRIMARY KEY (request, position, winner)) WITHOUT ROWID",
     # These two find the earlier call that is nearest to a fresh one. They hold digests, and no text.
@@ -40,10 +39,6 @@ WHERE (excluded.answered, excluded.run) > (answered, run)
 _ADD_CLAIM = """
 INSERT INTO claims VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET sample = excluded.sample, run = excluded.run WHERE excluded.run > run
-"""
-_ADD_STEP = """
-INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT DO UPDATE
-SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
 """
 _ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
@@ -70,7 +65,8 @@ def rows(run_id: str, state: RunState, *, replays: bool) -> Iterator[tuple[str, 
     yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
     yield _ADD_PROMPT, iter(sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new))
     yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
-    yield _ADD_STEP, (_step(run_id, step) for step in state.steps if replays or not step.replayed)
+    yield _ADD_SAMPLE, (_step(run_id, step) for step in state.steps if replays or not step.replayed)
+    yield _ADD_CLAIM, ((step.request, step.branch, step.position, step.sample, run_id) for step in state.steps)
     yield _ADD_WINNER, ((race.request, race.position, race.winner, run_id) for race in state.races)
 
 
@@ -109,9 +105,9 @@ def _sample(run_id: str, call: Call) -> tuple[str, int, bool, str, bytes]:
     return call.queued.request, call.queued.sample, call.status == "completed", original.run, _packed(record)
 
 
-def _step(run_id: str, step: events.Step) -> tuple[str, str, bytes]:
-    origin = step.replayed or run_id
-    return step.request, origin, _packed(replace(step, replayed=origin))
+def _step(run_id: str, step: events.Step) -> tuple[str, int, bool, str, bytes]:
+    original = events.Original(run=step.replayed or run_id, seconds=step.seconds, usage=[])
+    return step.request, step.sample, True, original.run, _packed(Recorded(original, step.value))
 
 
 def _number(text: str) -> int:

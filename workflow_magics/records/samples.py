@@ -66,10 +66,6 @@ class Samples:
             return "new sample" if queued.sample >= known.first_new else "unfinished before"
         return self._nearest.difference(queued, setup)
 
-    def step(self, request: str) -> events.Step | None:
-        """The latest record of that step. Its `replayed` is the run that worked it out."""
-        return self._index.step(request)
-
     def past_winners(self, request: str, position: str) -> list[int]:
         """The branches that have won this race: those at this position first, and then the latest."""
         return self._index.winners(request, position)

@@ -32,16 +32,19 @@ def always_fresh(execution: Execution, request: Request) -> str | None:
     return ASKED if asked else None
 
 
+def expired(recorded: Recorded, max_age: float | None) -> bool:
+    return max_age is not None and (datetime.now(UTC) - started_at(recorded.original.run)).total_seconds() > max_age
+
+
 async def answer(execution: Execution, request: Request, recorded: Recorded) -> Answer:
     """Raises `Stale`, or `CannotStart`."""
-    original, max_age = recorded.original, request.ambient.max_age
-    if max_age is not None and (datetime.now(UTC) - started_at(original.run)).total_seconds() > max_age:
+    if expired(recorded, request.ambient.max_age):
         raise Stale(EXPIRED)
     try:
         recalled = Answer.under(request.brief.contract, recorded.answer)
     except Mismatch:  # a validator has changed since
         raise Stale(STRICTER_SCHEMA) from None
-    for reading in original.readings:
+    for reading in recorded.original.readings:
         if await _read_again(execution, request, reading) not in (None, reading.digest):
             raise Stale(CHANGED_READING)
     return recalled
