@@ -51,9 +51,9 @@ async def test_a_step_is_matched_on_its_source_arguments_and_key(tick):
     assert [(await wf.run(f"return await wf.step({each})")).value for each in scripts] == [1, 2, 3, "3"]
 
 
-async def test_a_method_is_matched_on_its_object_too():
+async def test_a_method_is_matched_on_its_object_too(workspace):
     for name in "ab":
-        Path(name).write_text(name)
+        (workspace / name).write_text(name)
         assert await value_of(Path(name).read_text) == name
 
 
@@ -77,7 +77,7 @@ async def test_the_script_gets_the_same_json_fresh_or_replayed_and_may_change_it
     assert [(await wf.run(script)).value for _ in range(2)] == [{"a": [1, 2, 3]}] * 2
 
 
-async def test_a_step_that_raises_is_the_scripts_to_catch_and_is_not_recorded():
+async def test_a_step_that_raises_is_the_scripts_to_catch_and_is_not_recorded(workspace):
     async def script():
         try:
             return await wf.step(Path("a").read_text)
@@ -85,7 +85,7 @@ async def test_a_step_that_raises_is_the_scripts_to_catch_and_is_not_recorded():
             return "missing"
 
     assert (await wf.run(script)).value == "missing"
-    Path("a").write_text("there")
+    (workspace / "a").write_text("there")
     assert (await wf.run(script)).value == "there"
 
 
@@ -145,7 +145,11 @@ async def test_a_misused_step_ends_the_run_and_says_why(script, message, model):
 
 
 async def test_documents_are_written_as_given_and_linked_from_the_report():
-    script = "wf.publish('a b.md', 'old')\nwf.publish('a b.md', '<b>é\\n')\nawait wf.step(lambda: wf.publish('x/y.csv', '1').name)"
+    async def script():
+        wf.publish("a b.md", "old")
+        wf.publish("a b.md", "<b>é\n")
+        await wf.step(lambda: wf.publish(Path("x/y.csv"), "1").name)
+
     run = await wf.run(script)
     assert (run.path / "outputs/a b.md").read_bytes() == "<b>é\n".encode()
     assert (run.path / "outputs/x/y.csv").read_text() == "1"

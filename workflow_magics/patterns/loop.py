@@ -54,7 +54,8 @@ class _Rounds:
     latest: Any = None  # outlives a round that a stop cuts short
 
     async def run(self, previous: Any) -> None:
-        failure = name = None
+        failure: str | None = None
+        name: str | None = None
         for number in range(1, self.limit + 1):
             branch = await enter("wf.loop()")
             result, failure = await self._round(previous, failure)

@@ -78,7 +78,7 @@ def _answer_fields(options: dict[str, Any]) -> list[str]:
     schema = contract_for(parsed.shape, parsed.choice).schema
     if parsed.shape is None or schema is None:
         return []
-    names = list(parsed.shape.model_fields if isinstance(parsed.shape, type) else schema.get("properties", ()))
+    names = list(getattr(parsed.shape, "model_fields", None) or schema.get("properties", ()))
     if taken := [name for name in names if name in CALL_COLUMNS]:
         raise Refused(f"has a column {taken[0]} of its own. Rename that field of the schema.")
     return names
