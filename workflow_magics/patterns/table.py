@@ -98,7 +98,7 @@ def _is_missing(value: Any) -> bool:
 def _shown(name: str, value: Any, spec: str | None, conversion: str | None) -> str:
     # One missing value turns a column of integers into floats, which must not change the other rows' prompts.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():
-        value = int(float(value)) if abs(value) <= 2**53 else value
+        value = int(float(value)) if abs(float(value)) <= 2**53 else value
     if conversion or getattr(value, "ndim", None):  # an array's printed form leaves most of it out
         value = value.tolist() if hasattr(value, "tolist") else value
     try:

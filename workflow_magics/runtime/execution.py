@@ -65,7 +65,9 @@ class Execution:
         self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None
-        self.on_settled = [cancel_requests.watch(self.folder, lambda reason: self.on_loop(self.cancel, reason))]
+        self.on_settled: list[Callable[[], object]] = [
+            cancel_requests.watch(self.folder, lambda reason: self.on_loop(self.cancel, reason))
+        ]
         self.done = asyncio.Event()
 
         self.stopping = False  # no child will start
