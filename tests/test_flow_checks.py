@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import workflow_magics as wf
 from tests.support.flows import Table, ask, flow_of, phase, statuses
 from workflow_magics.api import flows
+from workflow_magics.api.cells import Cell
 from workflow_magics.api.options import Options
 from workflow_magics.flows import conditions, placeholders
 from workflow_magics.flows.schema import PHASE_TYPES
@@ -212,5 +213,5 @@ FIELDS = sorted({field.alias for model in PHASE_TYPES.values() for field in mode
 def test_any_json_is_either_a_flow_or_refused(kind, fields, args):
     flow = flow_of(ask("a"), phase("b", kind, task="x") | fields, **({"args": {"x": args}} if args else {}))
     with contextlib.suppress(wf.Refused):
-        script, _ = flows.prepare(flow, Options(), typed=())
+        script, _ = flows.prepare(Cell("taskflow", flow), Options(), typed=())
         assert json.loads(script.text) == flow

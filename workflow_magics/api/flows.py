@@ -1,12 +1,14 @@
 """The door for JSON flows: as a whole run, and inside another run."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from workflow_magics.api import saved
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.host import Host
+from workflow_magics.api.invoke import within
 from workflow_magics.api.options import Options
+from workflow_magics.api.plans import Plan
 from workflow_magics.errors import Refused
 from workflow_magics.flows import entries, plan, source
 from workflow_magics.flows.library import SavedFlow
@@ -18,15 +20,17 @@ from workflow_magics.runtime.script import Script
 Body = str | dict[str, Any]
 
 
-def prepare(body: Body, options: Options, typed: Collection[str]) -> tuple[Script, Options]:
+def prepare(cell: Cell, options: Options, typed: Collection[str]) -> tuple[Script, Options]:
     """The flow's own settings replace any of `options` but those that were `typed` for this run. Raises `Refused`."""
-    loaded = _load(body, options.args, ())
+    loaded = _load(cell.body, options.args, (), lines_above=cell.heading.count("\n"))
     flow = loaded.flow
-    own: dict[str, Any] = {"concurrency": flow.concurrency, **dict(flow.budget)}
+    own: dict[str, Any] = {"concurrency": flow.concurrency}
+    # Neither a default nor a flow that somebody else wrote should quietly raise the other's cap.
+    own |= {axis: min(filter(None, (cap, getattr(options, axis))), default=None) for axis, cap in flow.budget}
     if "meta" not in typed:
         own |= {"name": flow.name, "description": (flow.description or "").strip() or None}
     own = {name: value for name, value in own.items() if value is not None and name not in typed}
-    script = Script(source.as_text(body), lambda: entries.as_a_run(loaded), needs=lambda: list(loaded.tools))
+    script = Script(source.as_text(cell.body), lambda: entries.as_a_run(loaded), needs=lambda: list(loaded.tools))
     return script, options.model_copy(update=own)
 
 
@@ -35,14 +39,14 @@ async def invoke(body: Body, args: Any) -> Any:
     return await entries.invoked(_load(body, args, ambient().invoked))
 
 
-def _load(body: Body, args: Any, invoked: tuple[str, ...]) -> plan.Plan:
+def _load(body: Body, args: Any, invoked: tuple[str, ...], lines_above: int = 0) -> plan.Plan:
     try:
         given = to_json({} if args is None else args, "args")
     except NotJson as error:
         raise Refused(f"args must be JSON: {error}") from None
     if not isinstance(given, dict):
         raise Refused("""A flow's args must be an object, like --args '{"topic": "tides"}'.""")
-    return plan.load(source.read(body), given, plan.Origin(_Surroundings(), invoked=invoked))
+    return plan.load(source.read(body, lines_above), given, plan.Origin(_Surroundings(), invoked=invoked))
 
 
 class _Surroundings:
@@ -58,11 +62,13 @@ class _Surroundings:
     def enter(self, name: str, invoked: tuple[str, ...]) -> tuple[str, ...]:
         return saved.nested(name, invoked)
 
-    async def invoke(self, name: str, args: Any) -> Any:
-        from workflow_magics.api.invoke import invoke  # which comes back here for a flow
+    async def invoke(self, name: str, args: Any, run_flow: Callable[[plan.Plan], Awaitable[None]]) -> Any:
+        async def run(found: Plan, own_args: Any) -> Any:
+            if found.cell and found.cell.magic == "taskflow":
+                return await run_flow(_load(found.cell.body, own_args, ambient().invoked))
+            return await found.script.run()
 
-        return await invoke(name, args)
+        return await within(name, args, run)
 
-    def tool(self, name: str) -> Any:
-        found = Host.current.variables().get(name)
-        return found if is_tool(found) else None
+    def tools(self) -> dict[str, Any]:
+        return {name: value for name, value in Host.current.variables().items() if is_tool(value)}

@@ -2,6 +2,7 @@
 
 import contextvars
 import copy
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +46,11 @@ async def invoke(name: str, args: Any = None) -> Any:
 
     It spends from this run's budget, which its own saved caps can only tighten. Without `args` it has its saved ones.
     """
+    return await within(name, args, _run)
+
+
+async def within(name: str, args: Any, run: Callable[[Plan, Any], Awaitable[Any]]) -> Any:
+    """Call `run` with a saved workflow and its args, under that workflow's own models and caps."""
     branch = await enter("wf.invoke()")
     if branch.stopping:
         await branch.halt()
@@ -63,7 +69,7 @@ async def invoke(name: str, args: Any = None) -> Any:
     try:
         with adjusted(args=own_args, providers=providers, invoked=invoked, fresh=options.fresh or ambient().fresh):
             async with Subflow(invoked[-1], caps):
-                result = await _run(plan, own_args)
+                result = await run(plan, own_args)
     finally:
         PHASE.set(phase)
         _OPTIONS.reset(token)

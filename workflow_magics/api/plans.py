@@ -71,7 +71,7 @@ def of_cell(
         from workflow_magics.api import flows
 
         with saved.shelved(shelf):
-            made, options = flows.prepare(cell.body, options, typed=own)
+            made, options = flows.prepare(cell, options, typed=own)
     elif cell.magic in prompts.MAGICS:
         made, options = prompts.prepare(cell.magic, str(cell.body), options, panel)
     else:

@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -43,6 +43,7 @@ class Malformed(ValueError):
 
 
 def holds(condition: str, values: Values) -> bool:
+    """A placeholder that has no value counts as null."""
     return _truth(parse(condition)(values))
 
 
@@ -62,12 +63,16 @@ class _Token:
 
 
 class _Parser:
-    def __init__(self, tokens: list[_Token]) -> None:
-        self._ahead = tokens[::-1]
+    def __init__(self, tokens: Iterator[_Token]) -> None:
+        self._tokens, self._next = tokens, next(tokens, None)
 
     def take(self, *symbols: str) -> _Token | None:
         """The next token, if it is one of these. With none named, whatever it is."""
-        return self._ahead.pop() if self._ahead and (not symbols or self._ahead[-1].text in symbols) else None
+        token = self._next
+        if token is None or (symbols and token.text not in symbols):
+            return None
+        self._next = next(self._tokens, None)
+        return token
 
     def either(self, depth: int) -> Expression:
         return self._joined("||", any, lambda: self._joined("&&", all, lambda: self._negation(depth)))
@@ -111,8 +116,8 @@ class _Parser:
         raise Malformed(f"{token.text} stands where a value should be")
 
 
-def _tokens(condition: str) -> list[_Token]:
-    tokens, position, end = [], 0, len(condition.rstrip())
+def _tokens(condition: str) -> Iterator[_Token]:
+    position, end = 0, len(condition.rstrip())
     while position < end:
         if (match := _TOKEN.match(condition, position)) is None:
             stray = condition[position:].lstrip()[0]
@@ -120,9 +125,8 @@ def _tokens(condition: str) -> list[_Token]:
         token = _Token(str(match.lastgroup), match[0].strip())
         if token.kind == "word" and token.text.startswith(("steps.", "args.")):  # as a word it would always be true
             raise Malformed(f"{token.text} needs braces round it, or quotes if it is text")
-        tokens.append(token)
+        yield token
         position = match.end()
-    return tokens
 
 
 def _unexpected(text: str) -> Malformed:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from workflow_magics.flows.phases.nesting import USING
 from workflow_magics.flows.plan import Plan
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
 from workflow_magics.flows.runner import FlowRun
@@ -21,13 +20,9 @@ async def as_a_run(plan: Plan) -> Any:
 
 
 async def invoked(plan: Plan) -> Any:
-    """Raises `FlowFailed`, unless it is a `use` phase that asks: that reads the whole outcome."""
-    if (using := USING.get()) and len(plan.origin.invoked) == len(using.work.run.plan.origin.invoked) + 1:
-        using.flow = using.work.run.child(plan, using.work)
-        return await using.flow.run()
-    return await _value_of(
-        FlowRun(plan, "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part))
-    )
+    """Raises `FlowFailed`."""
+    prefix = "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)
+    return await _value_of(FlowRun(plan, prefix))
 
 
 async def _value_of(flow: FlowRun) -> Any:

@@ -1,6 +1,10 @@
 """What a flow can name that is not in it. A layer above this one keeps these."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from workflow_magics.flows.plan import Plan
 
 
 class SavedFlow(NamedTuple):
@@ -17,8 +21,8 @@ class Library(Protocol):
     def enter(self, name: str, invoked: tuple[str, ...]) -> tuple[str, ...]:
         """The saved workflows that are under way once this one has begun. Raises `Refused`."""
 
-    async def invoke(self, name: str, args: Any) -> Any:
-        """`wf.invoke`."""
+    async def invoke(self, name: str, args: Any, run_flow: Callable[["Plan"], Awaitable[None]]) -> Any:
+        """As `wf.invoke`, except that a workflow that is a flow is handed to `run_flow`."""
 
-    def tool(self, name: str) -> Any:
-        """The notebook's function or toolset of this name, if it has one."""
+    def tools(self) -> dict[str, Any]:
+        """The notebook's functions and toolsets, by name."""

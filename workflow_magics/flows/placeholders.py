@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-PLACEHOLDER = re.compile(r"\{([A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*)\}")
+PLACEHOLDER = re.compile(r"\{([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)*+)\}")
 
 Path = tuple[str, ...]
 Values = Mapping[str, Any]
@@ -46,6 +46,13 @@ def lookup(path: Path, values: Values) -> Any:
     return found
 
 
+def missing(text: str, values: Values) -> list[str]:
+    """A sentence for each of its placeholders that has no value."""
+    found: list[str] = []
+    fill(text, values, found.append)
+    return found
+
+
 def as_text(value: Any) -> str:
     if value is None:
         return ""
@@ -59,8 +66,8 @@ def fill(text: str, values: Values, on_missing: Callable[[str], None]) -> str:
         path = tuple(match[1].split("."))
         try:
             return as_text(lookup(path, values)) if path[0] in values else match[0]
-        except Missing as missing:
-            on_missing(str(missing))
+        except Missing as error:
+            on_missing(str(error))
             return match[0]
 
     return PLACEHOLDER.sub(replacement, text)

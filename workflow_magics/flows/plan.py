@@ -13,7 +13,7 @@ from workflow_magics.flows.library import Library
 from workflow_magics.flows.problems import described, json_path
 from workflow_magics.flows.references import ROOTS, Links, strings
 from workflow_magics.flows.schema import Flow
-from workflow_magics.spelling import counted
+from workflow_magics.spelling import counted, did_you_mean
 
 MAX_PHASES = 1000
 MAX_INLINE_PHASES = 100
@@ -24,6 +24,7 @@ _PROBLEMS_SHOWN = 50
 # These mean something only in a coding host.
 _HOST_FLOW_FIELDS = ("agentScope", "contextSharing", "idleTimeout", "incremental", "scriptCwd", "strictInterpolation")
 _HOST_PHASE_FIELDS = ("cwd", "idleTimeout", "shareContext", "thinking")
+_HOST_TOOLS = ("bash", "edit", "find", "glob", "grep", "ls", "multiedit", "read", "webfetch", "websearch", "write")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,16 +116,25 @@ class _Check:
                 self._nested(phase, place, origin)
         if origin.is_whole_run and not any(map(_may_write_files, objects.values())):
             self.problems += [problem for place, phase in objects.items() for problem in _absent_files(phase, place)]
+        tools = self._tools(objects, origin)
         if flow is None:
             return None
-        tools = self._tools(flow, origin)
         return Plan(flow, definition, origin, args, needs, tools, list(dict.fromkeys(self.ignored)))
 
-    def _tools(self, flow: Flow, origin: Origin) -> dict[str, Any]:
+    def _tools(self, phases: dict[str, dict[str, Any]], origin: Origin) -> dict[str, Any]:
         """A model's plan gets none, since a tool could do all that the plan itself may not."""
-        names = [name for phase in flow.phases for name in phase.tools]
-        found = {} if origin.generated else {name: tool for name in names if (tool := origin.library.tool(name))}
-        self.ignored += [f"the tool {name}" for name in names if name not in found]
+        known, found = {} if origin.generated else origin.library.tools(), {}
+        for place, phase in phases.items():
+            for steps, name in strings(phase.get("tools")):
+                if name in known:
+                    found[name] = known[name]
+                elif origin.generated or name.lower().replace("_", "") in _HOST_TOOLS:
+                    self.ignored.append(f"the tool {name:.60}")
+                else:
+                    hint = did_you_mean(name[:80], known) or " Define a function of that name in the notebook."
+                    self.problems.append(
+                        f"{json_path(place, 'tools', *steps)} is {name!r:.60}, which is unknown.{hint}"
+                    )
         return found
 
     def _shape(self, definition: dict[str, Any], root: str) -> Flow | None:
@@ -167,6 +177,8 @@ def _unworkable(definition: Any, origin: Origin) -> str | None:
     root = origin.root
     if not isinstance(definition, dict):
         return f"{root} must be an object, like {source.EXAMPLE}."
+    if "id" in definition and "phases" not in definition:
+        return f'{root} is a phase, and not a flow. Put it in {{"name": "…", "phases": […]}}.'
     if origin.inline_depth > MAX_INLINE_DEPTH:
         return f"{root} nests flows more than {MAX_INLINE_DEPTH} deep. Flatten it."
     phases = definition.get("phases")

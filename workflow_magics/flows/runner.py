@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.fingerprint import digest
-from workflow_magics.flows import conditions, fingerprints, samples, schema
+from workflow_magics.flows import conditions, fingerprints, placeholders, samples, schema
 from workflow_magics.flows.ordering import waits
 from workflow_magics.flows.phases import BEHAVIOURS
 from workflow_magics.flows.placeholders import Path
@@ -84,7 +84,10 @@ class FlowRun:
     def outcome(self) -> Result:
         """That of the final phase, or else of the last that is done."""
         results = map(self.results.get, by_claim_to_output(self.plan.definition))
-        return next((result for result in results if result and result.status == "done"), Result("skipped"))
+        return next(
+            (result for result in results if result and result.status == "done" and result.output is not None),
+            Result("skipped"),
+        )
 
     @property
     def value(self) -> Any:
@@ -147,8 +150,8 @@ class FlowRun:
         needs = self.listed(phase) if phase.join == "any" else self.plan.needs[phase.id]
         if needs and not (any if phase.join == "any" else all)(map(self._satisfied, needs)):
             return UPSTREAM
-        if phase.when and not conditions.holds(phase.when, self.values(phase)):
-            return f"Condition not met: {phase.when}"
+        if phase.when and not conditions.holds(phase.when, values := self.values(phase)):
+            return ". ".join([f"Condition not met: {phase.when}", *placeholders.missing(phase.when, values)[:1]])
         return None
 
     def _satisfied(self, name: str) -> bool:

@@ -21,10 +21,10 @@ _LOOSE = re.compile(
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
 
 
-def read(source: Any) -> Any:
-    """Plain JSON data, from text or from a dict."""
+def read(source: Any, lines_above: int = 0) -> Any:
+    """Plain JSON data, from text or from a dict. `lines_above` are those of its cell, such as the magic's."""
     try:
-        return to_json(_parsed(source) if isinstance(source, str) else source, "flow")
+        return to_json(_parsed(source, lines_above) if isinstance(source, str) else source, "flow")
     except NotJson as error:
         raise Refused(f"The flow is not JSON: {error}") from None
 
@@ -34,7 +34,7 @@ def as_text(source: Any) -> str:
     return source if isinstance(source, str) else json.dumps(read(source), indent=2, ensure_ascii=False) + "\n"
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str, lines_above: int) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise Refused(f"The flow has more than {MAX_CHARACTERS:,} characters. Pass long texts as args or context.")
     text = re.sub(r"\r\n?", "\n", text)
@@ -46,7 +46,7 @@ def _parsed(text: str) -> Any:
     except json.JSONDecodeError as error:
         line = text.split("\n")[error.lineno - 1][max(0, error.colno - 80) : error.colno + 80].strip()
         raise Refused(
-            f"The flow is not valid JSON: {error.msg.removesuffix(' at')} on line {error.lineno}, "
+            f"The flow is not valid JSON: {error.msg.removesuffix(' at')} on line {error.lineno + lines_above}, "
             f"column {error.colno}\n    {line}"
         ) from None
     except (RecursionError, ValueError):

@@ -1,5 +1,6 @@
 """One phase under way: what it can read, and how it asks."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -83,6 +84,11 @@ class Work(Generic[P]):
         if answer is None:
             raise PhaseFailed(f"{calls[-1].cause}: {calls[-1].detail}")
         return str(answer)
+
+    async def may_retry_after(self, seconds: float) -> bool:
+        if not self.branch.stopping:
+            await asyncio.sleep(seconds)
+        return not self.branch.stopping
 
     def result(self, answer: str) -> Result:
         return Result(output=answer, json=json_in(answer) if self.phase.gives_json else None)

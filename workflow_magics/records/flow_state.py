@@ -45,8 +45,8 @@ class FlowState:
     @property
     def outcome(self) -> FlowPhaseEnd | None:
         """The end of the final phase if it is done, or else that of the last phase that is."""
-        phases = (self.phases[name] for name in by_claim_to_output(self.start.definition))
-        return next((phase.end for phase in phases if phase.status == "done"), None)
+        ends = (self.phases[name].end for name in by_claim_to_output(self.start.definition))
+        return next((end for end in ends if end and end.status == "done" and end.output is not None), None)
 
 
 def by_claim_to_output(definition: dict[str, Any]) -> list[str]:

@@ -30,10 +30,10 @@ async def script(work: Work[schema.Script]) -> Result:
         try:
             return _checked(work, await _output_of(*command))
         except PhaseFailed:
-            if work.branch.stopping or (pause := phase.retry.pause(attempt) if phase.retry else None) is None:
+            pause = phase.retry.pause(attempt) if phase.retry else None
+            if pause is None or not await work.may_retry_after(pause):
                 raise
         attempt += 1
-        await asyncio.sleep(pause)
 
 
 def _fail(message: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from workflow_magics.flows import conditions, schema
+from workflow_magics.flows import conditions, placeholders, schema
 from workflow_magics.flows.answers import Prose, json_or
 from workflow_magics.flows.results import Result
 from workflow_magics.flows.scorers import Score
@@ -24,11 +24,8 @@ async def gate(work: Work[schema.Gate]) -> Result:
     retry, attempt = work.phase.retry or _ONE_RETRY, 1
     result = await _decide(work)
     while result.blocked and work.phase.on_block == "retry" and (pause := retry.pause(attempt)) is not None:
-        if work.branch.stopping:
-            break
         attempt += 1
-        await asyncio.sleep(pause)
-        if not await work.run.redo_dependencies(work):
+        if not await work.may_retry_after(pause) or not await work.run.redo_dependencies(work):
             break
         work.values = work.run.values(work.phase)
         result = await _decide(work)
@@ -41,21 +38,33 @@ async def approval(work: Work[schema.Approval]) -> Result:
     if previous and previous.strip() not in question:
         cut = f"\n… and {len(previous) - _PREVIEW_CHARACTERS:,} more characters" * (len(previous) > _PREVIEW_CHARACTERS)
         question = f"{previous[:_PREVIEW_CHARACTERS]}{cut}\n\n{question}"
-    if await approve(question):
+    try:
+        async with asyncio.timeout(work.phase.timeout and work.phase.timeout / 1000):
+            approved = await approve(question)
+    except TimeoutError:
+        return Result(json={"approved": False}, error="nobody answered in time", blocked=True)
+    if approved:
         return Result(output="approved", json={"approved": True})
-    return Result(output="rejected", json={"approved": False}, error="it was not approved", blocked=True)
+    return Result(json={"approved": False}, error="it was not approved", blocked=True)
 
 
 async def _decide(work: Work[schema.Gate]) -> Result:
     phase = work.phase
-    unmet = [condition for condition in phase.eval if not conditions.holds(condition, work.values)]
+    unmet = [reason for condition in phase.eval if (reason := _why_unmet(condition, work.values))]
     if phase.eval and not unmet:
         return _decided(Verdict(True))
     if phase.score:
         return await _scored(work, phase.score)
     if phase.task:
         return await _asked(work, work.prompt(phase.task))
-    return _decided(Verdict(False, f"{unmet[0]} does not hold"))
+    return _decided(Verdict(False, unmet[0]))
+
+
+def _why_unmet(condition: str, values: placeholders.Values) -> str | None:
+    """Were a missing value just null, `{steps.test.json.status} != failed` would pass an answer with no status."""
+    if missing := placeholders.missing(condition, values):
+        return missing[0]
+    return None if conditions.holds(condition, values) else f"{condition} does not hold"
 
 
 async def _asked(work: Work[schema.Gate], prompt: str, fields: dict[str, Any] | None = None) -> Result:
@@ -91,10 +100,10 @@ async def _scored(work: Work[schema.Gate], score: Score) -> Result:
 
 
 def _decided(verdict: Verdict, answer: str | None = None, fields: dict[str, Any] | None = None) -> Result:
-    word = "pass" if verdict.passed else "block"
+    """A block that no model wrote has no output, so the run's partial result is the work that was turned down."""
     return Result(
-        output=answer or f"VERDICT: {word.upper()}",
-        json={"verdict": word} | (fields or {}),
+        output=answer or ("VERDICT: PASS" if verdict.passed else None),
+        json={"verdict": "pass" if verdict.passed else "block"} | (fields or {}),
         error=None if verdict.passed else verdict.reason,
         blocked=not verdict.passed,
     )

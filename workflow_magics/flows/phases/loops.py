@@ -44,8 +44,12 @@ class _Rounds:
         return None if self.failure else self.latest.output
 
     def are_enough(self, _: str) -> bool:
-        until = self._work.phase.until
-        return until is not None and conditions.holds(until, {**self._work.values, **self._locals()})
+        if (until := self._work.phase.until) is None:
+            return False
+        values = self._work.values | self._locals()
+        for sentence in placeholders.missing(until, values):
+            self._work.warn(sentence)
+        return conditions.holds(until, values)
 
     def _locals(self, reflexion: str = "") -> dict[str, Any]:
         phase = self._work.phase

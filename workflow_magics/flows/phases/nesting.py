@@ -1,8 +1,7 @@
 """`flow` and `expand`: a flow inside a phase."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from workflow_magics.errors import Refused
@@ -11,39 +10,35 @@ from workflow_magics.flows.answers import json_or
 from workflow_magics.flows.placeholders import as_text
 from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.work import Work
-from workflow_magics.json_data import to_json
 from workflow_magics.runtime.subflow import Subflow
 
 if TYPE_CHECKING:
     from workflow_magics.flows.runner import FlowRun
 
 
-@dataclass
-class Using:
-    """Where a saved flow, once `wf.invoke` has come to it, finds the phase that asked for it and leaves itself."""
-
-    work: Work[schema.Nested]
-    flow: "FlowRun | None" = None
-
-
-USING: ContextVar[Using | None] = ContextVar("workflow use phase", default=None)
-
-
 async def flow(work: Work[schema.Nested]) -> Result:
-    origin, name = work.run.plan.origin, work.phase.use
-    if name is None:
-        return _result(await _run(work, _inline(work)))
-    args, using, data = work.value(work.phase.with_), Using(work), None
+    name = work.phase.use
+    return _result(await _run(work, _inline(work))) if name is None else await _use(work, name)
+
+
+async def _use(work: Work[schema.Nested], name: str) -> Result:
+    origin, args = work.run.plan.origin, work.value(work.phase.with_)
     try:
         if saved := origin.library.read(name):  # args that do not fit fail this phase, and not the whole run
             plan.load(source.read(saved.body), args or saved.args, origin.saved(name))
     except Refused as refusal:
         raise PhaseFailed(str(refusal)) from None
-    USING.set(using)
+    child = data = None
+
+    async def run_flow(inner: plan.Plan) -> None:
+        nonlocal child
+        child = work.run.child(inner, work)
+        await child.run()
+
     async with _narrowed(work):
-        data = to_json(await origin.library.invoke(name, args or None))
-    if using.flow:
-        return _result(using.flow)
+        data = await origin.library.invoke(name, args or None, run_flow)
+    if child:
+        return _result(child)
     if data is None and work.branch.stopping:
         return Result("skipped")
     return Result(output=as_text(data), json=None if isinstance(data, str) else data, is_data=not isinstance(data, str))
