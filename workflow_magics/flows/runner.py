@@ -57,6 +57,7 @@ class FlowRun:
                 args=self.plan.args,
                 definition=self.plan.definition,
                 needs=self.plan.needs,
+                waits=self._waits,
             )
         )
         phases = self.plan.flow.phases

@@ -37,6 +37,7 @@ class Exchange:
     end: float | None = None
     usage: Usage | None = None
     billed: bool = True
+    sequel: tuple[events.ToolUse | events.Clarification | events.Throttle, ...] = ()  # before the next request
 
     @property
     def worst(self) -> Charge:

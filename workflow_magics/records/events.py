@@ -108,6 +108,15 @@ class GroupStart:
 
 
 @event
+class GroupSkipped:
+    """A fan-out or pattern that a stop kept from beginning. Its branch ends there."""
+
+    type: Literal["group_skipped"] = "group_skipped"
+    t: float
+    place: tuple[int, ...] = ()
+
+
+@event
 class BranchError:
     type: Literal["branch_error"] = "branch_error"
     t: float
@@ -378,6 +387,7 @@ Event = (
     | PhaseSet
     | Log
     | GroupStart
+    | GroupSkipped
     | BranchError
     | GroupEnd
     | RaceWon

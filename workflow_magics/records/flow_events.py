@@ -24,6 +24,7 @@ class FlowStart:
     args: dict[str, Any] = field(default_factory=dict)
     definition: dict[str, Any]
     needs: dict[str, list[str]]
+    waits: dict[str, list[str]] = field(default_factory=dict)  # `needs`, and the gates that may send one of them back
 
 
 @dataclass(kw_only=True, slots=True)

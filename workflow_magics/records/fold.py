@@ -162,18 +162,22 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
 
 def _throttle(state: RunState, event: events.Throttle) -> None:
     state.running[event.call].turns -= 1  # sending it again is the same turn
+    state.calls[event.call].exchanges[-1].sequel += (event,)
     state.throttles += 1
     state.paused_until = max(state.paused_until, event.t + event.seconds)
 
 
 def _clarification(state: RunState, event: events.Clarification) -> None:
-    state.calls[event.call].clarifications += (event,)
+    call = state.calls[event.call]
+    call.clarifications += (event,)
+    call.exchanges[-1].sequel += (event,)
 
 
 def _tool_use(state: RunState, event: events.ToolUse) -> None:
     span = state.running[event.call]
     span.tool_calls += 1
     span.call.tool_uses += (event,)
+    span.call.exchanges[-1].sequel += (event,)
     state.peaks.tool_calls = max(state.peaks.tool_calls or 0, span.tool_calls)
     state.tool_errors += event.error is not None
 
@@ -245,6 +249,7 @@ _STEPS: dict[type, Callable[[RunState, Any], object]] = {
     events.PhaseSet: lambda state, event: _name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),
     events.GroupStart: _group_start,
+    events.GroupSkipped: lambda state, event: state.skipped_groups.append(event),
     events.BranchError: lambda state, event: state.branch_errors.append(event),
     events.GroupEnd: lambda state, event: state.narrowed_groups.pop(event.group, None),
     events.RaceWon: lambda state, event: state.races.append(event),

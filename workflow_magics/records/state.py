@@ -88,6 +88,7 @@ class RunState:
     logs: list[events.Log] = field(default_factory=list)
     branch_errors: list[events.BranchError] = field(default_factory=list)
     groups: list[events.GroupStart] = field(default_factory=list)
+    skipped_groups: list[events.GroupSkipped] = field(default_factory=list)
     races: list[events.RaceWon] = field(default_factory=list)
     subflows: list[SubflowState] = field(default_factory=list)
     open_subflows: dict[int, SubflowState] = field(default_factory=dict)

@@ -38,8 +38,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
     except CannotStart as error:
         await branch.fault(cannot_start(error))
     if attempt.end is None:
-        await _before_fresh(branch, request, attempt)
-        attempt = await _run_fresh(branch, request, attempt)
+        attempt = await run_fresh(branch, request, attempt)
     elif request.ambient.panel:
         request.ambient.panel.arrive(fresh=False)
     return attempt.answer.deliver()
@@ -141,9 +140,10 @@ def _not_replayable(request: Request, because: str | None) -> str:
     return f"--replay-only found no record to replay for {call}{why}. Run once without that flag to record it."
 
 
-async def _run_fresh(branch: Branch, request: Request, attempt: Attempt) -> Attempt:
+async def run_fresh(branch: Branch, request: Request, attempt: Attempt) -> Attempt:
     """Gives the last attempt."""
     execution = branch.execution
+    await _before_fresh(branch, request, attempt)
     end = await attempt.run()
     while end.status == "failed" and not branch.stopping and (delay := _retry_delay(request, end)) is not None:
         if delay:

@@ -15,6 +15,7 @@ async def opening(primitive: str) -> Branch:
     """What a fan-out or a pattern does first. None begins after a stop."""
     parent = await enter(primitive)
     if parent.stopping:
+        parent.execution.record(events.GroupSkipped(t=parent.execution.now(), place=parent.place))
         await parent.halt()
     return parent
 
