@@ -24,14 +24,10 @@ async def test_a_scout_that_returns_500_files_costs_151_requests(server):
     run = await wf.run(flow, model="loopback", base_url=server.url, price="10/10")
     found = run.record
     reviewed = found["phases"]["review"]
-    assert len(server.requests) == 151
-    assert (run.status, found["status"], run.cost, reviewed["budgetTruncated"]) == (
-        "blocked",
-        "blocked",
-        Decimal("1.51"),
-        True,
-    )
+    assert (len(server.requests), run.cost) == (151, Decimal("1.51"))
+    assert (run.status, found["status"], reviewed["budgetTruncated"]) == ("blocked", "blocked", True)
     assert [item["stopReason"] for item in reviewed["items"]] == ["completed"] * 150 + ["budget-skipped"] * 350
+    assert (reviewed["usage"]["cost"], reviewed["items"][-1]["usage"]["cost"]) == (1.5, 0)
     assert reviewed["error"] == "350 item(s) skipped: budget exceeded"
     assert reviewed["output"].count("Harmless.") == 150
     assert found["finalOutput"] == (
@@ -99,6 +95,15 @@ async def test_the_judge_is_skipped_and_the_first_survivor_wins(mode):
     assert phases(run)["best"]["warnings"][-1].startswith("judge skipped: run aborted or budget exceeded")
 
 
+async def test_serial_admission_starts_the_branches_of_a_race_together_and_nothing_else():
+    both = {"branches": branches("x", "y")}
+    runs = [
+        await Table().run(phase("a", kind, **both), flow=capped(9), admission="serial", fresh=True)
+        for kind in ("race", "parallel")
+    ]
+    assert [run.elapsed for run in runs] == [1, 2]
+
+
 async def test_retries_stop_at_the_cap():
     run = await Table({"a": None}).run(ask("a", retry={"max": 9}), flow=capped(2))
     assert (run.status, phases(run)["a"]["attempts"], run.cost) == ("blocked", 3, Decimal("0.03"))
@@ -135,6 +140,11 @@ async def test_a_phase_counts_every_request_that_it_made(counted, requests):
     assert (usage["cost"], usage["input"], usage["output"]) == (requests / 100, 900 * requests, 100 * requests)
     assert found["phases"]["it"]["attempts"] == usage["turns"] == len(table.prompts) - 1 == requests
     assert found["totalUsage"]["cost"] == (requests + 1) / 100
+
+
+async def test_a_script_phase_counts_nothing(server):
+    usage = phases(await wf.run(flow_of(phase("it", "script", run="echo hello"), **capped(1))))["it"]["usage"]
+    assert set(usage.values()) == {0}
 
 
 async def test_the_retries_of_a_gate_keep_their_earlier_spend():

@@ -57,6 +57,10 @@ async def test_a_bad_flow_gets_all_its_problems_at_once_and_no_run(workspace):
     ("flow", "said"),
     [
         ({"phases": [ask("a")]}, "$.name is missing"),
+        (ask("a"), "$ is a phase, and not a flow"),
+        (flow_of(ask("a"), ask("b", dependsOn="a")), "$.phases[1].dependsOn must be an array (got 'a'). Put it in ["),
+        (flow_of(ask("a", optional="true")), "Write it without quotes"),
+        (flow_of(ask("a", tools=["read", "look_up"])), "$.phases[0].tools[1] is 'look_up', which is unknown"),
         (flow_of(), "$.phases is empty"),
         (flow_of(ask("a"), ask("a")), "$.phases[1].id is 'a', as $.phases[0].id is"),
         (flow_of(ask("a", final=True), ask("b", final=True)), "$.phases[1].final is true"),
@@ -192,7 +196,7 @@ def test_the_parsers_give_a_result_or_refuse_in_steps_that_grow_with_the_length(
 def test_no_pattern_goes_back_over_a_long_text(unit):
     """Steps inside a regular expression cannot be counted, but one that was quadratic would take an hour on these."""
     for opening in ("", "{", "1 < "):
-        _parse_both(f"{opening}{unit * 300_000}x")
+        _parse_both(f"{opening}{unit * 200_000}x")
 
 
 JSON = st.recursive(

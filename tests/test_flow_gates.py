@@ -1,5 +1,7 @@
 """Gates and approvals, which never fail open."""
 
+import asyncio
+
 import pytest
 
 from tests.support.flows import Table, ask, phase, phases, statuses
@@ -50,6 +52,21 @@ async def test_conditions_that_hold_pass_with_no_call(answer, fields, status, ca
     gate = phase("check", "gate", eval=["{steps.a.json.n} <= 0", "true"], **fields)
     run = await Table({"a": answer, "check": "VERDICT: PASS"}).run(ask("a"), gate)
     assert (run.status, run.fresh) == (status, calls)
+
+
+@pytest.mark.parametrize("answer", ["no JSON", '{"other": 1}'])
+async def test_a_condition_on_a_missing_value_does_not_open_a_gate(answer):
+    run = await Table({"a": answer}).run(ask("a"), phase("check", "gate", eval=["{steps.a.json.status} != failed"]))
+    assert (run.status, run.partial) == ("blocked", answer)
+    assert "{steps.a.json.status} has no value" in phases(run)["check"]["error"]
+
+
+async def test_what_a_gate_skips_is_not_put_down_to_the_budget():
+    each = phase("each", "map", over=[1, 2, 3], task="{item}", concurrency=1)
+    run = await Table({"check": "VERDICT: BLOCK"}, {"1": 5}).run(each, phase("check", "gate", task="check"))
+    found = phases(run)["each"]
+    assert (found["error"], found["budgetTruncated"]) == ("2 item(s) skipped: gate blocked", False)
+    assert [(item["stopReason"], item["error"]) for item in found["items"][1:]] == [("skipped", "stopped by gate")] * 2
 
 
 @pytest.mark.parametrize(
@@ -117,7 +134,13 @@ async def test_an_approval_shows_what_it_is_about(monkeypatch, approved, status)
     monkeypatch.setattr(Host.current, "operator", lambda background: operator)
     run = await Table().run(ask("plan"), phase("ok", "approval", "plan", task="Go ahead?"), ask("do", None, "ok"))
     assert (asked, run.status, run.fresh) == (["On plan\n\nGo ahead?"], status, 1 + approved)
-    assert phases(run)["ok"]["usage"]["cost"] == 0
+    assert run.partial == ("On do" if approved else "On plan")
+
+
+async def test_an_approval_that_outlasts_its_timeout_blocks(monkeypatch):
+    monkeypatch.setattr(Host.current, "operator", lambda background: lambda _: asyncio.sleep(60, True))
+    run = await Table().run(phase("ok", "approval", timeout=5000), ask("do", None, "ok"))
+    assert (run.stopped_by, run.elapsed, run.fresh) == ("approval", 5, 0)
 
 
 async def test_an_approval_with_no_operator_blocks():

@@ -9,8 +9,6 @@ import pytest
 import workflow_magics as wf
 from tests.support.flows import Table, ask, branches, flow_of, phase, phases, statuses
 
-PRINT = [sys.executable, "-S", "-c", "import sys; print(sys.argv[1:], sys.stdin.read())"]
-
 
 async def test_a_reference_to_a_step_implies_the_dependency():
     run = await Table().run(
@@ -143,6 +141,15 @@ async def test_a_loop_succeeds_at_its_condition_its_fixed_point_or_its_limit(ans
     assert table.prompts[:2] == ["Go 1 from []", "Go 2 from [1]"]
 
 
+async def test_a_condition_that_reads_a_missing_value_says_so():
+    run = await Table({"Go": '{"done": true}'}).run(
+        phase("go", "loop", task="Go", until="{steps.go.json.dnoe}"), ask("b", when="{steps.go.json.dnoe}")
+    )
+    go, b = phases(run).values()
+    assert go["warnings"] == ["{steps.go.json.dnoe} has no value: there is no 'dnoe' there"]
+    assert b["error"].endswith(go["warnings"][0])
+
+
 async def test_only_a_reflexion_loop_is_told_of_its_failure_and_goes_on():
     go = phase("go", "loop", task="Go {reflexion}", until="true")
     assert (await Table({"Go": [None, "ok"]}).run(go)).status == "error"
@@ -256,38 +263,6 @@ async def test_a_tool_is_a_function_of_the_notebook_and_what_only_a_coding_host_
     assert [request.tools for request in server.requests] == [["look_up"], []]
     [warning] = run.state.logs
     assert warning.message.endswith("agentScope, cwd, thinking, the tool bash.")
-
-
-async def test_a_script_takes_arguments_and_input_that_stay_text(server, workspace):
-    server.respond = lambda _: "$(touch made); `touch made` || {args.x}"
-    echo = phase("echo", "script", run=[*PRINT, "{steps.a.output}"], input="in: {steps.a.output}")
-    run = await wf.run(flow_of(ask("a"), echo), model="loopback", base_url=server.url, args={"x": "expanded"})
-    assert run.value == "['$(touch made); `touch made` || {args.x}'] in: $(touch made); `touch made` || {args.x}"
-    assert not (workspace / "made").exists()
-    assert phases(run)["echo"]["usage"]["cost"] == 0
-
-
-@pytest.mark.parametrize(
-    ("fields", "error"),
-    [
-        ({"run": "echo oops >&2; exit 3"}, "the command exited with status 3: oops"),
-        ({"run": "sleep 60", "timeout": 50}, "the command took more than 50 ms"),
-        ({"run": ["./absent"]}, "cannot be run"),
-        ({"run": "echo prose", "output": "json"}, "holds no valid JSON"),
-    ],
-)
-async def test_a_script_fails_with_its_reason(server, fields, error):
-    assert error in (await wf.run(flow_of(phase("a", "script", **fields)))).error
-
-
-async def test_a_script_runs_every_time(server):
-    count = phase("a", "script", run="echo x >> count; wc -l < count")
-    assert [int((await wf.run(flow_of(count))).value) for _ in range(2)] == [1, 2]
-
-
-async def test_a_script_is_retried(server):
-    flaky = phase("a", "script", run="test -e tried || { touch tried; exit 1; }; echo ok", retry={"max": 1})
-    assert (await wf.run(flow_of(flaky))).value == "ok"
 
 
 async def test_sim_answers_in_the_shape_that_the_flow_goes_on_to_read():

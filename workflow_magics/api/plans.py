@@ -1,6 +1,7 @@
 """From any source and its flags to a script and its options. Nothing has been started or spent yet."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from workflow_magics.runtime import script
 from workflow_magics.runtime.script import Script
 
 Source = str | Path | dict[str, Any] | Callable[[], Awaitable[Any]]
+
+_A_FLOW = re.compile(r'\s*\{.*"phases"\s*:\s*\[', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ def of_cell(
             made, options = flows.prepare(cell, options, typed=own)
     elif cell.magic in prompts.MAGICS:
         made, options = prompts.prepare(cell.magic, str(cell.body), options, panel)
+    elif _A_FLOW.match(str(cell.body)):  # as Python it would be a dict, and the run would complete with nothing done
+        raise Refused("This is a JSON flow. Start its cell with %%taskflow, or give wf.run a dict or a .json Path.")
     else:
         shared = in_place and not options.background and not options.dry_run
         namespace = variables if shared else dict(variables)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from workflow_magics.budget import admission
 from workflow_magics.budget.admission import Admission, Meter, Verdict
+from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
 
@@ -17,7 +18,8 @@ class Stop(NamedTuple):
 
     @property
     def message(self) -> str:
-        return f"stopped by budget {self.axis}"
+        """A flow's gate stops a run in the same way, but is no budget."""
+        return f"stopped by budget {self.axis}" if self.axis in AXES.values() else f"stopped by {self.axis}"
 
 
 class Ledger:

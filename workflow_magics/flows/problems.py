@@ -94,7 +94,15 @@ def _sentence(error: ErrorDetails, owner: type[Part]) -> str:
             near = did_you_mean(str(given)[:80], re.findall("'(.*?)'", context["expected"]))
             return f"must be {context['expected']} (got {reprlib.repr(given)}).{near}"
     wanted = f"must be {_KINDS[error['type']]}" if error["type"] in _KINDS else error["msg"]
-    return f"{wanted.replace('Input should', 'must')} (got {reprlib.repr(given)})."
+    return f"{wanted.replace('Input should', 'must')} (got {reprlib.repr(given)}).{_respelt(error['type'], given)}"
+
+
+def _respelt(kind: str, given: object) -> str:
+    if given is None:
+        return " Leave it out to get the default."
+    if isinstance(given, str) and kind in ("bool_type", "int_type", "float_type"):
+        return " Write it without quotes."
+    return " Put it in [ and ]." if kind == "list_type" else ""
 
 
 def _unknown_field(name: str, owner: type[Part]) -> str:

@@ -70,20 +70,20 @@ def _phase(phase: PhaseState, calls: list[Call]) -> dict[str, Any]:
         "cacheHit": "cross-run" if answered and all(call.replayed for call in answered) else None,
     }
     if phase.type in _FAN_OUTS:
-        fields["items"] = _items(phase, calls)
+        fields["items"] = _items(phase, calls, unstarted="budget-skipped" if fields["budgetTruncated"] else "skipped")
     if phase.inner:
         fields["phases"] = _phases(phase.inner, calls)
     return fields
 
 
-def _items(phase: PhaseState, calls: list[Call]) -> list[dict[str, Any]]:
+def _items(phase: PhaseState, calls: list[Call], unstarted: str) -> list[dict[str, Any]]:
     """Of its latest start, in the order of its items."""
     place = phase.places[-1] if phase.places else ()
     latest = [call for call in calls if call.queued.place[: len(place)] == place]
     return [
         {
             "index": call.queued.place[-1],
-            "stopReason": "budget-skipped" if (call.status, call.cause) == ("skipped", "budget") else call.status,
+            "stopReason": unstarted if call.status == "skipped" else call.status,
             "output": call.answer,
             "error": call.detail,
             "usage": _spent([call]),

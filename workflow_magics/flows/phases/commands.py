@@ -1,6 +1,7 @@
 """`script`."""
 
 import asyncio
+import functools
 
 from workflow_magics.flows import placeholders, schema
 from workflow_magics.flows.answers import HoldsJson
@@ -9,12 +10,13 @@ from workflow_magics.flows.work import Work
 from workflow_magics.providers.contracts import Mismatch
 from workflow_magics.providers.failures import CannotStart, ChildFailed
 from workflow_magics.providers.process import run_command
+from workflow_magics.runtime.steps import step
 
 DEFAULT_TIMEOUT_MS = 60_000
 
 
 async def script(work: Work[schema.Script]) -> Result:
-    """It runs every time, since it is there to look at the world or change it."""
+    """It runs every time, since it is there to look at the world or change it, unless it has a `cache`."""
     phase = work.phase
     if work.branch.execution.state.start.dry_run and not phase.idempotent:
         work.warn("A dry run leaves out a script that is not idempotent.")
@@ -25,10 +27,12 @@ async def script(work: Work[schema.Script]) -> Result:
 
     words = ["/bin/sh", "-c", phase.run] if isinstance(phase.run, str) else list(map(filled, phase.run))
     command = (words, filled(phase.input or ""), phase.timeout or DEFAULT_TIMEOUT_MS)
+    cached = phase.idempotent and "cache" in phase.model_fields_set
+    run = functools.partial(step, _output_of, key=work.options.get("key")) if cached else _output_of
     attempt = 1
     while True:
         try:
-            return _checked(work, await _output_of(*command))
+            return _checked(work, await run(*command))
         except PhaseFailed:
             pause = phase.retry.pause(attempt) if phase.retry else None
             if pause is None or not await work.may_retry_after(pause):

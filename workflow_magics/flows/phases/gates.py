@@ -103,7 +103,7 @@ def _decided(verdict: Verdict, answer: str | None = None, fields: dict[str, Any]
     """A block that no model wrote has no output, so the run's partial result is the work that was turned down."""
     return Result(
         output=answer or ("VERDICT: PASS" if verdict.passed else None),
-        json={"verdict": "pass" if verdict.passed else "block"} | (fields or {}),
+        json=(fields or {}) | {"verdict": "pass" if verdict.passed else "block"},
         error=None if verdict.passed else verdict.reason,
         blocked=not verdict.passed,
     )
