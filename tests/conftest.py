@@ -10,7 +10,7 @@ from tests.support import journals
 from tests.support import kernel as kernels
 from tests.support.clock import run_virtually
 from tests.support.models import Fake
-from tests.support.server import Server
+from tests.support.server import KEY, Server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -74,6 +74,14 @@ def server(monkeypatch):
     with Server().serving() as serving:
         _point_vendors_at(serving, monkeypatch)
         yield serving
+
+
+@pytest.fixture(params=["openai-chat:loopback", "openai:loopback", "anthropic:loopback"])
+def client(request, server, monkeypatch):
+    """The name of a model on the server, for each of the three real clients."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    return request.param
 
 
 @pytest.fixture

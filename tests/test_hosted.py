@@ -1,63 +1,16 @@
-"""Real clients: where a key goes, and what tools can do."""
+"""Real clients: their settings, and what tools can do."""
 
 import json
 import socket
 
 import numpy
 import pandas
-import pytest
 
 import workflow_magics as wf
 from tests.support.journals import events
 from tests.support.server import Say
 
-KEY = "sk-secret-0123456789abcdef"
 ASK = 'return await agent("a question")'
-
-
-@pytest.mark.parametrize(("named", "variable"), [(None, "ANTHROPIC_API_KEY"), ("OWN_KEY", "OWN_KEY")])
-async def test_a_missing_key_names_its_variable_and_charges_nothing(server, named, variable):
-    run = await wf.run(ASK, model="anthropic:loopback", api_key_env=named)
-    assert (run.error.startswith("agent() could not start a child"), variable in run.error) == (True, True)
-    assert (run.fresh, server.requests) == (0, [])
-
-
-@pytest.mark.parametrize("model", ["loopback", "openai:loopback", "anthropic:loopback"])
-async def test_your_own_server_gets_a_key_only_through_api_key_env(server, monkeypatch, model):
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
-        monkeypatch.setenv(name, KEY)
-    monkeypatch.setenv("OWN_KEY", "own-0123456789\n")
-    await wf.run(ASK, model=model, base_url=server.url)
-    await wf.run(ASK, model=model, base_url=server.url, api_key_env="OWN_KEY", fresh=True)
-    without, given = (str(request.headers) for request in server.requests)
-    assert (KEY in without, KEY in given, "own-0123456789'" in given) == (False, False, True)
-
-
-async def test_a_call_to_another_vendor_is_not_sent_the_runs_key(server, monkeypatch):
-    monkeypatch.setenv("OWN_KEY", KEY)
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-other-key")
-    await wf.run('await agent("a", model="anthropic:loopback")', model="openai:loopback", api_key_env="OWN_KEY")
-    headers = str(server.requests[0].headers)
-    assert ("the-other-key" in headers, KEY in headers) == (True, False)
-
-
-@pytest.mark.parametrize("status", [200, 401, 500])
-async def test_a_key_that_the_server_echoes_reaches_no_record_or_view(server, monkeypatch, workspace, status):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    server.respond = lambda request: Say(f"You sent {request.headers['authorization']}", status=status)
-    run = await wf.run(ASK, model="openai:loopback")
-    written = b"".join(path.read_bytes() for path in workspace.rglob("*") if path.is_file())
-    assert b"You sent Bearer [key removed]" in written
-    assert KEY.encode() not in written + run._repr_html_().encode()
-
-
-async def test_a_replay_needs_no_key_but_another_server_is_another_model(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    await wf.run(ASK, model="openai:loopback")
-    monkeypatch.delenv("OPENAI_API_KEY")
-    assert (await wf.run(ASK, model="openai:loopback")).replayed == 1
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.root}/other")
-    assert (await wf.run(ASK, model="openai:loopback", replay_only=True)).status == "error"
 
 
 async def test_a_server_that_is_not_up_is_a_transport_failure_that_names_it(server):

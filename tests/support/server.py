@@ -3,12 +3,15 @@
 import contextlib
 import json
 import threading
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.dialects import BY_PATH
 
 PATIENCE_SECONDS = 60
+KEY = "sk-secret-0123456789abcdef"
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Request:
     told: list  # the prompt, then each tool result or correction
     tools: list
     max_tokens: int | None
+    arrived: float = field(default_factory=time.monotonic)
 
     @property
     def prompt(self):
@@ -39,6 +43,8 @@ class Say:
     cached: int = 0  # how many of the input tokens came from the provider's cache
     headers: dict = field(default_factory=dict)
     code: str | None = None  # an error's own name, such as insufficient_quota
+    edit: Callable | None = None  # changes the reply in place, once it is in the dialect's form
+    breaks_before: str | None = None  # the event at which a stream ends
 
 
 class Server(ThreadingHTTPServer):
@@ -119,8 +125,11 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"type": say.code or "error", "code": say.code, "message": say.text or "refused"}
             return self._send(say, json.dumps({"type": "error", "error": error}))
         message = dialect.write(say, number, usage)
+        if say.edit:
+            say.edit(message)
         if body.get("stream"):
-            return self._send(say, dialect.stream(message), "text/event-stream")
+            stream = dialect.stream(message).partition(f"event: {say.breaks_before}")[0]
+            return self._send(say, stream, "text/event-stream")
         return self._send(say, json.dumps(message))
 
     def _send(self, say, text, kind="application/json"):

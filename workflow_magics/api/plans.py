@@ -12,6 +12,7 @@ from workflow_magics.api.cells import Cell
 from workflow_magics.api.host import Host
 from workflow_magics.api.options import CONTRADICTIONS, Options
 from workflow_magics.errors import Refused
+from workflow_magics.providers.endpoint import destination
 from workflow_magics.runtime import script
 from workflow_magics.runtime.script import Script
 
@@ -35,7 +36,16 @@ class Plan:
 
 def over(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     overruled = {one for pair in CONTRADICTIONS for one, other in (pair, pair[::-1]) if later.get(other)}
+    overruled |= _left_behind(earlier, {**earlier, **later})
     return {name: value for name, value in earlier.items() if name not in overruled} | dict(later)
+
+
+def _left_behind(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> set[str]:
+    """A key stays with the vendor or server that it was given for, and a price with its model."""
+    was, goes = (destination(*map(each.get, ("model", "provider", "base_url"))) for each in (earlier, now))
+    if was and was != goes:
+        return {"api_key_env", "price"}
+    return {"price"} if was and earlier.get("model") not in (None, now.get("model")) else set()
 
 
 def of_source(source: Source, given: dict[str, Any]) -> Plan:

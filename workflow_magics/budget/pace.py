@@ -27,7 +27,10 @@ class Pace:
             self._not_before = self._clock() + self._interval
 
     def pause(self, retry_after: float | None, resends: int) -> float:
-        """For as long as the provider asked, or else twice as long each time. Gives the seconds."""
-        seconds: float = _FIRST_PAUSE_SECONDS * 2**resends if retry_after is None else retry_after
+        """For as long as the provider asked, or else twice as long each time. Gives the seconds.
+
+        Zero, or a date that a fast clock has passed, would spend every resend at once.
+        """
+        seconds: float = retry_after or _FIRST_PAUSE_SECONDS * 2**resends
         self._not_before = max(self._not_before, self._clock() + seconds)
         return seconds

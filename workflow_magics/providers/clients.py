@@ -8,7 +8,6 @@ from typing import Any, cast
 import pydantic_ai
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
-from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from workflow_magics.providers.base import CannotStart
@@ -20,13 +19,6 @@ pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
 _NO_KEY = "not-set"
 _COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "groq", "mistral", "openrouter")
 _OLLAMA_URL = "http://localhost:11434/v1"
-# What llama.cpp, Ollama and vLLM all take. Small models also need the schema spelt out.
-_COMPATIBLE_SERVER = OpenAIModelProfile(
-    supports_json_schema_output=True,
-    default_structured_output_mode="native",
-    native_output_requires_schema_in_instructions=True,
-    openai_chat_supports_max_completion_tokens=False,
-)
 
 
 def provider_class(name: str) -> Any:
@@ -50,11 +42,11 @@ def import_sdk(endpoint: Endpoint) -> None:
 
 def build_model(endpoint: Endpoint) -> Model:
     key = None
-    if endpoint.api_key_env and not (key := os.environ.get(endpoint.api_key_env, "").strip()):
+    if endpoint.api_key_env and not (key := _key_in(endpoint.api_key_env)):
         raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
     try:
         provider = _own_server(endpoint, key or _NO_KEY) if endpoint.base_url else _vendor(endpoint, key)
-        model = infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
+        model = _model(endpoint, provider)
     except (UserError, ImportError) as error:
         raise CannotStart(str(error)) from None
     if hasattr(provider.client, "max_retries"):
@@ -62,20 +54,41 @@ def build_model(endpoint: Endpoint) -> Model:
     return model
 
 
+def _key_in(variable: str) -> str:
+    """A key that was pasted or read from a file may come with spaces or quotes."""
+    key = os.environ.get(variable, "").strip().strip("\"'")
+    if not (key.isascii() and key.isprintable()):
+        raise CannotStart(f"the key in {variable} has a line break or an invisible character in it. Copy it again")
+    return key
+
+
+def _model(endpoint: Endpoint, provider: Provider[Any]) -> Model:
+    if endpoint.base_url and endpoint.provider == "openai-chat":
+        from workflow_magics.providers.compatible import CompatibleChatModel
+
+        return CompatibleChatModel(endpoint.model, provider=provider)
+    return infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
+
+
 def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
     name = endpoint.provider or ""
     make = provider_class(name)
+    variables = make.credential_env_vars
+    key = key or next(filter(None, map(_key_in, variables)), None)
+    needs_key = CannotStart(
+        f"{endpoint.name} needs a key. Set {' or '.join(variables)}, "
+        "name another variable with --api-key-env, or try --model sim"
+    )
+    if not key and any(variable in os.environ for variable in variables):  # set, but blank
+        raise needs_key
     arguments = {"api_key": key} if key else {}
     if name == "ollama":
         arguments["base_url"] = endpoint.address or _OLLAMA_URL
     try:
         return cast(Provider[Any], make(**arguments))
     except UserError:
-        if not key and make.credential_env_vars and not make.credential_from_env():
-            raise CannotStart(
-                f"{endpoint.name} needs a key. Set {make.credential_env_vars[0]}, "
-                "name another variable with --api-key-env, or try --model sim"
-            ) from None
+        if variables and not key:
+            raise needs_key from None
         raise
 
 
@@ -89,9 +102,9 @@ def _own_server(endpoint: Endpoint, key: str) -> Provider[Any]:
     else:
         from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-        provider = OpenAICompatibleProvider(
-            "compatible", base_url=endpoint.address, api_key=key, profile=_COMPATIBLE_SERVER
-        )
+        from workflow_magics.providers.compatible import PROFILE
+
+        provider = OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=PROFILE)
         provider.client.organization = provider.client.project = None
     # Both SDKs fill this from a *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key.
     provider.client._custom_headers = {}

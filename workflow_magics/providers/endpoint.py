@@ -51,5 +51,13 @@ class Endpoint:
         return (url or "").rstrip("/")
 
 
+def destination(model: object, provider: object, base_url: object) -> str | None:
+    """Whom these options send requests to: a server, or else a vendor."""
+    if base_url:
+        return str(base_url).rstrip("/")
+    named = model.strip().partition(":")[0] if isinstance(model, str) and ":" in model else ""
+    return str(provider or named).partition("-")[0] or None
+
+
 def host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]

@@ -83,7 +83,7 @@ class Exchange:
         usage = None
         if isinstance(answer, Reply):
             answer, usage = answer.text, usage_of(answer, self._price)
-        self._parts, self._last = parts, self._keys.without(answer) if isinstance(answer, str) else answer
+        self._parts, self._last = parts, self._keys.without_in(answer)
         return Turn(self._last, usage, worker=worker)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from pydantic_ai import direct, exceptions, messages
+from pydantic_ai import direct, messages
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
@@ -15,19 +15,20 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import Brief, CannotStart, ChildFailed, Feedback, Throttled, Turn
+from workflow_magics.providers.base import Brief, CannotStart, Feedback, Turn
+from workflow_magics.providers.hosted_errors import check_finished, translated
 from workflow_magics.providers.hosted_usage import Meter
 from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.tools import ToolCall
 from workflow_magics.spelling import did_you_mean
 
 ANSWER_TOOL = "final_result"
-_THROTTLING = (429, 503, 529)
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
 
 class Chat:
     def __init__(self, model: Model, brief: Brief, tariff: Price | Listing | None, keys: Keys) -> None:
-        self._model, self._brief, self._without_key = model, brief, keys.without
+        self._model, self._brief, self._keys = model, brief, keys
         self._settings = _settings(model, brief, retries=getattr(getattr(model, "client", None), "max_retries", 0))
         self._parameters = _parameters(brief)
         self._system = "\n\n".join(filter(None, [brief.system, *(tool.instructions for tool in brief.tools)])) or None
@@ -48,7 +49,7 @@ class Chat:
                 self._model, asked, model_settings=self._settings, model_request_parameters=self._parameters
             )
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
-            raise self._failure(error) from None
+            raise translated(error, self._model.base_url, self._keys) from None
         self._messages = [*asked, response]
         return self._turn(response, self._meter.read(feedback, response, sent))
 
@@ -71,39 +72,16 @@ class Chat:
         ]
 
     def _turn(self, response: messages.ModelResponse, usage: Usage | None) -> Turn:
-        if response.finish_reason in ("content_filter", "error"):
-            raise ChildFailed("provider-error", f"the provider ended the reply: {response.finish_reason}", usage)
+        check_finished(response, usage, self._keys)
         structured = self._brief.contract.schema is not None
         self._answer_calls = [call for call in response.tool_calls if structured and call.tool_name == ANSWER_TOOL]
         calls = [
-            ToolCall(call.tool_call_id, call.tool_name, self._without_key(call.args_as_json_str()))
+            ToolCall(call.tool_call_id, call.tool_name, self._keys.without(call.args_as_json_str()))
             for call in response.tool_calls
             if call not in self._answer_calls
         ]
         answer = self._answer_calls[0].args_as_json_str() if self._answer_calls else response.text
-        return Turn(self._without_key(answer or ""), usage, calls, truncated=response.finish_reason == "length")
-
-    def _failure(self, error: Exception) -> Exception:
-        detail = self._without_key(str(error))
-        status = getattr(error, "status_code", None)
-        if isinstance(error, exceptions.ModelAuthenticationError) or status == 401:
-            return CannotStart(f"the key was rejected. Check it, or name another with --api-key-env ({detail})")
-        if isinstance(error, exceptions.ModelQuotaExceededError):
-            return CannotStart(f"the account's quota or credit is spent. Add to it, or use another model ({detail})")
-        if isinstance(error, exceptions.ModelNotFoundError) or status == 404:
-            return CannotStart(f"the model was not found. Check --model and --base-url ({detail})")
-        if isinstance(error, exceptions.UserError):
-            return CannotStart(detail)
-        if status in _THROTTLING and not getattr(error, "in_stream", False):  # a stream that began may be billed
-            return Throttled(detail, getattr(error, "retry_after", None))
-        if status:
-            return ChildFailed("provider-error", detail, billed=bool(getattr(error, "in_stream", False)))
-        if isinstance(error, exceptions.ModelConnectionError):
-            detail = f"{detail} ({self._model.base_url})" if error.phase == "connect" else detail
-            return ChildFailed("transport", detail, billed=error.phase not in ("pool", "connect"))
-        if isinstance(error, exceptions.ModelEmptyResponseError):
-            return ChildFailed("empty", detail)
-        return ChildFailed("provider-error", f"{type(error).__name__}: {detail}")
+        return Turn(self._keys.without(answer or ""), usage, calls, truncated=response.finish_reason == "length")
 
 
 def _settings(model: Model, brief: Brief, retries: int) -> ModelSettings:
@@ -115,9 +93,20 @@ def _settings(model: Model, brief: Brief, retries: int) -> ModelSettings:
     settings = dict(brief.settings)
     if brief.max_output_tokens:
         settings["max_tokens"] = brief.max_output_tokens
+        _check_limit_holds(settings.get("extra_body"), brief.max_output_tokens)
     if retries:  # a client that the user built
         settings["max_retries"] = 0
     return cast(ModelSettings, settings)
+
+
+def _check_limit_holds(extra_body: Any, limit: int) -> None:
+    """It is merged over the request, and a spend cap rests on the limit."""
+    for name, most in {"n": 1, **dict.fromkeys(_OUTPUT_LIMITS, limit)}.items():
+        if isinstance(extra_body, dict) and extra_body.get(name, most) not in range(1, most + 1):
+            raise CannotStart(
+                f"{name} in extra_body would get round the output limit of {limit:,}. Drop it, and set the limit "
+                "with max_output_tokens"
+            )
 
 
 def _parameters(brief: Brief) -> ModelRequestParameters:

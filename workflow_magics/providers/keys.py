@@ -1,9 +1,12 @@
 """The keys that a run knows of, so that text which echoes one can be recorded and shown without it."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
+
+from workflow_magics.json_data import NotJson, to_json
 
 REMOVED = "[key removed]"
 _SHORTEST = 12  # anything shorter is a placeholder such as "ollama", which an answer may well contain
@@ -19,7 +22,7 @@ class Keys:
                 self.add(os.environ[name])
 
     def add(self, key: object) -> None:
-        if isinstance(key, str) and len(key := key.strip()) >= _SHORTEST and key not in self._known:
+        if isinstance(key, str) and len(key := key.strip().strip("\"'")) >= _SHORTEST and key not in self._known:
             self._known = sorted([*self._known, key], key=len, reverse=True)  # one key may be part of another
 
     def add_headers(self, headers: Any) -> None:
@@ -31,3 +34,13 @@ class Keys:
         for key in self._known:
             text = text.replace(key, REMOVED)
         return text
+
+    def without_in(self, answer: Any) -> Any:
+        """The same for text or data. What is not JSON is left for the contract to refuse."""
+        if isinstance(answer, str):
+            return self.without(answer)
+        try:
+            written = json.dumps(to_json(answer))
+        except NotJson:
+            return answer
+        return answer if (cleaned := self.without(written)) == written else json.loads(cleaned)

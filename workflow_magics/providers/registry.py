@@ -10,7 +10,7 @@ from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
 from workflow_magics.providers.command import COMMAND, CommandProvider
-from workflow_magics.providers.endpoint import Endpoint
+from workflow_magics.providers.endpoint import Endpoint, destination
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
 from workflow_magics.providers.keys import Keys
@@ -99,7 +99,8 @@ class Providers:
         if model is None or isinstance(model, str):
             name = self._full_name(model or "sim", provider)
             own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)
-            return self._for_name(name, Pricing(self.price if own else None, self.price))
+            fills_gap = any(self.price or ()) or self.model is None or self._same_vendor(name)
+            return self._for_name(name, Pricing(self.price if own else None, self.price if fills_gap else None))
         if provider:
             raise CannotStart("provider goes with a model's name, not with a model object")
         return self._for_object(model, Pricing(self.price if model is self.model else None, self.price))
@@ -142,14 +143,11 @@ class Providers:
             )
         if not self.base_url:
             _check_registered(endpoint.provider)
-        return replace(endpoint, api_key_env=self.api_key_env) if self._key_is_for(endpoint) else endpoint
+        return replace(endpoint, api_key_env=self.api_key_env) if self._same_vendor(name) else endpoint
 
-    def _key_is_for(self, endpoint: Endpoint) -> bool:
-        """A call that names another vendor must not be sent the run's key."""
-        if self.base_url:
-            return True
-        own = self.provider or (self.model.partition(":")[0] if isinstance(self.model, str) else "")
-        return own.partition("-")[0] == (endpoint.provider or "").partition("-")[0]
+    def _same_vendor(self, name: str) -> bool:
+        """A call that names another must not be sent the run's key, nor be thought free because the run's model is."""
+        return destination(name, None, self.base_url) == destination(self.model, self.provider, self.base_url)
 
 
 def _check_registered(provider: str) -> None:

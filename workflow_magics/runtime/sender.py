@@ -81,13 +81,14 @@ class Sender:
         """One turn. A throttled request was not billed, so it is sent again."""
         execution = self._execution
         pace = execution.pace(self._request.provider.pool)
-        resends = 0
+        resends, own_pause_ends = 0, 0.0
         while True:
             if not self._reserved:
                 await self._admission(feedback)
             if not pace.clear:
-                # A pause that this child was asked for is part of its attempt. Anyone else's is not.
-                with contextlib.nullcontext() if resends else self._untimed():
+                if resends:  # the pause that this child was asked for is part of its attempt. No other wait is
+                    await asyncio.sleep(own_pause_ends - execution.loop.time())
+                with self._untimed():
                     await pace.take_turn()
                 self.check_affordable()
             try:
@@ -99,7 +100,7 @@ class Sender:
                 execution.record(
                     events.Throttle(t=execution.now(), call=self._call, seconds=seconds, detail=throttled.detail)
                 )
-            resends += 1
+            resends, own_pause_ends = resends + 1, execution.loop.time() + seconds
 
     def settle(self, usage: Usage | None = None) -> None:
         """Nothing stays reserved. A request that was sent and reported nothing keeps its worst case."""
