@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support import journals
 from tests.support import kernel as kernels
@@ -13,7 +13,14 @@ from tests.support.models import Fake
 from tests.support.server import KEY, Server
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+    phases=set(Phase) - {Phase.explain},  # which takes minutes when each example is a whole run
+    report_multiple_bugs=False,
 )
 settings.load_profile("seeded")
 

@@ -162,7 +162,7 @@ async def narrow():
 await parallel([narrow, lambda: parallel(agent(f"out {n}") for n in range(12))])
 """
     run = await wf.run(script, model=a_cent(), concurrency=4, **PRICED)
-    assert (run.fresh, run.elapsed) == (16, 4)
+    assert (run.fresh, max(call.ended for call in run.calls if "out" in call.prompt)) == (16, 4)
 
 
 async def test_an_account_carries_its_spend_from_run_to_run():

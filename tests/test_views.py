@@ -66,7 +66,9 @@ async def test_what_was_not_measured_is_not_recorded_and_a_partial_sum_is_at_lea
     mixed = await wf.run(
         'await agent("b"); await agent("c", model=wf.Sim(input_tokens=9, output_tokens=1))', model=model
     )
-    print(mixed.report, card(mixed).text); assert 0
+    assert "| Fresh: spent now | 2 | not recorded | not recorded |" in mixed.report
+    assert "| maxUSD | unbounded | at least $0.000014 | cost |" in mixed.report
+    assert "cost not recorded · $0.000014 simulated besides" in card(mixed).text
 
 
 async def test_failures_are_grouped_by_cause_and_a_stop_is_not_worded_as_one(model):

@@ -1,7 +1,8 @@
 """The short exception that ends a cell whose run did not complete, so that Run All stops there."""
 
+from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import RunState
-from workflow_magics.views import summary, text
+from workflow_magics.views import spend, summary, text
 
 
 class WorkflowEnding(Exception):
@@ -34,6 +35,8 @@ def ending_of(state: RunState) -> WorkflowEnding | None:
     if end is None or end.status == "completed":
         return None
     if state.stop:
-        return WorkflowBlocked(f"{state.stop.message} ({summary.headline(state)}). --no-raise lets later cells run.")
+        stop = state.stop
+        why = f"{spend.HALTED} {stop.message}: {stop.reason}" if stop.axis in SPEND_AXES else stop.message
+        return WorkflowBlocked(f"{why} ({summary.headline(state)}). --no-raise lets later cells run.")
     kind = WorkflowCancelled if end.status == "cancelled" else WorkflowError
     return kind(text.block(end.error or "", 1200), end.traceback if end.status == "error" else None)

@@ -44,11 +44,11 @@ class Meter:
         return Bound(tokens, None, tariff.ceiling(tokens, self._variant) if isinstance(tariff, Listing) else tariff)
 
     def read(self, feedback: Feedback, response: messages.ModelResponse, sent: datetime) -> Usage | None:
-        """No request is free of input, so a zero there means that the server did not count."""
+        """No request is free, so two zeros mean that the server did not count."""
         used = response.usage
-        counted = bool(used.input_tokens) and not used.unmeasured_requests
+        counted = bool(used.input_tokens or used.output_tokens) and not used.unmeasured_requests
         # The reply is split into tokens afresh when it is sent back, and its hidden reasoning may go with it.
-        self._so_far = (used.input_tokens if counted else self._input(feedback)) + used.output_tokens
+        self._so_far = ((counted and used.input_tokens) or self._input(feedback)) + used.output_tokens
         self._so_far += _most(*map(_written, response.parts))
         if not counted:
             return None

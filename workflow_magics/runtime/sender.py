@@ -108,8 +108,13 @@ class Sender:
         if reserved and self._gate.capped_axes:
             bill = Bill.of(usage, self._bound, self._request.brief.max_output_tokens) if self._sent else Bill()
             self._gate.settle(self._ticket, bill)
-            self._execution.loop.call_soon(self._gate.wake)  # after this child's next request, which comes first
+            self._execution.loop.call_soon(self._wake_others, asyncio.current_task())
         self._sent = False
+
+    def _wake_others(self, child: asyncio.Task[Any] | None) -> None:
+        """After this child's next request, which comes first. One that has ended wakes them as it leaves."""
+        if child and not child.done():
+            self._gate.wake()
 
     def _untimed(self) -> contextlib.AbstractContextManager[None]:
         return self.countdown.paused() if self.countdown else contextlib.nullcontext()
