@@ -156,8 +156,10 @@ def test_the_panel_filters_follows_the_notebook_and_the_theme_and_explains_failu
     expect(report).to_contain_text("SIMULATED")
 
     assert max(brightness(names), brightness(report)) < 100 < brightness(panel, "backgroundColor")
+    ink = report.evaluate("node => getComputedStyle(node).color")
+    lab.command("apputils:adaptive-theme")  # off, so that Lab's theme and the system's differ
     page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
-    expect(report).not_to_have_css("color", report.evaluate("node => getComputedStyle(node).color"))
+    expect(report).not_to_have_css("color", ink)
     assert min(brightness(names), brightness(report)) > 100 > brightness(panel, "backgroundColor")
 
     search.fill("")

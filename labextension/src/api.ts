@@ -9,6 +9,8 @@ export interface Row {
   id: string;
   name: string;
   status: string;
+  /** The status, with the axis that blocked the run. */
+  ending: string;
   started_at: string | null;
   calls: string;
   spend: string;

@@ -63,6 +63,7 @@ class BudgetDialog extends Dialog<void> {
       focusNodeSelector: "input",
       buttons: [Dialog.cancelButton(), Dialog.okButton({ label: "Apply" })],
     });
+    this.addClass("wm-budget-dialog");
   }
 
   /** Apply waits for the server's word on exactly what was typed, and stays open if that is no. */

@@ -42,7 +42,7 @@ export function RunRow({ row, open, stop }: Props): JSX.Element {
           <span className="wm-run-name">{row.name}</span> {!live && <Started at={row.started_at} />}
         </span>{" "}
         <span className="wm-run-detail">
-          <b>{live && asked ? "stopping" : row.status}</b> · {row.calls}
+          <b>{live && asked ? "stopping" : row.ending}</b> · {unbroken(row.calls)}
         </span>{" "}
         <span className="wm-run-detail">
           {row.spend} {row.badge && <span className="wm-run-badge">{row.badge}</span>}
@@ -55,6 +55,11 @@ export function RunRow({ row, open, stop }: Props): JSX.Element {
       )}
     </li>
   );
+}
+
+/** A narrow panel must not part a number from what it counts. */
+function unbroken(counts: string): string {
+  return counts.replace(/(\d) /g, "$1\u00a0");
 }
 
 function Started({ at }: { at: string | null }): JSX.Element | null {

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import required
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 20_000
 _OFFLINE = (
     "--disable-gpu",
     "--disable-quic",
@@ -64,6 +64,7 @@ class Lab:
 
     def from_palette(self, label):
         """By keyboard alone."""
+        self.page.wait_for_function("jupyterapp.commands.keyBindings.some(key => key.command.endsWith('-palette'))")
         self.page.keyboard.press("ControlOrMeta+Shift+C")
         expect(self.page.locator(".lm-CommandPalette-input")).to_be_focused()
         self.page.keyboard.insert_text(label)

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, dataclass_transform
 
@@ -62,6 +63,14 @@ class RunStart:
     recovers: str | None = None
     carried: Carried | None = None
     dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        """Every view relies on these, and a journal may have come from anywhere."""
+        titles = [phase["title"] for phase in self.meta.get("phases", [])]
+        if not all(isinstance(name, str) for name in (self.meta["name"], *titles)):
+            raise ValueError("a name is not text")
+        if not datetime.fromisoformat(self.started_at).tzinfo:
+            raise ValueError("the start has no time zone")
 
 
 @event

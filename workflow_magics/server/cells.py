@@ -12,9 +12,8 @@ from workflow_magics.server.flags_line import FlagsLine
 _TAKE_A_BUDGET = ("workflow", "taskflow")
 _GROUPS = {Options.model_fields[axis].title for axis in AXES}
 FIELDS = [
-    name
-    for name, field in Options.model_fields.items()
-    if (field.title in _GROUPS or name == "max_output_tokens") and name != "budget"
+    *(name for name, field in Options.model_fields.items() if field.title in _GROUPS and name != "budget"),
+    "max_output_tokens",
 ]
 
 

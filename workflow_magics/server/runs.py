@@ -61,6 +61,7 @@ def _row(seen: Seen) -> dict[str, Any]:
         "id": entry.id,
         "name": text.line(entry.name, 60) or entry.id,
         "status": entry.status,
+        "ending": runs.status(entry),
         "started_at": entry.started_at and entry.started_at.isoformat(),
         "calls": "no calls" if (calls := runs.calls(entry)) == "none" else calls,
         "spend": f"{'cost ' * (entry.cost is None)}{runs.cost(entry)}",
@@ -69,4 +70,4 @@ def _row(seen: Seen) -> dict[str, Any]:
 
 
 def _searched(entry: Entry) -> str:
-    return f"{entry.id} {entry.name} {entry.status} {runs.basis(entry)}".casefold()
+    return f"{entry.id} {entry.name} {runs.status(entry)} {runs.basis(entry)}".casefold()
