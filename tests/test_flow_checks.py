@@ -61,6 +61,7 @@ async def test_a_bad_flow_gets_all_its_problems_at_once_and_no_run(workspace):
         (flow_of(ask("a"), ask("b", dependsOn="a")), "$.phases[1].dependsOn must be an array (got 'a'). Put it in ["),
         (flow_of(ask("a", optional="true")), "Write it without quotes"),
         (flow_of(ask("a", tools=["read", "look_up"])), "$.phases[0].tools[1] is 'look_up', which is unknown"),
+        (flow_of(ask("a"), budget={"maxUSD": None}), "$.budget.maxUSD may not be null"),
         (flow_of(), "$.phases is empty"),
         (flow_of(ask("a"), ask("a")), "$.phases[1].id is 'a', as $.phases[0].id is"),
         (flow_of(ask("a", final=True), ask("b", final=True)), "$.phases[1].final is true"),
@@ -116,8 +117,9 @@ async def test_a_syntax_error_gives_its_line_and_column(workspace):
         PLAIN.encode("utf-16"),
         PLAIN.replace('"}', '"}, /* more to come */').replace('"test",', '"test", // its name').encode(),
         PLAIN.replace('"name"', "\u201cname\u201d").replace("  ", "\u00a0 ").encode(),
+        f"```json\n{PLAIN}```".encode(),
     ],
-    ids=["BOM", "CRLF", "UTF-16", "comments", "pasted"],
+    ids=["BOM", "CRLF", "UTF-16", "comments", "pasted", "fenced"],
 )
 async def test_a_file_loads_as_people_save_it(workspace, data):
     (file := workspace / "flow.json").write_bytes(data)

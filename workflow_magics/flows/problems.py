@@ -99,7 +99,7 @@ def _sentence(error: ErrorDetails, owner: type[Part]) -> str:
 
 def _respelt(kind: str, given: object) -> str:
     if given is None:
-        return " Leave it out to get the default."
+        return " Give one, or leave it out if it is optional."
     if isinstance(given, str) and kind in ("bool_type", "int_type", "float_type"):
         return " Write it without quotes."
     return " Put it in [ and ]." if kind == "list_type" else ""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from workflow_magics.budget.quantities import Count, Dollars, Duration
 from workflow_magics.flows.fields import Age, Command, Condition, Fingerprint, Items, JsonSchema, Name, Part, Task, Text
@@ -193,6 +193,13 @@ class Arg(Part):
 class Budget(Part):
     max_usd: Dollars | None = Field(None, alias="maxUSD")
     max_tokens: Count | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_not_null(cls, cap: Any) -> Any:
+        if cap is None:  # more likely a figure that went missing than a wish for no cap
+            raise ValueError("may not be null. Give a number, or leave it out to have no cap")
+        return cap
 
 
 class Flow(Part):

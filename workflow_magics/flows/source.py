@@ -1,4 +1,4 @@
-"""A flow's JSON as people write it: with comments, trailing commas and a word processor's quotes."""
+"""A flow's JSON as people write it: with comments, trailing commas, a code fence or a word processor's quotes."""
 
 import json
 import re
@@ -15,7 +15,7 @@ EXAMPLE = '{"name": "hello", "phases": [{"id": "greet", "task": "Say hello"}]}'
 _STRING = r'(?P<string>"(?:[^"\\]|\\.)*+"?)'
 _LOOSE = re.compile(
     rf"{_STRING}|[\u201c\u201d](?P<curly>[^\u201c\u201d]*+)[\u201c\u201d]"
-    r"|//[^\n]*|/\*.*?(?:\*/|\Z)|[\u00a0\u200b\u202f\ufeff]",
+    r"|//[^\n]*|/\*.*?(?:\*/|\Z)|```(?:json)?|[\u00a0\u200b\u202f\ufeff]",
     re.DOTALL,
 )
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
@@ -24,7 +24,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
 def read(source: Any, lines_above: int = 0) -> Any:
     """Plain JSON data, from text or from a dict. `lines_above` are those of its cell, such as the magic's."""
     try:
-        return to_json(_parsed(source, lines_above) if isinstance(source, str) else source, "flow")
+        return to_json(_parsed(source, lines_above) if isinstance(source, str) else source, "$")
     except NotJson as error:
         raise Refused(f"The flow is not JSON: {error}") from None
 
