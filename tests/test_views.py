@@ -2,37 +2,14 @@
 
 import asyncio
 import re
-from html.parser import HTMLParser
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
 import workflow_magics as wf
 from tests.support.clock import run_virtually
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self._text = [], []
-        self.feed(html)
-        self.text = " ".join("".join(self._text).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, [name for name, _ in attributes]))
-
-    def handle_data(self, data):
-        self._text.append(data)
-
-
-def card(run):
-    return Page(run._repr_html_())
-
-
-def report(run):
-    return Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(run.report))
+from tests.support.pages import card, report
 
 
 async def test_the_report_has_every_axis_and_keeps_replays_out_of_what_was_spent():
@@ -156,3 +133,16 @@ def test_control_characters_reach_the_journal_but_no_view(text):
     run = saying(text)
     assert wf.load().value == f"x{text}"
     assert text not in run.report + run._repr_html_()
+
+
+async def test_a_ten_megabyte_answer_is_stored_whole_and_shown_clipped():
+    answer = "word " * 2_000_000 + "end"
+
+    async def model(prompt):
+        return answer
+
+    run = await wf.run("found = await agent('all of it')\nlog(found)\nreturn found", model=model)
+    loaded = wf.load(run.id)
+    assert loaded.value == loaded.calls[0].answer == answer
+    assert max(len(run.report), len(run._repr_html_())) < 50_000
+    assert (await wf.run("return await agent('all of it')", model=model, replay_only=True)).value == answer

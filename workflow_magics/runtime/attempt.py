@@ -35,7 +35,7 @@ class Attempt:
         self.answer = _NO_ANSWER
         self.opening = False
         execution.record(queued)
-        execution.open_calls.add(self.withdraw)
+        execution.left_open.add(self.withdraw)
 
     def retry(self) -> "Attempt":
         queued = replace(self._queued, t=self._execution.now(), attempt=self._queued.attempt + 1)
@@ -49,7 +49,7 @@ class Attempt:
             self.end = events.AgentEnd(
                 t=execution.now(), call=queued.call, attempt=queued.attempt, status=status, **details
             )
-            execution.open_calls.discard(self.withdraw)
+            execution.left_open.discard(self.withdraw)
             execution.record(self.end)
             if status == "completed":
                 execution.last_finished = self.end.answer

@@ -61,7 +61,7 @@ class Execution:
         self._paces: dict[str, Pace] = {}
         self._providers = [providers]
         self.groups = 0
-        self.open_calls: set[Callable[[], object]] = set()
+        self.left_open: set[Callable[[], object]] = set()
         self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None
@@ -260,8 +260,8 @@ class Execution:
             return
         self.aborted = True
         self._end_drain()
-        for end_call in list(self.open_calls):  # those of tasks that the script made and left behind
-            end_call()
+        for end in list(self.left_open):  # the calls and groups of tasks that the script made and left behind
+            end()
         if ending.status != "completed" and ending.partial is None:
             ending.partial = self.state.last_answer
             with contextlib.suppress(NotJson):

@@ -48,6 +48,7 @@ class Group:
         self._begun = 0
         self._cancelled = False
         self.idle = asyncio.Event()
+        execution.left_open.add(self._record_end)
         execution.record(
             events.GroupStart(
                 t=execution.now(), group=self.id, kind=kind, place=parent.place, size=size, concurrency=width
@@ -80,7 +81,7 @@ class Group:
         finally:
             for branch in self._branches[self._begun :]:
                 branch.close()
-            execution.record(events.GroupEnd(t=execution.now(), group=self.id))
+            self._record_end()
         if execution.aborted:
             await self._parent.halt()
         if self._errors and len(self._errors) == len(self._branches):
@@ -88,6 +89,10 @@ class Group:
         if as_partial:
             execution.last_finished = list(self._results)
         return self._results
+
+    def _record_end(self) -> None:
+        self._execution.left_open.discard(self._record_end)
+        self._execution.record(events.GroupEnd(t=self._execution.now(), group=self.id))
 
     def _fill(self) -> None:
         execution = self._execution
