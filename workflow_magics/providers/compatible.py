@@ -1,5 +1,7 @@
 """Any OpenAI-compatible server, most of which follow that API only roughly."""
 
+from typing import Any
+
 from openai.types.chat import ChatCompletion
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -15,11 +17,18 @@ PROFILE = OpenAIModelProfile(
 
 class CompatibleChatModel(OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
-        """A paid answer is kept although the fields around it are missing. Half a count is no count."""
+        """A paid answer is kept although the fields around it are missing."""
         reply = response.model_dump(warnings=False)
-        usage = reply["usage"] if isinstance(reply["usage"], dict) else {}
-        counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-        counted = [count for count in counts if isinstance(count, int) and count >= 0]
-        reply["usage"] = usage | {"total_tokens": sum(counted)} if counted == counts else None
-        envelope = {"id": "", "model": self.model_name, "object": "chat.completion"}
+        envelope = {"id": "", "model": self.model_name, "object": "chat.completion", "usage": _mended(reply["usage"])}
         return LenientChatCompletion.model_validate(reply | envelope)
+
+
+def _mended(usage: Any) -> dict[str, Any] | None:
+    """Half a count is no count. Some servers bill reasoning as output, but show it only in the total."""
+    match usage:
+        case {"prompt_tokens": int(sent), "completion_tokens": int(received)} if min(sent, received) >= 0:
+            total = usage.get("total_tokens")
+            if isinstance(total, int) and total > sent + received:
+                return {**usage, "completion_tokens": total - sent, "completion_tokens_details": None}
+            return {**usage, "total_tokens": sent + received}
+    return None

@@ -53,7 +53,7 @@ class Meter:
         if not counted:
             return None
         if isinstance(self._tariff, Listing):
-            variant = self._variant | (response.provider_details or {})
+            variant = response.provider_details or {}  # the service that was given, which may not be that asked for
             cost = used.cost if used.cost is not None else self._tariff.cost(used, variant, sent)
         else:
             cost = cost_at(self._tariff, used.input_tokens, used.output_tokens) if self._tariff else used.cost

@@ -1,0 +1,78 @@
+"""A real model through the cell. `.ci/real-model` fetches it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import real_model
+
+FETCHED = Path(__file__).parents[1] / "build" / "real-model"
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    if not (FETCHED / "model.gguf").exists():
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("llama.cpp and its model are not installed: run .ci/real-model")
+    with real_model.serving(FETCHED, tmp_path_factory.mktemp("llama") / "log") as serving:
+        yield serving
+
+
+@pytest.fixture
+def cell(llama, kernel):
+    """Runs a cell, and holds its token total to the server's own, and each request to its worst case."""
+    kernel.ok('steady = {"temperature": 0}')
+
+    def run(script, flags=""):
+        before = llama.tokens
+        kernel.ok(f"%%workflow --model smol --base-url {llama.url} --max-output-tokens 48 -o run {flags}\n{script}")
+        assert kernel.value("run.tokens") == llama.tokens - before
+        assert kernel.value("all(each.usage.tokens <= each.worst.tokens for c in run.calls for each in c.exchanges)")
+        return kernel.value("run.value")
+
+    return run
+
+
+def test_text_comes_back_and_a_rerun_sends_no_request(cell, kernel):
+    script = 'return await agent("What is the capital of France? Answer briefly.", settings=steady)'
+    answer = cell(script)
+    assert "Paris" in answer
+    assert (cell(script), kernel.value("run.fresh, run.replayed, run.tokens")) == (answer, (0, 1, 0))
+
+
+def test_a_choice_is_one_of_those_offered(cell):
+    assert cell('return await agent("Is the sky blue?", choice=["yes", "no"], settings=steady)') in ("yes", "no")
+
+
+def test_a_schema_gives_its_model(cell, kernel):
+    kernel.ok("from pydantic import BaseModel\nclass Person(BaseModel):\n    name: str\n    age: int")
+    script = 'return await agent("Ada is 36 years old. Give her name and age.", schema=Person, settings=steady)'
+    assert cell(script) == {"name": "Ada", "age": 36}
+
+
+def test_a_child_calls_its_tool_and_answers_from_the_result(cell, kernel):
+    kernel.ok(
+        "asked = []\n"
+        "def get_weather(city: str) -> str:\n"
+        '    """Get the current weather in a city."""\n'
+        "    asked.append(city)\n"
+        '    return "17 degrees and foggy"'
+    )
+    answer = cell(
+        'return await agent("What is the weather in Paris? Use get_weather.", tools=[get_weather], settings=steady)',
+        "--turns 3",
+    )
+    assert ("17" in answer, kernel.value("asked, run.calls[0].turns")) == (True, (["Paris"], 2))
+
+
+def test_a_token_cap_blocks_within_one_request_and_a_higher_one_pays_for_the_rest(cell, kernel):
+    kernel.ok('countries = ["Italy", "Japan", "Egypt", "Spain"]')
+    script = 'return await parallel(agent(f"What is the capital of {each}?", settings=steady) for each in countries)'
+    cell(script, "--max-tokens 40 --no-raise")
+    status, axis, tokens, fresh = kernel.value("run.status, run.stopped_by, run.tokens, run.fresh")
+    assert (status, axis) == ("blocked", "maxTokens")
+    assert 40 < tokens <= 40 + kernel.value("max(call.tokens or 0 for call in run.calls)")
+    assert "Madrid" in cell(script, "--max-tokens 100k")[-1]
+    assert kernel.value("run.replayed, run.fresh") == (fresh, 4 - fresh)
+    assert 0 < fresh < 4
