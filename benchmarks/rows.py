@@ -121,5 +121,5 @@ def _beside(theirs: dict[str, float], ours: dict[str, float]) -> str:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load)
+    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load, whatif, explorer)
 }

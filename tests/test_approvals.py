@@ -90,7 +90,7 @@ async def test_a_blank_question_is_a_fault(person):
 
 
 async def test_confirm_shows_the_budget_and_a_no_leaves_nothing_behind(person, workspace):
-    options = dict(model="sim", confirm=True, max_usd="0.5", runtime="10m", save="job", quiet=True)
+    options = {"model": "sim", "confirm": True, "max_usd": "0.5", "runtime": "10m", "save": "job", "quiet": True}
     person.answer = False
     with pytest.raises(wf.Refused, match="not confirmed"):
         await wf.run("await agent('a')", **options)

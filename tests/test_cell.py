@@ -83,7 +83,8 @@ def test_a_notebook_has_no_agent_cap_by_default_and_a_headless_client_has(kernel
     assert kernel.ok("import workflow_magics as wf\n(await wf.run('1')).budget['totalAgents']").result == "'unbounded'"
 
 
-def test_the_script_runs_on_the_kernels_own_loop(kernel):
+def test_the_script_runs_on_the_kernels_own_loop(own_kernel):
+    kernel = own_kernel  # which no nested call has patched
     kernel.ok("import asyncio\nawait asyncio.sleep(0)\nloop = asyncio.get_running_loop()")
     assert kernel.ok("%%workflow\nasyncio.get_running_loop() is loop").result == "True"
     assert not kernel.value("'nest_asyncio2' in __import__('sys').modules")

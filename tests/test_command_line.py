@@ -86,7 +86,14 @@ def test_a_refusal_exits_with_2_before_any_spend(command, server, words, script,
 
 
 def test_an_invocation_gives_the_script_its_input_and_its_budget(command):
-    budget = dict(concurrency=2, totalAgents=9, runtimeMs=600_000, timeoutMs=180_000, toolCalls=100, turns=10)
+    budget = {
+        "concurrency": 2,
+        "totalAgents": 9,
+        "runtimeMs": 600_000,
+        "timeoutMs": 180_000,
+        "toolCalls": 100,
+        "turns": 10,
+    }
     Path("jobs").mkdir()
     Path("jobs/refine.py").write_text("%%workflow --turns 1\nreturn await agent(args)")
     Path("jobs/call.json").write_text(json.dumps({"scriptPath": "refine.py", "input": "the goal", "budget": budget}))

@@ -109,7 +109,10 @@ async def test_an_echoed_key_reaches_no_record_or_view(server, client, workspace
 def test_an_echoed_key_reaches_no_output_or_widget(server, kernel, workspace):
     server.respond = lambda request: echoes(key_of(request))[request.prompt]
     kernel.ok(f"import os\nos.environ['OWN_KEY'] = {KEY!r}")
-    cell = kernel.run(f"%%workflow --model m --base-url {server.url} --api-key-env OWN_KEY\n{ECHOED}")
+    refreshed = "    await asyncio.sleep(0.25 * (kind == kinds[-1]))\n"  # so that the widget has shown the others
+    script = ECHOED.replace("    log(", f"{refreshed}    log(")
+    script = f"import asyncio\nkinds = {list(echoes(''))}\n{script}"
+    cell = kernel.run(f"%%workflow --model m --base-url {server.url} --api-key-env OWN_KEY\n{script}")
     sent = [message for message in cell.messages if message["msg_type"] != "execute_input"]
     assert "[key removed]" in cell.traceback
     assert any("[key removed]" in str(message) for message in sent if message["msg_type"] == "comm_msg")

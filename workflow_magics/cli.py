@@ -94,7 +94,7 @@ def _run(words: list[str], as_json: bool) -> int:
         got = f" (got {', '.join(files):.200})" if files else ""
         raise Refused(f"run takes one file{got}: {PROGRAM} {_RUN_USAGE}")
     path = Path(files[0]).expanduser()
-    by_name = not os.path.isfile(path) and saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES)
+    by_name = saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES) and not path.is_file()
     cell = Cell.from_file(saved.find(files[0]) if by_name else saved.read(path))
     with _as_a_program(cell.file or path), _printing_to_stderr():
         plan = plans.of_cell(cell, {"__name__": "__main__", "__file__": str(cell.file)}, given)

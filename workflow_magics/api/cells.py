@@ -92,7 +92,7 @@ def _invoked(invocation: dict[str, Any], folder: Path) -> Cell:
     given = {"args": invocation.get("input"), "budget": invocation.get("budget")}
     preset = options.checked(given, lambda option: "input" if option == "args" else option, problems)
     path = Path(name).expanduser()
-    file = saved.read(folder / path if os.path.exists(folder / path) else path)
+    file = saved.read(folder / path if os.path.exists(folder / path) else path)  # noqa: PTH110 (any length of name)
     # Not `from_file`, or an invocation could name itself.
     cell = Cell("taskflow", file.text) if file.is_json else Cell.from_text(file.text)
     return replace(cell, file=file.path, preset=preset)

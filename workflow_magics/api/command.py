@@ -4,22 +4,29 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from workflow_magics.api.handle import Run
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from workflow_magics.analysis.what_if import Prediction
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A notebook shows the explorer of `run` if there is one, or else `html`, or else `text`."""
+    """A notebook shows the explorer of `run` if there is one, or else `html`, or else `text`.
+
+    It draws a `prediction` above the `html`, with sliders.
+    """
 
     text: str
     html: str | None = None
     run: Run | None = None
+    prediction: "Prediction | None" = None
 
 
 @dataclass(frozen=True)

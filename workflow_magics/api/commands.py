@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from workflow_magics.analysis.diff import diff
-from workflow_magics.api import deployment, lookup
+from workflow_magics.api import deployment, flags, lookup
 from workflow_magics.api.command import Command, Given, Shown, path
 from workflow_magics.api.handle import Run
 from workflow_magics.api.prune import prune
@@ -68,6 +68,23 @@ def _diff(given: Given) -> Shown:
     return Shown(diff_view.plain(found, most), diff_view.html(found, most))
 
 
+def _what_if(given: Given) -> Shown:
+    from workflow_magics.analysis import alternatives
+    from workflow_magics.analysis.what_if import predict
+    from workflow_magics.api.what_if import terms
+    from workflow_magics.views import what_if
+
+    asked, names = flags.unchecked(given.words)
+    if len(names) > 1:
+        raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
+    state = lookup.load(*names, store=given.store).state
+    chosen = terms(state, asked)
+    prediction = predict(state, chosen if asked else alternatives.wider(state))
+    others = [] if asked else alternatives.alternatives(state)
+    table = what_if.table_html(others) if others else None
+    return Shown(what_if.plain(state, others or [prediction]), table, prediction=prediction)
+
+
 def _cancel(given: Given) -> Shown:
     run = lookup.load(*given.words or [_the_live_run(given)], store=given.store)
     if run.status != "running":
@@ -101,6 +118,7 @@ COMMANDS = {
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
+    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
     "cancel": Command("cancel [RUN] [--reason TEXT]", "Stop a run, here or in another process", _cancel, range(2)),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--all] [--yes]",

@@ -61,6 +61,25 @@ def parse_with(
 
 def from_words(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
     """The options in words that a shell has already split and unquoted, and the words that belong to no flag."""
+    named, others = _named(split)
+    return _options(named, _split_value, [], ()), others
+
+
+def unchecked(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The same, but by each flag's own name, for a command that checks the values itself."""
+    named, others = _named(split)
+    given: dict[str, Any] = {}
+    for name, typed in named:
+        if name in given:
+            raise Refused(f"{name} is given twice. Keep one.")
+        try:
+            given[name] = _split_value(name, options.value_name(option_named(name) or "name"), typed)
+        except ValueError as error:
+            raise Refused(f"{name} {error}.") from None
+    return given, others
+
+
+def _named(split: Sequence[Any]) -> tuple[list[tuple[str, list[Any]]], list[Any]]:
     named: list[tuple[str, list[Any]]] = []
     others: list[Any] = []
     awaited = False
@@ -72,7 +91,7 @@ def from_words(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
         else:
             (named[-1][1] if awaited else others).append(word)
             awaited = False
-    return _options(named, _split_value, [], ()), others
+    return named, others
 
 
 def words(line: str, variables: Mapping[str, Any]) -> list[Any]:

@@ -15,6 +15,8 @@ from workflow_magics.views import render
 if TYPE_CHECKING:
     import pandas
 
+    from workflow_magics.api.what_if import WhatIf
+
 POLL_SECONDS = 0.5
 
 
@@ -41,6 +43,11 @@ class Run:
     @property
     def status(self) -> Status:
         return self._state.status
+
+    @property
+    def estimated(self) -> bool:
+        """Whether it is a dry run, whose counts, tokens and cost are estimates."""
+        return self._state.start.dry_run
 
     @property
     def value(self) -> Any:
@@ -129,6 +136,15 @@ class Run:
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each call, in the order that they were made."""
         return frames.to_frame(self._state)
+
+    def what_if(self, **options: Any) -> "WhatIf":
+        """What this run would have done afresh under another budget, worked out from its record for free.
+
+        It takes the eight axes, `admission`, `max_output_tokens` and `price`. `None` lifts a limit.
+        """
+        from workflow_magics.api.what_if import what_if
+
+        return what_if(self._state, options)
 
     def cancel(self, reason: str | None = None) -> None:
         """Stop the run, from any thread or process. Once it has settled this changes nothing."""

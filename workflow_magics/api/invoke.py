@@ -100,7 +100,7 @@ def _inheriting(own: Options, callers: Options) -> Options:
     elsewhere = own.model is not None or own.provider or own.base_url
     inherited = ["model", "max_output_tokens", *(() if elsewhere else _ENDPOINT)]
     taken = {option: getattr(callers, option) for option in inherited if getattr(own, option) is None}
-    return own.model_copy(update=taken | {"cluster": callers.cluster, "dry_run": callers.dry_run})
+    return own.model_copy(update=taken | {name: getattr(callers, name) for name in ("cluster", "dry_run", "store")})
 
 
 def _providers(caller: Caller, invoked: tuple[str, ...], options: Options, execution: Execution) -> Providers:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import warnings
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from workflow_magics.api import deployment, lookup, meta, outputs, recovery
@@ -78,6 +78,7 @@ def providers_for(options: Options) -> Providers:
         options.max_output_tokens,
         price=options.price,
         cluster=options.cluster,
+        dry_run=deployment.store(options.store) if options.dry_run else None,
     )
     try:
         providers.check()
@@ -96,7 +97,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         t=0,
         format=events.FORMAT,
         id="",
-        started_at="",
+        started_at=datetime.now(UTC).isoformat(),
         meta=to_json(meta.resolve(options.meta, options.name, options.description)),
         args=recorded_args,
         mode=Host.current.mode(),

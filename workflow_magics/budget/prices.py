@@ -39,6 +39,12 @@ class Listing:
         except ValueError:  # the counts contradict one another
             return None
 
+    def plain_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        """Of a request sent now, with none of its input cached."""
+        from genai_prices import Usage
+
+        return self.cost(Usage(input_tokens=input_tokens, output_tokens=output_tokens), {}, datetime.now(UTC))
+
     def ceiling(self, input_tokens: int, context: Mapping[str, str]) -> Price | None:
         """The highest rates for a request of up to that size, at any hour. None if there is also a fee a request."""
         key = tuple(context.items())

@@ -122,6 +122,9 @@ class Spend:
             self.priced += 1
             self.priced_cost += usage.cost
 
+    def plus(self, more: "Spend") -> "Spend":
+        return Spend(*(one + other for one, other in zip(astuple(self), astuple(more), strict=True)))
+
     def without(self, part: "Spend") -> "Spend":
         return Spend(*(whole - less for whole, less in zip(astuple(self), astuple(part), strict=True)))
 

@@ -24,6 +24,7 @@ from workflow_magics.runtime.group import Group, contained
 from workflow_magics.runtime.subflow import Subflow
 
 UPSTREAM = "Upstream dependency not satisfied"
+UNMET = "Condition not met"
 # A phase that a gate sends back runs inside the gate, and must not take these from it.
 _SET_BY_A_PHASE = ("fresh", "max_age", "retry")
 
@@ -152,7 +153,7 @@ class FlowRun:
         if needs and not (any if phase.join == "any" else all)(map(self._satisfied, needs)):
             return UPSTREAM
         if phase.when and not conditions.holds(phase.when, values := self.values(phase)):
-            return ". ".join([f"Condition not met: {phase.when}", *placeholders.missing(phase.when, values)[:1]])
+            return ". ".join([f"{UNMET}: {phase.when}", *placeholders.missing(phase.when, values)[:1]])
         return None
 
     def _satisfied(self, name: str) -> bool:

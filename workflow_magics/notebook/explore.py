@@ -7,12 +7,13 @@ from IPython.display import display
 
 from workflow_magics.api import commands, flags
 from workflow_magics.api.handle import Run
+from workflow_magics.notebook import operators
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.records.store import RunFolder
 from workflow_magics.views import explorer
 
 MAX_SAVED_CHARACTERS = 120_000
-MAX_WIDGETS = 4
+MAX_WIDGETS = 8
 
 _widgets: deque[Any] = deque()
 
@@ -21,6 +22,10 @@ def dispatch(host: ShellHost, name: str, line: str) -> None:
     shown = commands.execute(name, flags.words(line, host.variables()))
     if host.in_kernel and shown.run:
         _explore(shown.run, shown.text, watched=host.mode() == "interactive")
+    elif host.in_kernel and shown.prediction:
+        from workflow_magics.notebook import sliders
+
+        _hold(sliders.show(shown, shown.prediction, watched=host.mode() == "interactive"))
     elif host.in_kernel and shown.html:
         display({"text/html": shown.html, "text/plain": shown.text}, raw=True)
     else:
@@ -43,6 +48,10 @@ def _show_widget(html: str) -> None:
 
     widget = ipywidgets.HTML(html, layout={"margin": "0"})
     display(widget._repr_mimebundle_() | {"text/plain": ""}, raw=True)
-    _widgets.append(widget)
-    if len(_widgets) > MAX_WIDGETS:  # each holds megabytes, which a reloaded page fetches again
-        _widgets.popleft().close()
+    _hold(widget)
+
+
+def _hold(widget: Any) -> None:
+    _widgets.extend([widget] if widget else [])
+    if len(_widgets) > MAX_WIDGETS:  # each holds a whole run
+        operators.close(_widgets.popleft())

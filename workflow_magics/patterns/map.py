@@ -62,14 +62,18 @@ async def map(
             finally:
                 calls[row] = made[-1] if made else None
 
-    window = max(WINDOW, 2 * parent.execution.budget.concurrency)
-    group = Group(parent, "map", len(asked), ask, at_once or (window if len(asked) > window else None))
+    most = window(parent.execution.budget.concurrency)
+    group = Group(parent, "map", len(asked), ask, at_once or (most if len(asked) > most else None))
     group.name_branches(digest(fields) for _, fields in asked)
     await group.run(as_partial=False)
     endings = [_ending(call, answer) if fields else ("skipped", MISSING, None)
                for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
     frame = parent.execution.last_finished = _frame(index, names, answers, endings)
     return frame
+
+
+def window(concurrency: int) -> int:
+    return max(WINDOW, 2 * concurrency)
 
 
 def _answer_fields(options: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from workflow_magics.providers.failures import CannotStart as CannotStart
 from workflow_magics.providers.failures import ChildFailed as ChildFailed
 from workflow_magics.providers.failures import Throttled as Throttled
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
+from workflow_magics.records.events import Basis
 
 # What a child is told between requests: nothing at first, then tool results or a correction.
 Feedback = Sequence[ToolResult] | str | None
@@ -38,6 +39,7 @@ class Turn:
     tool_calls: Sequence[ToolCall] = ()
     truncated: bool = False
     worker: str | None = None
+    basis: Basis | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,10 @@ import os
 import re
 import shlex
 import shutil
+from decimal import Decimal
 from typing import Any
 
+from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import Price
 from workflow_magics.fingerprint import digest
 from workflow_magics.providers.base import NEEDS_PRICE, Brief, Conversation
@@ -44,6 +46,9 @@ class CommandProvider:
             return f"{self.name} reports tokens, but has no price. {NEEDS_PRICE}"
         other = ", or cli+tokens:// with --price" if needed == "cost" else ""
         return f"{self.name} does not report {needed}. Have it print a JSON result, and write cli+{needed}://{other}"
+
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        return cost_at(self._price, input_tokens, output_tokens)
 
     async def prepare(self) -> None:
         await self._workers.prepare()

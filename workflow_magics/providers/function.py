@@ -46,6 +46,9 @@ class FunctionProvider:
             f"Annotate it `-> wf.Reply`, and have it return a wf.Reply with its {figures}"
         )
 
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        return cost_at(self._price, input_tokens, output_tokens)
+
     async def prepare(self) -> None:
         await self._workers.prepare()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from workflow_magics.budget import prices
@@ -41,6 +42,11 @@ class HostedProvider:
 
     def unmeasured(self, axis: str) -> str | None:
         return f"{self.name} has no known price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._tariff else None
+
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        if isinstance(self._tariff, prices.Listing):
+            return self._tariff.plain_cost(input_tokens, output_tokens)
+        return prices.cost_at(self._tariff, input_tokens, output_tokens)
 
     async def prepare(self) -> None:
         """In a thread, since the imports would hold up the loop, and with it Stop and every other child."""

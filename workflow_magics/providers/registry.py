@@ -7,6 +7,7 @@ from typing import Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
+from workflow_magics.providers import rehearsal
 from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
 from workflow_magics.providers.command import COMMAND, CommandProvider
@@ -17,6 +18,9 @@ from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.providers.workers import Here, Workers
+from workflow_magics.records.store import Store
+
+_Made = SimProvider | rehearsal.Priced
 
 NO_MODEL = (
     "no model was chosen. Use --model sim to try it for free, or a real one such as "
@@ -35,6 +39,7 @@ class Providers:
     max_output_tokens: OutputLimit = None
     price: Price | None = None
     cluster: Any = None
+    dry_run: Store | None = None  # the store whose calls its estimates come from
     # Keyed by id, since models need not be hashable. Holding the model keeps its id from being reused.
     _made: dict[object, tuple[Any, Provider]] = field(default_factory=dict, init=False)
     _tools: dict[object, Tool] = field(default_factory=dict, init=False)
@@ -42,12 +47,13 @@ class Providers:
     def __post_init__(self) -> None:
         self._keys = Keys(self.api_key_env)
         self._workers: Workers = Here() if self.cluster is None else Cluster(self.cluster)
+        self._precedents = self.dry_run and rehearsal.loader(self.dry_run)
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
         key = (model, provider) if isinstance(model, str) else (id(model), provider)
         if key not in self._made:
-            self._made[key] = model, self._make(model, provider)
+            self._made[key] = model, self._for_this_run(self._make(model, provider))
         return self._made[key][1]
 
     def tool(self, given: Any) -> Tool:
@@ -65,7 +71,7 @@ class Providers:
 
     async def open_tools(self, provider: Provider, brief: Brief) -> None:
         """Raises `CannotStart`. A simulation runs no tool, so it starts no server."""
-        for tool in () if provider.simulated else brief.tools:
+        for tool in () if provider.simulated or self.dry_run else brief.tools:
             await tool.open()
 
     async def run_step(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:
@@ -91,7 +97,15 @@ class Providers:
             await tool.close()
         await self._workers.close()
 
-    def _make(self, model: Any, provider: str | None) -> Provider:
+    def _for_this_run(self, provider: _Made) -> Provider:
+        if not self._precedents:
+            return provider
+        if isinstance(provider, SimProvider):
+            provider.hurry()
+            return provider
+        return rehearsal.Rehearsal(provider, self._precedents)
+
+    def _make(self, model: Any, provider: str | None) -> _Made:
         if model is None and (provider or self.provider) != "sim":
             raise CannotStart(NO_MODEL)
         if isinstance(model, str) and (declared := COMMAND.fullmatch(model)):
@@ -105,12 +119,12 @@ class Providers:
             raise CannotStart("provider goes with a model's name, not with a model object")
         return self._for_object(model, Pricing(self.price if model is self.model else None, self.price))
 
-    def _for_name(self, name: str, pricing: Pricing) -> Provider:
+    def _for_name(self, name: str, pricing: Pricing) -> _Made:
         if name.partition(":")[0] == "sim":
             return SimProvider(Sim(), pricing)
         return HostedProvider(self._endpoint(name), pricing, self._keys)
 
-    def _for_object(self, model: Any, pricing: Pricing) -> Provider:
+    def _for_object(self, model: Any, pricing: Pricing) -> _Made:
         if isinstance(model, Sim):
             return SimProvider(model, pricing)
         models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this

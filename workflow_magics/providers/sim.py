@@ -66,6 +66,10 @@ class SimProvider:
         self._price = pricing.override or (Price(*sim.price) if sim.price else pricing.fallback)
         self.identity = digest(sim.model_dump(mode="json", exclude={"reply"}), sim.reply and function_digest(sim.reply))
 
+    def hurry(self) -> None:
+        """For a dry run. Its identity stays, so that its earlier answers replay."""
+        self._sim = self._sim.model_copy(update={"latency": 0})
+
     def unmeasured(self, axis: str) -> str | None:
         return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
 

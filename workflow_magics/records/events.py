@@ -17,6 +17,7 @@ FORMAT = 1
 
 Ending = Literal["completed", "blocked", "cancelled", "error"]
 CallEnding = Literal["completed", "failed", "cancelled", "skipped"]
+Basis = Literal["similar", "other-model", "other-prompts", "assumed"]
 ReplayMode = Literal["auto", "fresh", "replay-only"]
 
 T = TypeVar("T")
@@ -220,7 +221,10 @@ class RequestStart:
 
 @event
 class RequestEnd:
-    """`billed` is false only when the request never left, or the provider answered with an error status."""
+    """`billed` is false only when the request never left, or the provider answered with an error status.
+
+    In a dry run nothing was sent, and `basis` says which recorded calls the usage was estimated from.
+    """
 
     type: Literal["request_end"] = "request_end"
     t: float
@@ -228,6 +232,7 @@ class RequestEnd:
     usage: Usage | None = None
     billed: bool = True
     worker: str | None = None
+    basis: Basis | None = None
 
 
 @event

@@ -155,6 +155,8 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
         spend.add(event.usage, billed=event.billed)
     if state.spending.meters:
         state.spending.settle(event.t, exchange.worst, exchange.bill)
+    if event.basis:
+        state.bases[event.basis] += 1
     if event.worker:
         exchange.span.worker = event.worker
         state.workers[event.worker] += 1

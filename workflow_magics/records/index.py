@@ -1,6 +1,7 @@
 """The replay index: a SQLite cache of the journals, safe to delete at any time."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 from collections.abc import Callable
@@ -134,14 +135,14 @@ class Index:
         self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
 
 
-def salvaged(folder: RunFolder) -> RunState | None:
+def salvaged(folder: RunFolder, most_events: int | None = None) -> RunState | None:
     """A run as far as its journal can be read. What was paid for before a damaged line is still good."""
     state = None
     with contextlib.suppress(UnreadableJournal, OSError, LookupError):
         recorded = journal.read(folder.journal)
         if isinstance(start := next(recorded, None), events.RunStart):
             state = fold.begin(start)
-            for event in recorded:
+            for event in itertools.islice(recorded, most_events):
                 fold.apply(state, event)
     return state
 

@@ -104,6 +104,7 @@ class RunState:
     made_up: Spend = field(default_factory=Spend)  # the simulated part of the total
     made_up_saved: Spend = field(default_factory=Spend)
     fresh_reasons: Counter[str] = field(default_factory=Counter)
+    bases: Counter[events.Basis] = field(default_factory=Counter)
     workers: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
     examples: dict[tuple[CallStatus, str], str] = field(default_factory=dict)

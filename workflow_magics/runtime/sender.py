@@ -151,7 +151,7 @@ class Sender:
             self._sent = True
             execution.in_flight.add(task)
             turn = await self._conversation.send(feedback)
-            end.usage, end.worker = turn.usage, turn.worker
+            end.usage, end.worker, end.basis = turn.usage, turn.worker, turn.basis
         except ChildFailed as failure:
             end.usage, end.billed, end.worker = failure.usage, failure.billed, failure.worker
             raise

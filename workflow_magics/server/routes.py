@@ -95,14 +95,14 @@ class _Stop(_Route):
 
 class _Budget(_Route):
     @authenticated
-    @authorized("read")
+    @authorized("read")  # type: ignore[untyped-decorator]
     async def post(self) -> None:
         await self.answer(_Cell, lambda asked: cells.budget(asked.cell, asked.values))
 
 
 class _Fresh(_Route):
     @authenticated
-    @authorized("read")
+    @authorized("read")  # type: ignore[untyped-decorator]
     async def post(self) -> None:
         await self.answer(_Cell, lambda asked: cells.fresh(asked.cell))
 

@@ -13,7 +13,7 @@ def spend(entries: list[Entry], midnight: datetime) -> dict[str, str]:
     today = [entry for entry in entries if _ran_since(entry, midnight)]
     unsure = sum(entry.status == "damaged" or not entry.real_cost_complete for entry in today)
     made_up = sum(entry.simulated or entry.dry_run for entry in today)
-    total = sum((entry.real_cost or 0 for entry in today), Decimal(0))
+    total = sum((entry.real_cost for entry in today if entry.real_cost), Decimal(0))
     basis = [f"What real models reported in the {counted(len(today), 'run')} that ran in this store since midnight."]
     if unsure:
         basis.append(f"In {counted(unsure, 'run')}, some cost is not recorded or not in yet.")

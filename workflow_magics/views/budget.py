@@ -32,6 +32,7 @@ def axes(state: RunState, now: float) -> list[Axis]:
     longest = max([*ages, peaks.seconds or 0]) if state.spans else None
     live = state.status == "running"
     width = len(state.running) if live else peaks.concurrency
+    estimated = "estimated " * state.start.dry_run
     used: dict[str, tuple[float | None, str, str]] = {
         "concurrency": (width, text.count(width), "running now" if live else "peak concurrency"),
         "totalAgents": (state.total.fresh, text.count(state.total.fresh), "fresh children"),
@@ -39,8 +40,8 @@ def axes(state: RunState, now: float) -> list[Axis]:
         "timeoutMs": (longest and longest * 1000, text.duration(longest), "longest fresh child"),
         "toolCalls": (peaks.tool_calls, text.count(peaks.tool_calls), "most in one child"),
         "turns": (peaks.turns, text.count(peaks.turns), "most in one child"),
-        "maxUSD": (None, text.cost(total), "cost"),
-        "maxTokens": (None, text.tokens(total), "tokens"),
+        "maxUSD": (None, text.cost(total), f"{estimated}cost"),
+        "maxTokens": (None, text.tokens(total), f"{estimated}tokens"),
     }
     if (carried := state.start.carried) and carried.agents:
         children = carried.agents + state.total.fresh
@@ -54,7 +55,7 @@ def axes(state: RunState, now: float) -> list[Axis]:
             rows.append(_spend_axis(state, name, Decimal(str(cap))))
         else:
             share = min(1.0, (amount or 0) / cap)
-            rows.append(Axis(name, _applied(name, cap), shown, measure, share, name in state.stopping_axes))
+            rows.append(Axis(name, applied(name, cap), shown, measure, share, name in state.stopping_axes))
     return rows
 
 
@@ -74,7 +75,7 @@ def subflows(state: RunState, most: int) -> list[Subflow]:
     return [
         Subflow(
             text.line(each.start.title, 40),
-            ", ".join(f"{axis} {_applied(axis, cap)}" for axis, cap in each.start.budget.items()) or "none",
+            ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in each.start.budget.items()) or "none",
             each.tally,
             each.stop.axis if each.stop else None,
         )
@@ -82,7 +83,7 @@ def subflows(state: RunState, most: int) -> list[Subflow]:
     ]
 
 
-def _applied(axis: str, cap: float) -> str:
+def applied(axis: str, cap: float) -> str:
     if axis in SPEND_AXES:
         return spend.amount(axis, Decimal(str(cap)))
     return text.limit(int(cap)) if axis.endswith("Ms") else text.count(int(cap))

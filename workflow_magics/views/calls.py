@@ -32,7 +32,7 @@ def table(state: RunState, most: int | None = MAX_CALLS) -> str:
 
 def details(state: RunState, number: int, now: float) -> str:
     call = explorer_data.call_data(state, number, now, explorer_data.LONGEST_TEXT)
-    setup = explorer_data.setup_data(state.setups[call["setup"]], explorer_data.LONGEST_TEXT)
+    setup = explorer_data.setup_data(state, call["setup"])
     replayed = call.get("replayed")
     sections = {
         "label": call.get("label"),

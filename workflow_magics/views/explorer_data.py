@@ -27,7 +27,7 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
         "seconds": now,
         "lanes": state.peaks.concurrency,
         "phases": [text.line(title, 60) for title in phases],
-        "setups": {name: setup_data(setup, LONGEST_TEXT) for name, setup in state.setups.items()},
+        "setups": {name: setup_data(state, name) for name in state.setups},
         "calls": [
             call_data(state, number, now, length) | ({} if call.phase is None else {"phase": phases[call.phase]})
             for number, call in enumerate(calls, start=first)
@@ -80,10 +80,11 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
     return {name: value for name, value in found.items() if value is not None}
 
 
-def setup_data(setup: events.Setup, length: int) -> dict[str, Any]:
+def setup_data(state: RunState, name: str) -> dict[str, Any]:
+    setup, length = state.setups[name], LONGEST_TEXT
     return {
         "model": text.line(setup.model, 200),
-        "simulated": setup.simulated,
+        "simulated": setup.simulated or state.start.dry_run,
         "system": clipped(setup.system, length),
         "contract": clipped(setup.contract, length),
         "tools": clipped(", ".join(setup.tools) or None, length),

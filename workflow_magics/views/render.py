@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
-from workflow_magics.views import budget, flow, spend, spend_chart, summary, text, timeline, waiting
+from workflow_magics.views import budget, dry_run, flow, spend, spend_chart, summary, text, timeline, waiting
 
 if TYPE_CHECKING:
     import jinja2
@@ -38,6 +38,8 @@ def markdown(state: RunState, now: float) -> str:
 
 def line(state: RunState, now: float) -> str:
     status = f"{state.status} by {state.stop.axis}" if state.stop and state.end else state.status
+    if state.start.dry_run:
+        return f"{status} (DRY RUN): an estimated {summary.headline(state)}"
     return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
 
 
@@ -85,6 +87,8 @@ def templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(budget=budget, flow=flow, spend=spend, summary=summary, text=text, counted=counted)
+    environment.globals.update(
+        budget=budget, dry_run=dry_run, flow=flow, spend=spend, summary=summary, text=text, counted=counted
+    )
     environment.filters.update(md=text.markdown, prose=text.prose, fenced=text.fenced)
     return environment

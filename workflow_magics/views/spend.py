@@ -47,7 +47,8 @@ def rows(state: RunState) -> list[Row]:
     """Made-up figures are never added to real ones."""
     total = state.total
     if not state.mixed:
-        return [Row("Fresh: spent now", total.fresh, total.spend), Row("Replayed: saved", total.replayed, state.saved)]
+        fresh = "Fresh: would spend, estimated" if state.start.dry_run else "Fresh: spent now"
+        return [Row(fresh, total.fresh, total.spend), Row("Replayed: saved", total.replayed, state.saved)]
     return [
         Row("Fresh: spent now", total.fresh, state.real),
         Row("Replayed: saved", total.replayed, state.saved.without(state.made_up_saved)),
@@ -66,6 +67,8 @@ def headline(state: RunState) -> str:
         "tokens not recorded" if spend.tokens is None else f"{text.tokens(spend)} tokens",
         "cost not recorded" if spend.cost is None else text.cost(spend),
     ]
+    if state.start.dry_run:
+        parts[0] = f"estimated: {parts[0]}"
     if saved.cost or saved.tokens:
         parts.append(f"replay saved {text.cost(saved) if saved.cost else text.tokens(saved) + ' tokens'}")
     if simulated and simulated[0].cost:

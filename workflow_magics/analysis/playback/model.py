@@ -1,0 +1,193 @@
+"""A provider that gives a recorded call's replies again, at the price and output limit in question."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from workflow_magics.analysis.playback.takes import Reply, Take, exact_bound, takes
+from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.prices import cost_at
+from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
+from workflow_magics.providers.base import NEEDS_PRICE, Brief, ChildFailed, Conversation, Feedback, Throttled, Turn
+from workflow_magics.providers.contracts import Contract, Mismatch
+from workflow_magics.providers.tools import ToolCall, ToolResult
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import RunState
+
+# A request that was given up is given up again at the same moment, but for the jitter of a real clock.
+_JITTER_SECONDS = 0.005
+_FREE = Usage(0, 0, cost=Decimal(0))
+_ANSWER, _WRONG = "recorded", "wrong"
+
+
+class _Verdicts(Contract):
+    def read(self, submitted: Any) -> Any:
+        if submitted == _WRONG:
+            raise Mismatch("it was not accepted in the recorded run")
+        return submitted
+
+
+class _Waiting:
+    """Stands for every tool. Its argument is the seconds to take."""
+
+    name = digest = instructions = "recorded"
+    reads = False
+
+    async def open(self) -> None:
+        """It holds nothing."""
+
+    close = open
+
+    def offers(self, name: str) -> bool:
+        return True
+
+    def definitions(self) -> list[Any]:
+        return []
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        if seconds := float(call.arguments):
+            await asyncio.sleep(seconds)
+        return ToolResult(call, "")
+
+
+CONTRACT, TOOLS = _Verdicts(), (_Waiting(),)
+
+
+@dataclass
+class _Model:
+    """What the record shows of one model."""
+
+    answered: list[Usage] = field(default_factory=list)
+    bounded: bool = False
+    ready_at: float | None = None
+
+
+class Recording:
+    """Every reply of a run. `beyond` is told whenever the playback needs one that the run never got."""
+
+    def __init__(self, state: RunState, price: Price | None, beyond: Callable[[], None]) -> None:
+        self.price, self.beyond = price, beyond
+        self.bounds_inferred = self.bounds_borrowed = False
+        timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
+        self.takes = [takes(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
+        self.models = {name: _Model() for name in state.models}
+        self._largest: dict[str, Bound] = {}
+        for call, recorded in zip(state.calls, self.takes, strict=True):
+            had_bounds = bool(call.original.bounds) if call.original else state.start.admission is not None
+            for take in recorded:
+                self._learn(call, take, had_bounds)
+        # Before its first child, a provider may have had an SDK to load.
+        first = state.spans[0] if state.spans else None
+        self.warm_up = {first.call.model: first.start - first.call.queued.t} if first else {}
+
+    def _learn(self, call: Call, take: Take, had_bounds: bool) -> None:
+        model = self.models[call.model]
+        for reply in take:
+            if not had_bounds:
+                reply.bound, self.bounds_inferred = exact_bound(reply.usage), True
+            if reply.ending == "answer":
+                model.answered.append(reply.usage or Usage())
+            if (size := reply.bound.input_tokens) is not None:
+                model.bounded = True
+                for key in (call.queued.setup, call.model) if reply is take[0] else ():
+                    if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
+                        self._largest[key] = reply.bound
+
+    def borrowed_bound(self, call: Call) -> Bound | None:
+        """For a request that was never sent: the largest of those like it."""
+        self.bounds_borrowed = True
+        return self._largest.get(call.queued.setup) or self._largest.get(call.model)
+
+
+class Playback:
+    """One call's provider. Each child that it opens is the next that was recorded."""
+
+    __slots__ = ("_call", "_model", "_recording", "_takes", "identity", "lacks", "name", "pool", "simulated")
+
+    def __init__(self, recording: Recording, call: Call) -> None:
+        self._recording, self._call, self._model = recording, call, recording.models[call.model]
+        self._takes = iter(recording.takes[call.queued.call])
+        self.name = self.identity = self.pool = call.model
+        self.simulated = call.simulated
+        takes_a_limit = self._model.bounded or not self._model.answered
+        self.lacks = frozenset(() if takes_a_limit else ["max_output_tokens"])
+
+    def unmeasured(self, axis: str) -> str | None:
+        answered, priced = self._model.answered, axis == "maxUSD" and not self._recording.price
+        if not answered or any((usage.cost if priced else usage.tokens) is not None for usage in answered):
+            return None
+        if priced and any(usage.tokens is not None for usage in answered):
+            return f"the record has no price for {self.name}. {NEEDS_PRICE}"
+        return f"the record has no usage for {self.name}"
+
+    async def prepare(self) -> None:
+        if seconds := self._recording.warm_up.get(self.name):
+            now, model = asyncio.get_running_loop().time(), self._model
+            model.ready_at = model.ready_at or now + seconds
+            if model.ready_at > now:
+                await asyncio.sleep(model.ready_at - now)
+
+    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
+        return _Conversation(self._recording, self._call, next(self._takes, []), brief.max_output_tokens)
+
+    async def close(self) -> None:
+        """A recording holds nothing."""
+
+
+class _Conversation:
+    __slots__ = ("_call", "_limit", "_recording", "_replies")
+
+    def __init__(self, recording: Recording, call: Call, take: Take, limit: int | None) -> None:
+        self._recording, self._call, self._replies, self._limit = recording, call, take[::-1], limit
+
+    def bound(self, feedback: Feedback) -> Bound:
+        recording = self._recording
+        bound = self._replies[-1].bound if self._replies else recording.borrowed_bound(self._call)
+        if bound is None:
+            recording.beyond()
+            return Bound(0, 0, Price(Decimal(0), Decimal(0)))
+        return replace(bound, price=recording.price) if recording.price else bound
+
+    async def send(self, feedback: Feedback) -> Turn:
+        """What is not on record takes no time and uses nothing, so that every figure is a least one."""
+        if not self._replies:
+            self._recording.beyond()
+            await asyncio.sleep(0)
+            return Turn(_ANSWER, _FREE)
+        reply = self._replies.pop()
+        await asyncio.sleep(reply.seconds + _JITTER_SECONDS * (reply.ending == "unknown"))
+        usage, clipped = self._usage(reply)
+        match reply.ending:
+            case "throttled":
+                raise Throttled(reply.detail, reply.pause)
+            case "failed" if not clipped or reply.cause not in ("empty", "invalid-output"):
+                raise ChildFailed(reply.cause, reply.detail, usage, billed=reply.billed)
+            case "tools" if not clipped or self._call.simulated:
+                return Turn(None, usage, [ToolCall("", "recorded", str(seconds)) for seconds in reply.tools])
+        if clipped or (reply.ending == "truncated" and not self._roomier):
+            return Turn(_ANSWER, usage, truncated=True)
+        if reply.ending in ("unknown", "truncated"):
+            self._recording.beyond()
+            return Turn(_ANSWER, usage or _FREE)
+        return Turn(_WRONG if reply.ending == "mismatch" else _ANSWER, usage)
+
+    @property
+    def _roomier(self) -> bool:
+        recorded = self._call.output_limit
+        return recorded is not None and (self._limit is None or self._limit > recorded)
+
+    def _usage(self, reply: Reply) -> tuple[Usage | None, bool]:
+        """And whether the output limit cut it off."""
+        usage, limit = reply.usage, self._limit
+        if usage is None:
+            return None, False
+        over = (usage.output_tokens or 0) - limit if limit and limit != self._call.output_limit else 0
+        if over > 0:
+            price = reply.bound.price
+            cost = max(Decimal(0), usage.cost - price.of(0, over)) if price and usage.cost is not None else usage.cost
+            usage = replace(usage, output_tokens=limit, cost=cost)
+        if self._recording.price and usage.tokens is not None:
+            usage = replace(usage, cost=cost_at(self._recording.price, usage.input_tokens, usage.output_tokens))
+        return usage, over > 0

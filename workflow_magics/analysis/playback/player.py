@@ -1,0 +1,218 @@
+"""Stands in for the script: makes an outline's calls in their recorded order, through the runtime's own doors."""
+
+import asyncio
+import functools
+import heapq
+
+from workflow_magics.analysis.playback import model
+from workflow_magics.analysis.playback.outline import Block, Fan, Outcome, Step, interval
+from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
+from workflow_magics.patterns.map import window
+from workflow_magics.patterns.race import first_success
+from workflow_magics.providers.base import Brief
+from workflow_magics.records import events
+from workflow_magics.records.call import Call
+from workflow_magics.runtime.ambient import ambient
+from workflow_magics.runtime.attempt import Attempt
+from workflow_magics.runtime.branch import Branch, current_branch, enter
+from workflow_magics.runtime.call_options import CallOptions
+from workflow_magics.runtime.calls import run_fresh
+from workflow_magics.runtime.group import Group, opening
+from workflow_magics.runtime.panel import panel
+from workflow_magics.runtime.request import Request
+from workflow_magics.runtime.subflow import Subflow
+
+# Anything shorter is the runtime's own work, and not the script's.
+_SHORTEST_PAUSE_SECONDS = 0.001
+# In these, a call that gives `None` is the last.
+_ENDED_BY_A_FAILURE = ("pipeline", "loop", "phase")
+# For these one answer is enough, and this many call for a judge.
+_CONTESTS = {"race": 0, "tournament": 2, "fusion": 1}
+
+
+class Player:
+    def __init__(self, recording: model.Recording, recorded_width: int, max_output_tokens: OutputLimit) -> None:
+        self._recording, self._recorded_width, self._max_output_tokens = recording, recorded_width, max_output_tokens
+        self.lost = 0
+
+    async def block(self, block: Block, began: float, within: str = "") -> Outcome:
+        """`began` is when it did on record, and `within` the kind of group that it is a branch of."""
+        clock, outcome, lost, previous = began, Outcome(), False, None
+        tasks = _Tasks()
+        for step in block.steps.values():
+            start, end = interval(step)
+            is_task = isinstance(step, Block) and step.kind == "task"
+            if tasks:
+                clock = max(clock, await tasks.join(start, replayed_too=not is_task))
+            await _pause(start - clock)
+            if isinstance(step, Block) and is_task:
+                tasks.add(step, asyncio.create_task(self.block(step, start)))
+            elif _is_needed(step, previous, outcome):
+                if within == "loop":
+                    await enter("wf.loop()")
+                outcome = await self._step(step, within)
+                lost |= outcome.lost
+                if outcome.lost and within in _ENDED_BY_A_FAILURE and (within == "phase" or isinstance(step, Call)):
+                    return Outcome(0, True)
+            clock, previous = max(clock, start if is_task else end), step
+        if tasks:
+            clock = max(clock, await tasks.join(float("inf"), replayed_too=True))
+        await _pause(block.end - clock)
+        if block.cut_short and not ambient().gate.stop:
+            self._recording.beyond()
+        return Outcome(outcome.answers, lost)
+
+    async def _step(self, step: Step, within: str) -> Outcome:
+        if isinstance(step, Call):
+            return await self._call(step)
+        if isinstance(step, Fan):
+            return await self._fan(step, within)
+        if step.subflow is None:
+            legs = next(each.group.size for each in step.steps.values() if isinstance(each, Fan))
+            with panel(legs):
+                return await self.block(step, step.start)
+        limits = {name: step.subflow.budget.get(axis) for name, axis in AXES.items()}
+        async with Subflow(step.subflow.title, limits):
+            return await self.block(step, step.start, within if within == "phase" else "")
+        return Outcome()
+
+    async def _call(self, call: Call) -> Outcome:
+        branch = await enter("agent()")
+        execution, request, was = branch.execution, self._request(call), call.queued
+        limit = request.brief.max_output_tokens
+        limits = {name: value for name, value in (was.limits | {"maxOutputTokens": limit}).items() if value}
+        queued = events.AgentQueued(
+            t=execution.now(),
+            call=len(execution.state.calls),
+            place=branch.place,
+            label=was.label,
+            phase=was.phase,
+            setup=was.setup,
+            prompt=was.prompt,
+            limits=limits,
+            request=was.request,
+            subflow=request.ambient.subflow,
+        )
+        end = (await run_fresh(branch, request, Attempt(execution, request, queued))).end
+        answered = end is not None and end.status == "completed"
+        lost = not answered and call.status == "completed"
+        self.lost += lost
+        return Outcome(answered, lost)
+
+    def _request(self, call: Call) -> Request:
+        was, around, provider = call.queued, ambient(), model.Playback(self._recording, call)
+        own = was.limits
+        limit = own.get("ownOutputTokens")
+        if limit is None and "max_output_tokens" not in provider.lacks:
+            limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
+        brief = Brief(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
+        limits, _ = around.budget.overridden(
+            {name: own.get(AXES[name]) for name in ("timeout_ms", "turns", "tool_calls")}
+        )
+        return Request(was.request, was.setup, provider, brief, _options(own.get("attempts", 1)), limits, [], around)
+
+    async def _fan(self, fan: Fan, within: str) -> Outcome:
+        kind = fan.group.kind
+        if fan.flow:
+            from workflow_magics.analysis.playback.flow import Flow
+
+            return await Flow(fan, fan.flow, self.block).play()
+        # A judge, and what a flow's phase fans out, begin even after a stop. Their calls are then skipped.
+        parent = current_branch(kind) if kind in ("judge", "phase") or within == "phase" else await opening(kind)
+        if kind == "race":
+            return await self._race(fan, parent)
+        began = _beginnings(fan)
+
+        async def branch(index: int) -> Outcome:
+            if kind == "phase":
+                await enter("A flow")
+            return await self.block(fan.branches[index], began[index], kind) if index in fan.branches else Outcome()
+
+        ended = await Group(parent, kind, fan.group.size, branch, self._width(fan)).run(as_partial=False)
+        answers, lost = sum(bool(each and each.answers) for each in ended), any(each and each.lost for each in ended)
+        return Outcome(answers, lost and kind != "judge" and not (answers and kind in _CONTESTS))
+
+    def _width(self, fan: Fan) -> int | None:
+        """Unless it is given a width, `wf.map` takes one from the run's."""
+        if fan.group.kind == "map" and fan.group.concurrency == window(self._recorded_width):
+            return window(current_branch("wf.map()").execution.budget.concurrency)
+        return fan.group.concurrency
+
+    async def _race(self, fan: Fan, parent: Branch) -> Outcome:
+        won_at = fan.won.t if fan.won else float("inf")
+
+        async def compete(index: int) -> bool | None:
+            if (block := fan.branches.get(index)) is None:
+                return None
+            outcome = await self.block(block, fan.start)
+            if fan.won and index == fan.won.winner:
+                return True if outcome.answers or not outcome.lost else None
+            # One that had finished before the winner did, and with its answers, gave `None` all the same.
+            return True if outcome.answers and (block.end >= won_at or not _all_answered(block)) else None
+
+        ran_on = any(block.end > won_at and _all_answered(block) for block in fan.branches.values())
+        branches = [functools.partial(compete, index) for index in range(fan.group.size)]
+        winner = await first_success(parent, branches, key=fan.group.group, cancel_losers=not ran_on)
+        return Outcome(winner is not None, winner is None and fan.won is not None)
+
+
+class _Tasks(list[tuple[float, int, "asyncio.Task[Outcome]"]]):
+    """Those that the script made for itself. It is taken to have awaited the ones that ended before its next step.
+
+    A task that replayed ended at once, which does not show that the next task waited for it.
+    """
+
+    def __init__(self) -> None:
+        self._replayed: list[tuple[float, int, asyncio.Task[Outcome]]] = []
+        self._made = 0
+
+    def __bool__(self) -> bool:
+        return self._made > 0
+
+    def add(self, block: Block, task: "asyncio.Task[Outcome]") -> None:
+        self._made += 1
+        heapq.heappush(self._replayed if block.replayed else self, (block.end, self._made, task))
+
+    async def join(self, until: float, *, replayed_too: bool) -> float:
+        """Gives the recorded time at which the last of them ended."""
+        over = []
+        for heap in (self, self._replayed) if replayed_too else (self,):
+            while len(heap) and heap[0][0] <= until:
+                over.append(heapq.heappop(heap))
+        if over:
+            await asyncio.gather(*(task for _, _, task in over))
+        return max((end for end, _, _ in over), default=0.0)
+
+
+async def _pause(seconds: float) -> None:
+    if seconds >= _SHORTEST_PAUSE_SECONDS:
+        await asyncio.sleep(seconds)
+
+
+@functools.cache
+def _options(attempts: int) -> CallOptions:
+    return CallOptions.model_construct(attempts=attempts)
+
+
+def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
+    """A judge needs answers to judge."""
+    if isinstance(step, Fan) and step.group.kind == "judge" and isinstance(previous, Fan):
+        return outcome.answers >= _CONTESTS.get(previous.group.kind, 0)
+    return True
+
+
+def _all_answered(step: Step) -> bool:
+    if isinstance(step, Call):
+        return step.status == "completed"
+    return all(map(_all_answered, (step.branches if isinstance(step, Fan) else step.steps).values()))
+
+
+def _beginnings(fan: Fan) -> list[float]:
+    """When each branch began on record. In a narrowed group, that was when an earlier one made room."""
+    free = [fan.start] * min(fan.group.concurrency or fan.group.size, fan.group.size)
+    began = []
+    for index in range(fan.group.size):
+        began.append(free[0])
+        if block := fan.branches.get(index):
+            heapq.heapreplace(free, block.end)
+    return began

@@ -1,0 +1,105 @@
+"""What each attempt at a recorded call asked of its model, and what came back."""
+
+import decimal
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Literal
+
+from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
+from workflow_magics.records import events
+from workflow_magics.records.call import Call, Exchange, Span
+
+# With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
+Ending = Literal["answer", "tools", "mismatch", "throttled", "failed", "truncated", "unknown"]
+
+_UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
+
+
+@dataclass(slots=True)
+class Reply:
+    """`tools` has the seconds that each tool call took, and `pause` those that a throttling provider asked for."""
+
+    bound: Bound
+    seconds: float
+    usage: Usage | None
+    ending: Ending = "answer"
+    tools: tuple[float, ...] = ()
+    pause: float = 0.0
+    billed: bool = True
+    cause: str = "transport"
+    detail: str = ""
+
+
+Take = list[Reply]
+
+
+def takes(call: Call, timeout_ms: float) -> list[Take]:
+    """One for each child that it started. `timeout_ms` is the limit that it ran under."""
+    if call.original:
+        return _of_original(call, call.original)
+    return [_of_span(span, timeout_ms / 1000) for span in call.spans]
+
+
+def exact_bound(usage: Usage | None) -> Bound:
+    """For a record from before worst cases were kept: the request reserves just what it used."""
+    if usage is None or not usage.tokens:
+        return UNKNOWN
+    rate = None if usage.cost is None else _UPWARD.divide(usage.cost * 10**6, Decimal(usage.tokens))
+    return Bound(usage.input_tokens, usage.output_tokens, None if rate is None else Price(rate, rate))
+
+
+def _of_span(span: Span, timeout: float) -> Take:
+    take = [_of_exchange(each) for each in span.call.exchanges if each.span is span]
+    if not take or span.status == "completed":
+        return take
+    last = take[-1]
+    if span.cause == "timeout" and (span.detail or "").startswith("stopped by budget"):
+        # It lasted for the whole timeout, even if a busy loop sent it late.
+        left = timeout - sum(each.seconds + sum(each.tools) + each.pause for each in take)
+        if last.ending == "answer":
+            last.ending, last.seconds = "unknown", last.seconds + max(0.0, left)
+        elif last.tools:
+            last.tools = (*last.tools[:-1], last.tools[-1] + max(0.0, left))
+    elif span.cause == "tool-calls" or (span.cause == "budget" and last.ending == "answer"):
+        last.ending, last.tools = "tools", (*last.tools, 0.0)  # the one that was not run
+    elif last.ending == "answer" and span.status == "failed":
+        last.ending = "truncated" if span.cause == "truncated" else "failed"
+        last.cause, last.detail = span.cause or "", span.detail or ""
+    elif last.ending == "answer":
+        last.ending = "unknown"
+    return take
+
+
+def _of_exchange(exchange: Exchange) -> Reply:
+    seconds = 0.0 if exchange.end is None else round(exchange.end - exchange.start, 6)
+    reply = Reply(exchange.bound, seconds, exchange.usage, billed=exchange.billed)
+    for event in exchange.sequel:
+        if isinstance(event, events.ToolUse):
+            reply.ending, reply.tools = "tools", (*reply.tools, round(event.t - event.started, 6))
+        elif isinstance(event, events.Throttle):
+            reply.ending, reply.pause, reply.detail = "throttled", event.seconds, event.detail
+        else:
+            reply.ending = "mismatch"
+    return reply
+
+
+def _of_original(call: Call, original: events.Original) -> list[Take]:
+    """A replay keeps the requests and the number of tool calls, but not which led to which."""
+    if not (count := len(original.usage)):
+        return []
+    durations = original.durations or (original.seconds / count,) * count
+    replies = list(map(Reply, original.bounds or (UNKNOWN,) * count, durations, original.usage))
+    tool_turns = min(original.tool_calls, count - 1)
+    retries = min(count - 1 - tool_turns, call.queued.limits.get("attempts", 1) - 1)
+    failures, take = replies[:retries], replies[retries:]
+    tool_seconds = round(max(0.0, original.seconds - sum(durations)) / (original.tool_calls or 1), 6)
+    for turn, reply in enumerate(take[:-1]):
+        if turn < tool_turns:
+            reply.ending, reply.tools = "tools", (tool_seconds,) * len(range(turn, original.tool_calls, tool_turns))
+        elif turn == len(take) - 2:
+            reply.ending = "mismatch"
+        else:
+            reply.ending, reply.tools = "tools", (0.0,)
+    if call.status == "failed":
+        take[-1] = replace(take[-1], ending="failed", cause=call.cause or "", detail=call.detail or "")
+    return [*([replace(each, ending="failed")] for each in failures), take]

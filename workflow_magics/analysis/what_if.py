@@ -1,0 +1,124 @@
+"""What a recorded run would have done under another budget."""
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import cast
+
+from workflow_magics.analysis.playback.clock import virtually
+from workflow_magics.analysis.playback.model import Recording
+from workflow_magics.analysis.playback.outline import Outline
+from workflow_magics.analysis.playback.player import Player
+from workflow_magics.budget.admission import Admission
+from workflow_magics.budget.axes import Budget, OutputLimit
+from workflow_magics.budget.usage import Price
+from workflow_magics.providers.registry import Providers
+from workflow_magics.records import events, fold
+from workflow_magics.records.recorder import Recorder
+from workflow_magics.records.state import RunState
+from workflow_magics.runtime.ambient import ambient
+from workflow_magics.runtime.backstops import Backstops
+from workflow_magics.runtime.branch import current_branch
+from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.script import Script
+
+_RECORD_ENDS = "record"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a what-if may change. With no `price`, each request costs what it did."""
+
+    budget: Budget
+    admission: Admission
+    max_output_tokens: OutputLimit
+    price: Price | None = None
+
+    @classmethod
+    def of(cls, state: RunState) -> "Terms":
+        start = state.start
+        return cls(Budget.from_record(start.budget), start.admission or "reserve", start.max_output_tokens)
+
+
+@dataclass
+class Prediction:
+    """`played` is the run that would have been. With `at_least`, only as far as the record goes."""
+
+    recorded: RunState
+    terms: Terms
+    played: RunState
+    at_least: bool = False
+    lost: int = 0  # calls that were answered, and would fail
+    has_tasks: bool = False
+    bounds_inferred: bool = False
+    bounds_borrowed: bool = False
+
+    @property
+    def status(self) -> events.Ending | None:
+        """Past the record, only an end that had come already is sure."""
+        end = self.played.end
+        if end is None or (self.at_least and (end.status == "completed" or end.stopped_by == _RECORD_ENDS)):
+            return None
+        return end.status
+
+    @property
+    def stopped_by(self) -> str | None:
+        return self.played.stop.axis if self.played.stop and self.status == "blocked" else None
+
+
+def predict(recorded: RunState, terms: Terms) -> Prediction:
+    start = replace(
+        recorded.start,
+        budget=terms.budget.as_record(),
+        admission=terms.admission,
+        max_output_tokens=terms.max_output_tokens,
+        replay="fresh",
+        dry_run=False,
+    )
+    prediction = Prediction(
+        recorded, terms, fold.fold(start, (replace(each, t=0) for each in recorded.setups.values()))
+    )
+
+    def beyond() -> None:
+        """Under a cap or a deadline, what is admitted next depends on the usage or the time that is not known."""
+        prediction.at_least, budget = True, ambient().budget
+        if budget.caps or budget.runtime_ms:
+            current_branch("A what-if").execution.block(_RECORD_ENDS)
+
+    outline, recording = Outline(recorded), Recording(recorded, terms.price, beyond)
+    player = Player(recording, Terms.of(recorded).budget.concurrency, terms.max_output_tokens)
+
+    async def script() -> None:
+        await player.block(outline.script, 0.0)
+        if recorded.end and recorded.end.status == "error" and not prediction.at_least:
+            current_branch("A what-if").execution.fail(recorded.end.error or "")
+
+    async def run() -> None:
+        backstops = Backstops(slice_ms=0, max_failures=start.backstops.get("maxFailures"))
+        execution = Execution(
+            Script("", script), _in_memory(prediction.played), terms.budget, backstops, Providers(), {}
+        )
+        await execution.done.wait()
+        if execution.exception:
+            raise execution.exception
+
+    virtually(run)
+    prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
+    prediction.bounds_inferred, prediction.bounds_borrowed = recording.bounds_inferred, recording.bounds_borrowed
+    return prediction
+
+
+def _in_memory(state: RunState) -> Recorder:
+    """With no folder, journal or index, so that it leaves nothing behind and finds nothing to replay."""
+
+    def nothing(*_: object) -> None:
+        return None
+
+    recorder = SimpleNamespace(
+        state=state,
+        record=lambda event: fold.apply(state, event),
+        close=nothing,
+        journal=SimpleNamespace(sync=nothing),
+        folder=SimpleNamespace(id="what-if", take_cancel_request=nothing),
+        samples=SimpleNamespace(branch_opened=nothing, branch_closed=nothing),
+    )
+    return cast(Recorder, recorder)

@@ -1,0 +1,67 @@
+"""`Run.what_if` and the `whatif` command: a recorded run under another budget."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from workflow_magics.analysis.what_if import Prediction, Terms, predict
+from workflow_magics.api import options
+from workflow_magics.budget.axes import AXES, UNBOUNDED
+from workflow_magics.errors import Refused
+from workflow_magics.records.events import Ending
+from workflow_magics.records.state import RunState
+from workflow_magics.spelling import did_you_mean
+from workflow_magics.views import what_if as view
+
+TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price")
+
+
+class WhatIf:
+    """With `at_least`, the budget goes beyond the record: the figures are least ones, and `status` may be `None`."""
+
+    def __init__(self, prediction: Prediction) -> None:
+        played = prediction.played
+        self._prediction = prediction
+        self.at_least = prediction.at_least
+        self.status: Ending | None = prediction.status
+        self.stopped_by = prediction.stopped_by
+        self.fresh = played.total.fresh
+        self.failed = played.total.statuses["failed"]
+        self.skipped = played.total.statuses["skipped"] if self.status else None
+        self.peak_concurrency = played.peaks.concurrency
+        self.tokens = played.total.spend.tokens
+        self.cost: Decimal | None = played.total.spend.cost
+        self.elapsed = played.t
+
+    def __repr__(self) -> str:
+        return f"<WhatIf {view.line(self._prediction)}>"
+
+    def _repr_html_(self) -> str:
+        return view.html(self._prediction)
+
+
+def what_if(state: RunState, keywords: Mapping[str, Any]) -> WhatIf:
+    return WhatIf(predict(state, terms(state, keywords)))
+
+
+def terms(state: RunState, keywords: Mapping[str, Any]) -> Terms:
+    """The run's own, but for those given. `None` or "unbounded" lifts a limit."""
+    if state.status == "running":
+        raise Refused(f"Run {state.start.id} is still running. Ask once it has ended.")
+    for name in keywords:
+        if options.canonical(name) not in TAKEN:
+            hint = did_you_mean(name, TAKEN) or f" It takes {', '.join(TAKEN)}."
+            raise Refused(f"A what-if cannot change {name}.{hint}")
+    limits = set(AXES) - {"concurrency"}
+    lifted = [name for name, value in keywords.items() if options.canonical(name) in limits and _is_no_limit(value)]
+    parsed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted})
+    changed = {name: getattr(parsed, name) for name in parsed.model_fields_set}
+    axes: dict[Any, Any] = dict.fromkeys(map(options.canonical, lifted))
+    axes |= {name: changed.pop(name) for name in AXES if name in changed}
+    own = Terms.of(state)
+    return replace(own, budget=replace(own.budget, **axes), **changed)
+
+
+def _is_no_limit(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() in (UNBOUNDED, "none"))

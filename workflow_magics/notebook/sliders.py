@@ -1,0 +1,87 @@
+"""`%workflow whatif`: sliders that redraw a what-if. What is saved is the latest drawing, as plain HTML."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from IPython.display import display
+
+from workflow_magics.analysis.alternatives import afresh, rounded
+from workflow_magics.analysis.what_if import Prediction, predict
+from workflow_magics.api.command import Shown
+from workflow_magics.budget.admission import POLICIES
+from workflow_magics.budget.axes import AXES
+from workflow_magics.views import budget, what_if
+
+_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
+_STEPS = 20  # from nothing up to what the run used
+# Saved, a widget has no model and shows an error in its place.
+_HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(.workflow-what-if) + :has(.jupyter-widgets):not(
+:has(.workflow-sliders)) { display: none }</style>"""
+
+
+def show(shown: Shown, prediction: Prediction, *, watched: bool) -> Any:
+    """Gives the widget, if there is somebody to use one."""
+
+    def drawing(of: Prediction) -> dict[str, str]:
+        return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * watched, "text/plain": what_if.line(of)}
+
+    handle = display(drawing(prediction) | {"text/plain": shown.text}, raw=True, display_id=True)
+    controls = _controls(prediction, lambda of: handle.update(drawing(of), raw=True)) if watched else None
+    if controls:
+        display(controls._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+    if shown.html:
+        display({"text/html": shown.html, "text/plain": ""}, raw=True)
+    return controls
+
+
+def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
+    import ipywidgets
+
+    recorded, terms, spend = first.recorded, first.terms, afresh(first.recorded)
+    children = max(len(recorded.calls), recorded.total.fresh + recorded.total.replayed)
+    stops: dict[str, list[Any]] = {
+        "concurrency": list(_WIDTHS),
+        "total_agents": [int(each) for each in _up_to(children)],
+        "max_usd": _up_to(spend.cost),
+        "max_tokens": [int(each) for each in _up_to(spend.tokens)],
+    }
+    look = {"style": {"description_width": "84px"}, "layout": {"width": "420px"}}
+    sliders = {
+        name: ipywidgets.SelectionSlider(
+            options=_options(name, values, getattr(terms.budget, name)),
+            value=getattr(terms.budget, name),
+            description=AXES[name],
+            continuous_update=False,
+            **look,
+        )
+        for name, values in stops.items()
+        if values
+    }
+    policy = ipywidgets.ToggleButtons(
+        options=list(POLICIES),
+        value=terms.admission,
+        description="admission",
+        tooltips=[rule.__doc__ for rule in POLICIES.values()],
+        style={"description_width": "84px", "button_width": "76px"},
+    )
+
+    def changed(_: object) -> None:
+        limits = replace(terms.budget, **{name: slider.value for name, slider in sliders.items()})
+        redraw(predict(recorded, replace(terms, budget=limits, admission=policy.value)))
+
+    for control in (*sliders.values(), policy):
+        control.observe(changed, "value")
+    box = ipywidgets.HBox([*sliders.values(), policy], layout={"flex_flow": "row wrap", "max_width": "940px"})
+    return box.add_class("workflow-sliders")
+
+
+def _up_to(used: Decimal | int | None) -> list[Decimal]:
+    """And a little past it. Nothing, for a measure that was not recorded."""
+    return [rounded(Decimal(used) * step / _STEPS) for step in range(1, _STEPS + 3)] if used else []
+
+
+def _options(name: str, values: list[Any], current: Any) -> list[tuple[str, Any]]:
+    limits = [(budget.applied(AXES[name], float(each)), each) for each in sorted(filter(None, {*values, current}))]
+    return limits if name == "concurrency" else [*limits, ("no cap", None)]
