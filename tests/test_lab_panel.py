@@ -158,7 +158,9 @@ def test_the_panel_filters_follows_the_notebook_and_the_theme_and_explains_failu
     assert max(brightness(names), brightness(report)) < 100 < brightness(panel, "backgroundColor")
     ink = report.evaluate("node => getComputedStyle(node).color")
     lab.command("apputils:adaptive-theme")  # off, so that Lab's theme and the system's differ
+    page.wait_for_function("!jupyterapp.commands.isToggled('apputils:adaptive-theme')")
     page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
     expect(report).not_to_have_css("color", ink)
     assert min(brightness(names), brightness(report)) > 100 > brightness(panel, "backgroundColor")
 
