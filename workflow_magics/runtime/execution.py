@@ -156,9 +156,14 @@ class Execution:
         if self.draining:
             self._end_drain()
         elif self.aborted:
-            self.loop.call_soon(self._suspend_all)
+            self.loop.call_soon(self.abandon)
         self._decide("cancelled", error=f"workflow run cancelled: {reason or DEFAULT_REASON}")
         self._abort()
+
+    def abandon(self) -> None:
+        """Never resume whatever has not ended yet."""
+        for scope in list(self._scopes):
+            scope.suspend()
 
     def note_failure(self, detail: str, *, opening: bool = False) -> None:
         if not self.stopping and (fault := self.failures.failed(detail, opening=opening)):
@@ -204,10 +209,6 @@ class Execution:
         for scope in list(self._scopes):
             if not (self.draining and scope.task in self.in_flight):
                 scope.cancel()
-
-    def _suspend_all(self) -> None:
-        for scope in list(self._scopes):
-            scope.suspend()
 
     def _tracked(self, on_end: Callable[[Scope], None]) -> Callable[[Scope], None]:
         def ended(scope: Scope) -> None:

@@ -17,6 +17,8 @@ from workflow_magics.runtime.scope import Halt
 
 # A loop that has not taken the cancellation by then is stalled.
 STALL_SECONDS = 0.25
+# Less than other stops allow, since somebody is waiting for their prompt.
+GRACE_SECONDS = 1.5
 
 _foreground: list[Execution] = []
 _displaced: Any = None
@@ -54,6 +56,8 @@ def _cancel(execution: Execution, impatient: bool) -> None:
     watchdog.disarm()
     if impatient or not execution.aborted:
         execution.cancel(SIGNAL_REASON)
+    timer = execution.loop.call_later(GRACE_SECONDS, execution.abandon)
+    execution.on_settled.append(timer.cancel)
 
 
 def _break_stall(_: FrameType) -> bool:

@@ -15,7 +15,7 @@ _REPEAT_SECONDS = 0.02
 # Our modules that call users' code. An exception anywhere else in ours could tear a record.
 _HOSTS = (
     ".runtime.script",
-    ".runtime.fan_outs",
+    ".runtime.items",
     ".providers.function",
     ".providers.workers",
     ".providers.sim",
