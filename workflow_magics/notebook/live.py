@@ -1,5 +1,7 @@
 """What a cell shows: a live view while the run lasts, and then the report in its place."""
 
+import contextvars
+import functools
 import sys
 
 from IPython.display import DisplayHandle, display
@@ -54,7 +56,8 @@ class _Widget:
         )
         console.refresh_until_settled(execution, self._refresh)
         self._handle = display(self._box, display_id=True)
-        execution.on_settled.append(self._give_way)
+        # In the cell's own context, which is how the kernel knows whose output this is.
+        execution.on_settled.append(functools.partial(contextvars.copy_context().run, self._give_way))
 
     def _refresh(self) -> None:
         execution = self._execution
