@@ -1,4 +1,4 @@
-"""The live view and the report, in Chromium against a real JupyterLab."""
+"""The live view, the report, the explorer and the sliders, in Chromium against a real JupyterLab."""
 
 import json
 import re
@@ -11,6 +11,11 @@ from tests.support import lab as labs
 from tests.support import wheel
 
 LOAD = "%load_ext workflow_magics"
+HOSTILE = "<img src=x onerror=alert(1)>"
+RECORDED = f"""%load_ext workflow_magics
+import workflow_magics as wf
+cent = wf.Sim(latency=0.02, input_tokens=0, price=(0, 10), reply=lambda prompt: f"{HOSTILE} {{prompt}}".ljust(4000))
+await wf.run("await parallel(agent(f'item {{n}}') for n in range(20))", model=cent, total_agents=18);"""
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +98,36 @@ def test_the_runs_panel_works_with_no_base_url(lab, tmp_path_factory):
     lab.command("notebook:run-all-cells")
     lab.page.locator(".wm-status").click()
     expect(lab.page.locator(".wm-run")).to_contain_text(re.compile("at-the-root.*completed.*SIMULATED"))
+
+
+def test_calls_are_searched_and_picked_and_sliders_redraw_what_is_saved(lab):
+    lab.write("explore.ipynb", RECORDED, "%workflow show", "%workflow whatif")
+    lab.open("explore.ipynb")
+    lab.command("notebook:run-all-cells")
+
+    explorer = lab.output(1).frame_locator("iframe")
+    explorer.get_by_role("button", name="skipped").click()
+    expect(explorer.get_by_role("status")).to_contain_text("2 of 20")
+    explorer.get_by_role("button", name="all 20").click()
+    explorer.get_by_role("searchbox").fill("item 17")
+    explorer.locator("#rows [role=row]").first.click()
+    expect(explorer.locator("#details")).to_contain_text(f"{HOSTILE} item 17")
+    expect(explorer.locator("img")).to_have_count(0)
+
+    view = lab.output(2)
+    real, predicted = view.locator(".workflow-side").first, view.locator(".workflow-side").last
+    expect(predicted).to_contain_text("peak 8")
+    slider = view.locator(".widget-slider", has_text="maxUSD").locator(".noUi-target")
+    slider.click(position={"x": slider.bounding_box()["width"] * 9 / 22, "y": 2})
+    expect(predicted).to_contain_text("blocked by maxUSD")
+    view.get_by_role("button", name="serial").click()
+    expect(predicted).to_contain_text("peak 1")
+    expect(real).to_contain_text("peak 4")
+
+    lab.command("docmanager:save")
+    lab.shut_down_kernels()
+    assert "widgets" not in json.loads((lab.folder / "explore.ipynb").read_text())["metadata"]
+    lab.open("explore.ipynb", kernel=False)
+    expect(predicted).to_contain_text("admission serial")
+    expect(view.locator(".workflow-alternatives")).to_be_visible()
+    expect(view.locator(".jupyter-widgets").first).to_be_hidden()

@@ -1,8 +1,11 @@
-"""Programs that some tests need, and that pip cannot install."""
+"""Outside programs: those that pip cannot install, and those that should have ended."""
 
+import contextlib
 import os
 import shutil
+import time
 
+import psutil
 import pytest
 
 
@@ -12,3 +15,14 @@ def required(*names):
         return found
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return give_up(f"{names[0]} is not installed")
+
+
+def has_ended(pid):
+    """Waits a little, since a signal takes a moment to land."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process, deadline = psutil.Process(int(pid)), time.monotonic() + 10
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+    return True
