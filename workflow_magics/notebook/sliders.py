@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from workflow_magics.analysis.alternatives import afresh, rounded
 from workflow_magics.analysis.what_if import Prediction, predict
@@ -15,9 +15,10 @@ from workflow_magics.budget.axes import AXES
 from workflow_magics.views import budget, what_if
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
+_NO_CAP = 0  # a slider takes `None` for no selection
 _STEPS = 20  # from nothing up to what the run used
 # Saved, a widget has no model and shows an error in its place.
-_HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(.workflow-what-if) + :has(.jupyter-widgets):not(
+_HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(+ * .workflow-what-if):has(.jupyter-widgets):not(
 :has(.workflow-sliders)) { display: none }</style>"""
 
 
@@ -27,10 +28,11 @@ def show(shown: Shown, prediction: Prediction, *, watched: bool) -> Any:
     def drawing(of: Prediction) -> dict[str, str]:
         return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * watched, "text/plain": what_if.line(of)}
 
-    handle = display(drawing(prediction) | {"text/plain": shown.text}, raw=True, display_id=True)
+    handle = DisplayHandle()
     controls = _controls(prediction, lambda of: handle.update(drawing(of), raw=True)) if watched else None
-    if controls:
+    if controls:  # above the drawing, where they do not move as it changes
         display(controls._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+    handle.display(drawing(prediction) | {"text/plain": shown.text}, raw=True)
     if shown.html:
         display({"text/html": shown.html, "text/plain": ""}, raw=True)
     return controls
@@ -51,7 +53,7 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
     sliders = {
         name: ipywidgets.SelectionSlider(
             options=_options(name, values, getattr(terms.budget, name)),
-            value=getattr(terms.budget, name),
+            value=getattr(terms.budget, name) or _NO_CAP,
             description=AXES[name],
             continuous_update=False,
             **look,
@@ -62,18 +64,20 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
     policy = ipywidgets.ToggleButtons(
         options=list(POLICIES),
         value=terms.admission,
-        description="admission",
         tooltips=[rule.__doc__ for rule in POLICIES.values()],
-        style={"description_width": "84px", "button_width": "76px"},
+        style={"button_width": "76px"},
     )
 
     def changed(_: object) -> None:
-        limits = replace(terms.budget, **{name: slider.value for name, slider in sliders.items()})
+        limits = replace(terms.budget, **{name: slider.value or None for name, slider in sliders.items()})
         redraw(predict(recorded, replace(terms, budget=limits, admission=policy.value)))
 
     for control in (*sliders.values(), policy):
         control.observe(changed, "value")
-    box = ipywidgets.HBox([*sliders.values(), policy], layout={"flex_flow": "row wrap", "max_width": "940px"})
+    label = ipywidgets.Label("admission", layout={"width": "84px", "justify_content": "flex-end"})
+    box = ipywidgets.HBox(
+        [*sliders.values(), ipywidgets.HBox([label, policy])], layout={"flex_flow": "row wrap", "max_width": "940px"}
+    )
     return box.add_class("workflow-sliders")
 
 
@@ -84,4 +88,4 @@ def _up_to(used: Decimal | int | None) -> list[Decimal]:
 
 def _options(name: str, values: list[Any], current: Any) -> list[tuple[str, Any]]:
     limits = [(budget.applied(AXES[name], float(each)), each) for each in sorted(filter(None, {*values, current}))]
-    return limits if name == "concurrency" else [*limits, ("no cap", None)]
+    return limits if name == "concurrency" else [*limits, ("no cap", _NO_CAP)]

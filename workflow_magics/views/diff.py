@@ -99,6 +99,8 @@ def _pair(change: Change) -> Pair:
     alike = len(os.path.commonprefix([a, b]))  # noqa: RUF071 (these are not paths)
     start = max(0, alike - _LEAD_IN) if max(len(a), len(b)) > _EXCERPT else 0
     note = f"other {', '.join(change.asked)}" if change.asked else "same request"
+    if not change.a.status == change.b.status == "completed":  # a cause has no words in common with an answer
+        return Pair(title, note, [(_excerpt(a, 0), False)], [(_excerpt(b, 0), False)])
     return Pair(title, note, *_marked(_excerpt(a, start), _excerpt(b, start)))
 
 
@@ -111,7 +113,9 @@ def _outcome(call: Call) -> str:
 def _excerpt(whole: str, start: int) -> str:
     """From just before the first difference, which may be far into a long answer."""
     end = start + _EXCERPT
-    return "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n")) + "…" * (len(whole) > end)
+    return (
+        "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n").rstrip()) + "…" * (len(whole) > end)
+    )
 
 
 def _marked(a: str, b: str) -> tuple[Marked, Marked]:

@@ -149,7 +149,7 @@ def notes(state: RunState) -> list[str]:
     if state.mixed:
         found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
     if reasons := state.fresh_reasons.most_common():
-        found.append(f"Fresh because: {', '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
+        found.append(f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
     if state.steps:
         found.append(f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed.")
     if state.throttles:

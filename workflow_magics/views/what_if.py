@@ -35,7 +35,7 @@ def html(prediction: Prediction) -> str:
         return Side(title, _limits(terms), state, status or "queued", figures, total, drawn, charts[state is played])
 
     sides = [
-        side("Real run", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
+        side("As it ran", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
         side("What if", prediction.terms, played, prediction.status, figures(prediction)),
     ]
     template = render.templates().get_template("what_if.html.j2")
@@ -49,7 +49,7 @@ def table_html(predictions: Sequence[Prediction]) -> str:
 
 
 def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
-    rows = [("", *HEADINGS), ("Real run", *_recorded_figures(recorded).values())]
+    rows = [("", *HEADINGS), ("As it ran", *_recorded_figures(recorded).values())]
     rows += [(f"What if {change(each)}", *figures(each).values()) for each in predictions]
     said = dict.fromkeys(note for each in predictions for note in notes(each))
     return "\n".join([columns.aligned(rows, right=range(2, len(rows[0]))), *said])
