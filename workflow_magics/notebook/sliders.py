@@ -69,8 +69,8 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
     )
 
     def changed(_: object) -> None:
-        limits = replace(terms.budget, **{name: slider.value or None for name, slider in sliders.items()})
-        redraw(predict(recorded, replace(terms, budget=limits, admission=policy.value)))
+        limits: dict[str, Any] = {name: slider.value or None for name, slider in sliders.items()}
+        redraw(predict(recorded, replace(terms, budget=replace(terms.budget, **limits), admission=policy.value)))
 
     for control in (*sliders.values(), policy):
         control.observe(changed, "value")
