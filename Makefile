@@ -4,7 +4,7 @@ NPM := npm --prefix labextension
 NODE_MODULES := labextension/node_modules/.package-lock.json
 EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/* src/* style/*))
 
-.PHONY: demo lab test lint lint-python lint-extension bench
+.PHONY: demo lab notebooks test lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.
 demo: .venv/has-lab
@@ -13,6 +13,9 @@ demo: .venv/has-lab
 
 lab: .venv/has-lab
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
+
+notebooks: .venv/has-lab
+	$(BIN)/python notebooks/execute.py --save notebooks/*.ipynb notebooks/course/*.ipynb
 
 test: .venv/has-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

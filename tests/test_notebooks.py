@@ -1,0 +1,59 @@
+"""Every notebook runs, and gives what the committed one shows."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from notebooks.execute import executed
+
+ROOT = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = {path.stem: path for path in sorted(ROOT.glob("**/[!.]*.ipynb")) if ".ipynb_checkpoints" not in path.parts}
+# What each job is there to show, checked in its own kernel after its last cell.
+CLAIMS = {
+    "label-tickets": """
+assert (pilot.fresh, full.replayed, retry.fresh, appended.fresh) == (20, 20, full.failed, 300) and full.failed
+assert second.fresh == doubtful.sum() > 0 and set(labelled.confidence.dropna()) == {"high"}
+assert grown_labels.index.equals(grown.index) and not grown.index.is_unique
+both = grown.assign(**grown_labels)
+answered = both[both.call_status == "completed"]
+assert list(answered.team) == [by_keyword(text)["team"] for text in answered.text]
+assert list(both.call_cause == "missing-value") == list(both.text.isna())""",
+    "review-code": """
+assert (short.status, short.calls[-1].label, short.calls[-1].status) == ("completed", "writer", "completed")
+assert sub.blocked and whole.fresh and whole.replayed
+assert set(calls.label[~calls.replayed]) == {edited.as_posix(), "writer"} and after.replayed > after.fresh
+assert __import__("workflow_magics").runs()[-1].state.start.replay == "replay-only"
+assert __import__("workflow_magics").runs()[-1].status == "completed" """,
+    "refine-draft": """
+assert (run.status, run.fresh, [call.turns for call in run.calls].count(2)) == ("completed", 9, 1)""",
+}
+
+
+def results(notebook):
+    """What was printed, and each run's first line without its time."""
+    found = []
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+        if output.output_type == "stream":
+            found.append(output.text.partition("| Run |")[0])  # a printed report goes on to its id and times
+        elif "workflow-run " in output.data.get("text/html", ""):
+            found.append(output.data["text/plain"].partition("\n")[0].rpartition(" in ")[0])
+    return found
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_runs_and_gives_what_it_shows(name, workspace):
+    committed = nbformat.read(NOTEBOOKS[name], as_version=4)
+    checked = nbformat.read(NOTEBOOKS[name], as_version=4)
+    checked.cells.append(nbformat.v4.new_code_cell(CLAIMS.get(name, "")))
+    nbformat.write(checked, workspace / "checked.ipynb")
+    ran = executed(workspace / "checked.ipynb")
+    assert results(committed)
+    if name != "review-code":  # where a cap falls among calls of random length depends on the clock
+        assert results(ran) == results(committed)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_the_committed_one_holds_no_widget_state_or_machine_path(name):
+    assert re.findall(r"jupyter\.widget|/tmp/|/home/|/root/|/Users/|site-packages", NOTEBOOKS[name].read_text()) == []
