@@ -18,7 +18,7 @@ def test_the_examples_run(kernel, page):
     kernel.ok("%workflow defaults --reset")
     for example in EXAMPLES[page]:
         kernel.ok(example)
-    assert kernel.value("__import__('workflow_magics').load(store='workflow-runs').fresh") > 0
+    assert kernel.value("__import__('workflow_magics').runs(store='workflow-runs')[0].fresh") > 0
 
 
 def test_the_table_of_flags_is_the_generated_one():
@@ -27,6 +27,15 @@ def test_the_table_of_flags_is_the_generated_one():
 
 def test_every_option_of_agent_is_described():
     assert [name for name in NAMES if f"`{name}" not in PAGES[ROOT / "docs" / "scripts.md"]] == []
+
+
+def test_links_lead_to_headings():
+    def anchors(text):
+        return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.+)", text)]
+
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./]*)#(.+?)\)", text)]
+    targets = [(PAGES[(page.parent / name).resolve() if name else page], anchor) for page, name, anchor in links]
+    assert [anchor for text, anchor in targets if anchor not in anchors(text)] == []
 
 
 def test_links_lead_to_files():
