@@ -18,7 +18,7 @@ notebooks: .venv/has-lab
 	$(BIN)/python notebooks/execute.py --save notebooks/*.ipynb notebooks/course/*.ipynb
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: lint-python $(if $(shell command -v npm),lint-extension)
 

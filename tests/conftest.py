@@ -27,6 +27,13 @@ settings.load_profile("seeded")
 _NOT_INHERITED = re.compile(r"(WORKFLOW|OPENAI|ANTHROPIC|OLLAMA|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$", re.IGNORECASE)
 
 
+def pytest_collection_modifyitems(items):
+    """The files that mostly wait go first, so that the quick ones can fill in around them."""
+    slow = ("lab_panel", "notebooks", "lab", "crashes", "real_model", "approvals", "cluster", "cell", "benchmarks")
+    first = {f"test_{name}": rank for rank, name in enumerate(slow)}
+    items.sort(key=lambda item: first.get(item.path.stem, len(slow)))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     """An async test runs on the virtual clock, unless it talks to the server."""

@@ -57,7 +57,9 @@ def test_one_interrupt_ends_it(kernel, body):
     assert "cancelled" in cell.report["text/plain"]
     assert kernel.value("run.calls[0].answer, released.set()") == ("KEPT", None)
     assert set(kernel.value("asked")) <= {"kept", "slow 0", "slow 1"}
-    assert (wf.load().path / "outputs" / "README.md").read_text().startswith("# workflow: cancelled")
+    assert (
+        (wf.load(store="workflow-runs").path / "outputs" / "README.md").read_text().startswith("# workflow: cancelled")
+    )
 
 
 def test_a_second_interrupt_abandons_what_resists_and_harms_nothing(kernel):

@@ -23,13 +23,14 @@ from pydantic import BaseModel
 MAX_DEPTH = 100
 _CONSTANTS = (NoneType, str, int, float, bytes, PurePath, Decimal, date, Enum)
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
 _first_seen: dict[int, str] = {}
 _held: list[Any] = []
 
 
 def digest(*parts: Any) -> str:
     """A short hash of JSON data."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:24]
 
 
 def function_digest(function: Callable[..., Any]) -> str:

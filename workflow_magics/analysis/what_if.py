@@ -1,8 +1,6 @@
 """What a recorded run would have done under another budget."""
 
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import cast
 
 from workflow_magics.analysis.playback.clock import virtually
 from workflow_magics.analysis.playback.model import Recording
@@ -13,12 +11,12 @@ from workflow_magics.budget.axes import Budget, OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events, fold
-from workflow_magics.records.recorder import Recorder
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.backstops import Backstops
 from workflow_magics.runtime.branch import current_branch
 from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.scribe import Scribe
 from workflow_magics.runtime.script import Script
 
 _RECORD_ENDS = "record"
@@ -85,7 +83,7 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
             current_branch("A what-if").execution.block(_RECORD_ENDS)
 
     outline, recording = Outline(recorded), Recording(recorded, terms.price, beyond)
-    player = Player(recording, Terms.of(recorded).budget.concurrency, terms.max_output_tokens)
+    player = Player(recording, terms.max_output_tokens)
 
     async def script() -> None:
         await player.block(outline.script, 0.0)
@@ -94,9 +92,7 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
 
     async def run() -> None:
         backstops = Backstops(slice_ms=0, max_failures=start.backstops.get("maxFailures"))
-        execution = Execution(
-            Script("", script), _in_memory(prediction.played), terms.budget, backstops, Providers(), {}
-        )
+        execution = Execution(Script("", script), Scribe(prediction.played), terms.budget, backstops, Providers(), {})
         await execution.done.wait()
         if execution.exception:
             raise execution.exception
@@ -105,20 +101,3 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
     prediction.bounds_inferred, prediction.bounds_borrowed = recording.bounds_inferred, recording.bounds_borrowed
     return prediction
-
-
-def _in_memory(state: RunState) -> Recorder:
-    """With no folder, journal or index, so that it leaves nothing behind and finds nothing to replay."""
-
-    def nothing(*_: object) -> None:
-        return None
-
-    recorder = SimpleNamespace(
-        state=state,
-        record=lambda event: fold.apply(state, event),
-        close=nothing,
-        journal=SimpleNamespace(sync=nothing),
-        folder=SimpleNamespace(id="what-if", take_cancel_request=nothing),
-        samples=SimpleNamespace(branch_opened=nothing, branch_closed=nothing),
-    )
-    return cast(Recorder, recorder)

@@ -1,19 +1,19 @@
-"""The commands on recorded runs, which `%workflow` and the command line share."""
+"""The commands on recorded runs, which `%workflow` and the command line share.
+
+Each imports its own views, so that loading the magics does not.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.analysis.diff import diff
 from workflow_magics.api import deployment, flags, lookup
 from workflow_magics.api.command import Command, Given, Shown, path
 from workflow_magics.api.handle import Run
-from workflow_magics.api.prune import prune
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
 from workflow_magics.spelling import counted
-from workflow_magics.views import calls, explorer, render, runs, text
-from workflow_magics.views import diff as diff_view
+from workflow_magics.views import render, runs, text
 
 _EXPORT_ROOM = 40_000_000
 
@@ -32,6 +32,8 @@ def _runs(given: Given) -> Shown:
 
 
 def _show(given: Given) -> Shown:
+    from workflow_magics.views import calls
+
     number = given.value("--call", lambda value: parse_count(value, minimum=0))
     targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
     run = lookup.load(*given.words, store=given.store)
@@ -62,7 +64,22 @@ def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
     return f"Wrote run {run.id} to {text.printable(str(target))}."
 
 
+def _as_page(run: Run) -> str:
+    from workflow_magics.views import explorer
+
+    return explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM)
+
+
+def _as_csv(run: Run) -> str:
+    from workflow_magics.views import calls
+
+    return "\ufeff" + calls.as_csv(run.state)  # without the mark, Excel does not read it as UTF-8
+
+
 def _diff(given: Given) -> Shown:
+    from workflow_magics.analysis.diff import diff
+    from workflow_magics.views import diff as diff_view
+
     a, b = (lookup.load(name, store=given.store).state for name in [*given.words, "last"][:2])
     found, most = diff(a, b), given.most(diff_view.MAX_CHANGES)
     return Shown(diff_view.plain(found, most), diff_view.html(found, most))
@@ -93,6 +110,12 @@ def _cancel(given: Given) -> Shown:
     return Shown(f"Asked run {run.id} to stop. Its finished answers are kept.")
 
 
+def _prune(given: Given) -> Shown:
+    from workflow_magics.api.prune import prune
+
+    return prune(given)
+
+
 def _the_live_run(given: Given) -> Path:
     """This kernel's own comes before another process's. Among several, a guess could stop the wrong one."""
     store = deployment.store(given.store)
@@ -105,10 +128,7 @@ def _the_live_run(given: Given) -> Path:
     return live[0]
 
 
-_EXPORTS: dict[str, Callable[[Run], str]] = {
-    "--html": lambda run: explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM),
-    "--csv": lambda run: "\ufeff" + calls.as_csv(run.state),  # without the mark, Excel does not read it as UTF-8
-}
+_EXPORTS = {"--html": _as_page, "--csv": _as_csv}
 COMMANDS = {
     "runs": Command("runs [--all]", "List the runs, with status, calls, cost and age", _runs),
     "show": Command(
@@ -123,7 +143,7 @@ COMMANDS = {
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",
-        prune,
+        _prune,
         range(1_000_000),
     ),
 }

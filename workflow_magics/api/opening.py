@@ -21,6 +21,7 @@ from workflow_magics.records.store import Store
 from workflow_magics.runtime.backstops import Backstops
 from workflow_magics.runtime.branch import CURRENT
 from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.scribe import DiskScribe
 from workflow_magics.runtime.script import Script
 
 
@@ -44,7 +45,7 @@ def open_run(source: Script, options: Options) -> tuple[Run, Execution]:
         own_args = copy.deepcopy(args)
         recorder = Recorder(store, source.text, opening)
         backstops = Backstops(options.max_items, options.slice, options.max_failures)
-        execution = Execution(source, recorder, budget, backstops, providers, own_args)
+        execution = Execution(source, DiskScribe(recorder), budget, backstops, providers, own_args)
         execution.on_settled.append(held.pop_all().close)
     for axis, old, requested in raises:
         execution.record(events.BudgetRaise(t=0, axis=axis, old=old, requested=requested))

@@ -72,8 +72,7 @@ class Budget:
 
     def overridden(self, requested: Mapping[str, Any]) -> tuple["Budget", list[Raise]]:
         """An explicit value replaces the applied one, up or down. Going up is worth a record."""
-        explicit = {name: value for name, value in requested.items() if value is not None}
-        if not explicit:
+        if not (explicit := requested and {name: value for name, value in requested.items() if value is not None}):
             return self, []
         raises = [
             Raise(AXES[name], old, value)

@@ -85,7 +85,10 @@ class Gate:
     @property
     def stop(self) -> Stop | None:
         """The first stop of this gate, or of one around it."""
-        return next((gate._stops[0] for gate in self._chain if gate._stops), None)
+        for gate in self._chain:
+            if gate._stops:
+                return gate._stops[0]
+        return None
 
     @property
     def spend_stop(self) -> Stop | None:

@@ -31,8 +31,11 @@ class Ledger:
     def decide(self, worst: Charge, race: object = None) -> tuple[Verdict, str]:
         """The verdict, and the axis that gave it."""
         rule = admission.eager if race is not None and race is self.race else admission.POLICIES[self.policy]
-        verdicts = ((rule(meter, worst.on(axis)), axis) for axis, meter in self.meters.items())
-        return max(verdicts, key=lambda each: each[0])
+        highest = Verdict.ADMIT, ""
+        for axis, meter in self.meters.items():
+            if (verdict := rule(meter, worst.on(axis))) > highest[0]:
+                highest = verdict, axis
+        return highest
 
     def reserve(self, worst: Charge, race: object = None) -> None:
         if self.policy == "serial":
@@ -42,11 +45,14 @@ class Ledger:
 
     def settle(self, worst: Charge, bill: Bill) -> Stop | None:
         """Swap a reservation for its bill. Gives the stop, if that passed a cap."""
+        stop = None
         for axis, meter in self.meters.items():
             meter.settle(worst.on(axis), bill)
             if not meter.in_flight:
                 self.race = None
-        return next((self.stop(axis, worst) for axis, meter in self.meters.items() if meter.spent > meter.cap), None)
+            if stop is None and meter.spent > meter.cap:
+                stop = self.stop(axis, worst)
+        return stop
 
     def stop(self, axis: str, worst: Charge) -> Stop:
         return Stop(axis, reason(self.meters[axis], worst.on(axis)))

@@ -70,7 +70,9 @@ class Bound:
     def worst(self, output_limit: int | None) -> Charge:
         if self.input_tokens is None:
             return Charge(NO_BOUND, NO_BOUND)
-        output = min((most for most in (self.output_tokens, output_limit) if most is not None), default=None)
+        output = self.output_tokens
+        if output is None or (output_limit is not None and output_limit < output):
+            output = output_limit
         if output is None:
             free_output = self.price is not None and not self.price.output
             return Charge(self.worst(0).usd if free_output else NO_BOUND, NO_BOUND)

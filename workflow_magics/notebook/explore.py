@@ -10,7 +10,6 @@ from workflow_magics.api.handle import Run
 from workflow_magics.notebook import operators
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.records.store import RunFolder
-from workflow_magics.views import explorer
 
 MAX_SAVED_CHARACTERS = 120_000
 MAX_WIDGETS = 8
@@ -34,6 +33,8 @@ def dispatch(host: ShellHost, name: str, line: str) -> None:
 
 def _explore(run: Run, text: str, *, watched: bool) -> None:
     """A small run's explorer is saved with the notebook. A large one's goes in a widget, which is not."""
+    from workflow_magics.views import explorer
+
     state, now = run.state, run.elapsed
     frame = explorer.frame(state, now)
     small = len(frame) <= MAX_SAVED_CHARACTERS

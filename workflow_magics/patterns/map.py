@@ -20,8 +20,6 @@ from workflow_magics.spelling import counted
 if TYPE_CHECKING:
     import pandas
 
-# Rows under way at once, at the least. The others cost no task and no queued call until their turn.
-WINDOW = 1024
 MISSING = "missing-value"
 CALL_COLUMNS = ("call_status", "call_cause", "call_model")
 
@@ -62,18 +60,13 @@ async def map(
             finally:
                 calls[row] = made[-1] if made else None
 
-    most = window(parent.execution.budget.concurrency)
-    group = Group(parent, "map", len(asked), ask, at_once or (most if len(asked) > most else None))
+    group = Group(parent, "map", len(asked), ask, at_once, single_calls=True)
     group.name_branches(digest(fields) for _, fields in asked)
     await group.run(as_partial=False)
     endings = [_ending(call, answer) if fields else ("skipped", MISSING, None)
                for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
     frame = parent.execution.last_finished = _frame(index, names, answers, endings)
     return frame
-
-
-def window(concurrency: int) -> int:
-    return max(WINDOW, 2 * concurrency)
 
 
 def _answer_fields(options: dict[str, Any]) -> list[str]:

@@ -64,7 +64,7 @@ class _Race:
         self._group.name_branches(UNNAMED for _ in branches)
         self._request, self._position = request, f"{parent.position}#{parent.ordinal(request)}"
         replays = execution.state.start.replay != "fresh" and not ambient().fresh
-        self._favourites = list(execution.samples.past_winners(request, self._position)) if replays else []
+        self._favourites = list(execution.scribe.samples.past_winners(request, self._position)) if replays else []
         self._successes: dict[int, Any] = {}
         self._made_calls: set[int] = set()
         self._winner: Winner | None = None

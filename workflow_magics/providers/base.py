@@ -18,7 +18,7 @@ Feedback = Sequence[ToolResult] | str | None
 NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Brief:
     """What a child is given."""
 
@@ -30,7 +30,7 @@ class Brief:
     max_output_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """What one request brought back: tool calls to run, or else text or JSON data for the contract to check."""
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from workflow_magics.fingerprint import function_name
 from workflow_magics.providers.failures import WORKER, CannotStart, ChildFailed
+from workflow_magics.providers.once import Once
 
 CONNECT_SECONDS = 5
 CHECK_SECONDS = 1
@@ -25,7 +26,7 @@ class Cluster:
         self._given = given
         self._address = _address(given)
         self._client: Any = None
-        self._connecting: asyncio.Task[str | None] | None = None
+        self._connected = Once(lambda: self._apart(self._connect()))
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def check(self) -> None:
@@ -38,8 +39,7 @@ class Cluster:
             )
 
     async def prepare(self) -> None:
-        self._connecting = self._connecting or self._apart(self._connect())
-        if problem := await asyncio.shield(self._connecting):
+        if problem := await self._connected():
             raise CannotStart(problem)
 
     async def run(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:

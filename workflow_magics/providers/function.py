@@ -9,7 +9,7 @@ from typing import Any
 
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import parse_count
-from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.providers.base import Brief, CannotStart, Conversation, Feedback, Turn
 from workflow_magics.providers.failures import failure_of
@@ -71,7 +71,7 @@ class Exchange:
 
     def bound(self, feedback: Feedback) -> Bound:
         """There is no knowing what it does with a prompt."""
-        return Bound(None, None, self._price)
+        return Bound(None, None, self._price) if self._price else UNKNOWN
 
     async def send(self, feedback: Feedback) -> Turn:
         parts = [*self._parts, f"You answered:\n{self._last}", str(feedback)] if feedback else self._parts

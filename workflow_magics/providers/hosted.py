@@ -1,6 +1,5 @@
 """A model that pydantic-ai talks to. Importing that takes a second, so it waits for the first fresh call."""
 
-import asyncio
 import functools
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.providers.base import NEEDS_PRICE, Brief, Conversation, Pricing
 from workflow_magics.providers.endpoint import Endpoint, host_of
 from workflow_magics.providers.keys import Keys
+from workflow_magics.providers.once import in_a_thread
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -24,7 +24,7 @@ class HostedProvider:
     def __init__(self, source: "Endpoint | Model", pricing: Pricing, keys: Keys) -> None:
         self._source, self._pricing, self._keys = source, pricing, keys
         self._built: Model | None = None
-        self._loading: asyncio.Future[None] | None = None
+        self._loaded = in_a_thread(self._load)
         if isinstance(source, Endpoint):
             self.name = source.name
             self.identity = digest(source.provider, source.model, source.address)
@@ -51,8 +51,7 @@ class HostedProvider:
     async def prepare(self) -> None:
         """In a thread, since the imports would hold up the loop, and with it Stop and every other child."""
         if isinstance(self._source, Endpoint):
-            self._loading = self._loading or asyncio.get_running_loop().run_in_executor(None, self._load)
-            await asyncio.shield(self._loading)
+            await self._loaded()
 
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted_chat import Chat

@@ -1,5 +1,6 @@
 """From what a user passed as the model to its provider. One of each a run, so that connections are shared."""
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,9 +16,11 @@ from workflow_magics.providers.endpoint import Endpoint, destination
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
 from workflow_magics.providers.keys import Keys
+from workflow_magics.providers.once import in_a_thread
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.providers.workers import Here, Workers
+from workflow_magics.records.precedents import Precedents
 from workflow_magics.records.store import Store
 
 _Made = SimProvider | rehearsal.Priced
@@ -47,7 +50,7 @@ class Providers:
     def __post_init__(self) -> None:
         self._keys = Keys(self.api_key_env)
         self._workers: Workers = Here() if self.cluster is None else Cluster(self.cluster)
-        self._precedents = self.dry_run and rehearsal.loader(self.dry_run)
+        self._precedents = self.dry_run and in_a_thread(functools.partial(Precedents, self.dry_run))
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model

@@ -1,18 +1,15 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
-import asyncio
-import functools
-from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Protocol
 
 from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Brief, Conversation, Feedback, Pricing, Provider, Turn
+from workflow_magics.providers.once import Once
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Basis
 from workflow_magics.records.precedents import ASSUMED_OUTPUT_TOKENS, Precedent, Precedents
-from workflow_magics.records.store import Store
 
 
 class Priced(Provider, Protocol):
@@ -23,14 +20,14 @@ class Priced(Provider, Protocol):
 class Rehearsal:
     """It has the real model's name and identity, so that the real model's answers replay."""
 
-    def __init__(self, real: Priced, precedents: Callable[[], "asyncio.Future[Precedents]"]) -> None:
+    def __init__(self, real: Priced, precedents: Once[Precedents]) -> None:
         self._real, self._loading = real, precedents
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
         self.simulated, self.lacks, self.unmeasured = real.simulated, real.lacks, real.unmeasured
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
 
     async def prepare(self) -> None:
-        self._precedents = await asyncio.shield(self._loading())
+        self._precedents = await self._loading()
 
     def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
         placeholder = self._placeholders.open(replace(brief, tools=(), max_output_tokens=None), sample, failures)
@@ -67,11 +64,6 @@ class _Estimate:
         """Text is as long as the real answer would be, since a later prompt may quote it."""
         answer = (await self._placeholder.send(feedback)).answer
         return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
-
-
-def loader(store: Store) -> Callable[[], "asyncio.Future[Precedents]"]:
-    """Reads the store once, at the first call that is not replayed, without holding up the loop."""
-    return functools.cache(lambda: asyncio.get_running_loop().run_in_executor(None, Precedents, store))
 
 
 def _assumed(brief: Brief) -> tuple[Precedent, Basis]:

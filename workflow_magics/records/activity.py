@@ -24,10 +24,13 @@ class Activity:
         """Note the levels that held since the last note."""
         if until <= self.until:
             return
-        last = self._reach(until)
+        if (last := int(until / self.seconds_per_bucket)) >= len(self.buckets):
+            last = self._reach(until)
         for bucket in self.buckets[int(self.until / self.seconds_per_bucket) : last + 1]:
-            bucket.running = max(bucket.running, running)
-            bucket.queued = max(bucket.queued, queued)
+            if running > bucket.running:
+                bucket.running = running
+            if queued > bucket.queued:
+                bucket.queued = queued
         self.until = until
 
     def replayed(self, at: float) -> None:

@@ -106,7 +106,10 @@ class Log:
 
 @event
 class GroupStart:
-    """`place` is the branch that opened the group: pairs of group id and branch index, outermost first."""
+    """`place` is the branch that opened the group: pairs of group id and branch index, outermost first.
+
+    If it is `windowed`, its `concurrency` is not the script's choice, but how many calls we queue at a time.
+    """
 
     type: Literal["group_start"] = "group_start"
     t: float
@@ -115,6 +118,7 @@ class GroupStart:
     place: tuple[int, ...] = ()
     size: int
     concurrency: int | None = None
+    windowed: bool = False
 
 
 @event

@@ -19,7 +19,8 @@ def begin(start: events.RunStart) -> RunState:
 
 
 def apply(state: RunState, event: events.Event) -> None:
-    state.activity.held(event.t, len(state.running), state.waiting - _passed_straight_through(state, event))
+    waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
+    state.activity.held(event.t, len(state.running), waiting)
     if state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
         state.spending.narrowing_axis = axis
         state.spending.narrowed_seconds += event.t - state.t
@@ -39,7 +40,7 @@ def fold(start: events.RunStart, rest: Iterable[events.Event]) -> RunState:
 def interrupt(state: RunState) -> None:
     """The journal stops short and its process is gone, so nothing that was open will end."""
     state.status = "interrupted"
-    state.narrowed_groups.clear()
+    state.narrowed_groups, state.held_by_groups = {}, 0
     for number, call in enumerate(state.calls):
         if call.status in ("queued", "running"):
             _agent_end(state, events.AgentEnd(t=state.t, call=number, status="cancelled", cause="interrupted"))
@@ -58,8 +59,10 @@ def _tallies(state: RunState, call: Call) -> tuple[Tally, ...]:
 
 
 def _spends(state: RunState, call: Call) -> list[Spend]:
-    spends = [call.spend, *(tally.spend for tally in _tallies(state, call))]
-    return [*spends, state.made_up] if call.simulated else spends
+    spends = [call.spend, state.made_up] if call.simulated else [call.spend]
+    for tally in _tallies(state, call):
+        spends.append(tally.spend)
+    return spends
 
 
 def _move(state: RunState, call: Call, status: CallStatus) -> None:
@@ -76,7 +79,13 @@ def _name_phase(state: RunState, title: str | None) -> None:
 
 def _note_branch(state: RunState, place: tuple[int, ...]) -> None:
     if place and (group := state.narrowed_groups.get(place[-2])):
-        group.begun = max(group.begun, place[-1] + 1)
+        _leave_unbegun(state, group, group.start.size - place[-1] - 1)
+
+
+def _leave_unbegun(state: RunState, group: OpenGroup, at_most: int) -> None:
+    if at_most < group.unbegun:
+        state.held_by_groups -= group.unbegun - at_most
+        group.unbegun = at_most
 
 
 def _setup(state: RunState, event: events.Setup) -> None:
@@ -90,7 +99,13 @@ def _group_start(state: RunState, event: events.GroupStart) -> None:
     _note_branch(state, event.place)
     state.groups.append(event)
     if event.concurrency:
-        state.narrowed_groups[event.group] = OpenGroup(event, begun=min(event.concurrency, event.size))
+        group = state.narrowed_groups[event.group] = OpenGroup(event, max(0, event.size - event.concurrency))
+        state.held_by_groups += group.unbegun
+
+
+def _group_end(state: RunState, event: events.GroupEnd) -> None:
+    if group := state.narrowed_groups.pop(event.group, None):
+        _leave_unbegun(state, group, 0)
 
 
 def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
@@ -243,7 +258,7 @@ def _budget_stop(state: RunState, event: events.BudgetStop) -> None:
 
 def _run_end(state: RunState, event: events.RunEnd) -> None:
     state.end, state.status = event, event.status
-    state.narrowed_groups.clear()
+    state.narrowed_groups, state.held_by_groups = {}, 0
 
 
 _STEPS: dict[type, Callable[[RunState, Any], object]] = {
@@ -253,7 +268,7 @@ _STEPS: dict[type, Callable[[RunState, Any], object]] = {
     events.GroupStart: _group_start,
     events.GroupSkipped: lambda state, event: state.skipped_groups.append(event),
     events.BranchError: lambda state, event: state.branch_errors.append(event),
-    events.GroupEnd: lambda state, event: state.narrowed_groups.pop(event.group, None),
+    events.GroupEnd: _group_end,
     events.RaceWon: lambda state, event: state.races.append(event),
     events.SubflowStart: _subflow_start,
     events.SubflowEnd: lambda state, event: state.open_subflows.pop(event.subflow),

@@ -13,7 +13,7 @@ from workflow_magics.records import events, fold, index_rows, journal
 from workflow_magics.records.index_rows import LAYOUT, TABLES, Recorded, unpacked
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import RunFolder, Store, is_run_id
 
 __all__ = ["Claim", "Index", "Recorded", "salvaged"]
 
@@ -69,8 +69,14 @@ class Index:
     def latest_setups(self, most: int) -> list[str]:
         return self._select(str, "id FROM setups ORDER BY run DESC LIMIT ?", most)
 
+    def release(self) -> None:
+        """Lookups share one read transaction until this is called, since beginning one costs more than a lookup."""
+        with contextlib.suppress(sqlite3.Error):
+            self._db.rollback()
+
     def add(self, state: RunState) -> None:
         """Failing is harmless: the next run finds this one missing, and reads its journal."""
+        self.release()
         if state.end:
             with contextlib.suppress(sqlite3.Error), self._db:
                 self._add(state.start.id, state, replays=False)
@@ -89,6 +95,8 @@ class Index:
 
     def _select(self, convert: Callable[..., T], query: str, *values: Any) -> list[T]:
         try:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN")
             return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
         except (sqlite3.DatabaseError, ValueError) as error:
             with self._turn:
@@ -114,19 +122,21 @@ class Index:
             self._db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {LAYOUT}; COMMIT;")
         elif layout != LAYOUT:
             raise sqlite3.DatabaseError("the index is another release's")
-        stamps = dict(self._db.execute("SELECT id, stamp FROM runs"))
-        present = self._store.run_ids()
+        # Every run starts with this, so the runs that have ended are only ever handled in bulk.
+        (listed,) = self._db.execute("SELECT group_concat(id, ' ') FROM runs WHERE stamp IS NULL").fetchone()
+        ended = set((listed or "").split())
+        stamps = dict(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL"))
+        present = self._store.names()
         # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
-            if stamps.keys() - present:  # deleting a run's folder forgets its answers
-                stamps = {}
+            if not (ended <= present and stamps.keys() <= present):  # deleting a run's folder forgets its answers
+                ended, stamps = set(), {}
                 for table in TABLES:
                     self._db.execute(f"DELETE FROM {table}")
-            for run_id in present:
-                if (known := stamps.get(run_id, "")) is not None:
-                    folder = self._store.folder(run_id)
-                    if (stamp := _stamp(folder)) != known:
-                        self._add(run_id, salvaged(folder), stamp)
+            for run_id in sorted(filter(is_run_id, present - ended)):
+                folder = self._store.folder(run_id)
+                if (stamp := _stamp(folder)) != stamps.get(run_id):
+                    self._add(run_id, salvaged(folder), stamp)
 
     def _add(self, run_id: str, state: RunState | None, stamp: str | None = None, *, replays: bool = True) -> None:
         if state and not state.start.dry_run:

@@ -21,20 +21,27 @@ class UnreadableJournal(Exception):
 
 
 class Journal:
-    """Unbuffered, so an event that was written survives the process. Surviving the power takes up to a second."""
+    """An event that was written survives the process. Surviving the power takes up to a second."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
-        self.unsynced = False
+        self._lines: list[str] = []
+
+    def add(self, event: Event) -> None:
+        """It is written with the next that is, or at the next flush."""
+        self._lines.append(encode(_plain(event)))
 
     def write(self, event: Event) -> None:
-        line = f"{encode(event)}\n".encode()
-        while line:  # a nearly full disk takes part of a line, and refuses the rest
-            line = line[self._file.write(line) :]
-        self.unsynced = True
+        self.add(event)
+        self.flush()
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        data = "\n".join([*lines, ""]).encode()
+        while data:  # a nearly full disk takes part of it, and refuses the rest
+            data = data[self._file.write(data) :]
 
     def sync(self) -> None:
-        self.unsynced = False
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
@@ -66,20 +73,24 @@ def _adapter() -> TypeAdapter[Event]:
 
 
 @functools.cache
-def _defaults(cls: type) -> dict[str, Any]:
-    return {
+def _layout(cls: type) -> tuple[tuple[str, Any], ...]:
+    """Each field, with the value at which it is left out."""
+    defaults = {
         each.name: each.default if each.default_factory is MISSING else each.default_factory() for each in fields(cls)
-    } | ({"type": MISSING} if cls in get_args(Event) else {})
+    }
+    return tuple((defaults | ({"type": MISSING} if cls in get_args(Event) else {})).items())
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Decimal):
         return format(value, "f")
-    return {
-        name: item for name, default in _defaults(value.__class__).items() if (item := getattr(value, name)) != default
-    }
+    data = {}
+    for name, default in _layout(value.__class__):
+        if (item := getattr(value, name)) is not default and (default is MISSING or item != default):
+            data[name] = item
+    return data
 
 
 # The standard encoder, since Pydantic's refuses the lone surrogates that a cut-off reply can hold.
-encode = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
+encode = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
 _KINDS = {fields(kind)[0].default for kind in get_args(Event)}

@@ -21,9 +21,9 @@ class Recorder:
                 self.folder, started_at = store.new_folder()
                 held.enter_context(self.folder.lock())
                 self.folder.script.write_text(script, encoding="utf-8", errors="backslashreplace")
-                self.journal = held.enter_context(contextlib.closing(Journal(self.folder.journal)))
+                self._journal = held.enter_context(contextlib.closing(Journal(self.folder.journal)))
                 start = opening(self.folder.id, started_at)
-                self.journal.write(start)
+                self._journal.write(start)
             except (OSError, sqlite3.Error) as error:
                 raise store.refusal(error) from None
             self._held = held.pop_all()
@@ -35,13 +35,33 @@ class Recorder:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""
         fold.apply(self.state, event)
         if self._writable:
-            try:
-                self.journal.write(event)
-            except OSError:
-                self._writable = False  # anything after a torn line would make the whole journal unreadable
-                raise
+            self._journal.add(event)
+            if not _can_wait(event):
+                self._flush()
+
+    def pause(self) -> None:
+        """After a burst of events and lookups, which share one write and one read of the index."""
+        self._index.release()
+        self._flush()
+
+    def sync(self) -> None:
+        self._flush()
+        self._journal.sync()
+
+    def _flush(self) -> None:
+        try:
+            self._journal.flush()
+        except OSError:
+            self._writable = False  # anything after a torn line would make the whole journal unreadable
+            raise
 
     def close(self) -> None:
         with self._held:
             self._index.add(self.state)
-            self.journal.sync()
+            self.sync()
+
+
+def _can_wait(event: events.Event) -> bool:
+    """For the end of this turn of the loop. Nothing was paid for it, or is about to be before another event."""
+    replayed = isinstance(event, events.AgentEnd) and event.replayed is not None
+    return replayed or isinstance(event, (events.AgentQueued, events.AgentStart))

@@ -5,7 +5,7 @@ path of names, such as `/3fa1/09c2`, and a position of the same depth, such as `
 equal names apart. A call adds `#n` to the position when it is the branch's n-th equal request.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -33,16 +33,17 @@ class Samples:
         self._nearest = Nearest(index)
         self._requests: dict[str, _Request] = {}
         self._unrecorded: dict[str, int] = {}  # samples handed out. Most of a large run is here, so it is kept small
-        self._live_names: Counter[str] = Counter()
+        self._live_names: dict[str, int] = {}
         self._live_branches: set[tuple[str, str]] = set()
 
     def branch_opened(self, branch: str, position: str) -> None:
         """Keep this branch's samples for it, however late it asks."""
-        self._live_names[branch] += 1
+        self._live_names[branch] = self._live_names.get(branch, 0) + 1
         self._live_branches.add((branch, position))
 
     def branch_closed(self, branch: str, position: str) -> None:
-        self._live_names[branch] -= 1
+        if (live := self._live_names.pop(branch, 0)) > 1:
+            self._live_names[branch] = live - 1
         self._live_branches.discard((branch, position))
 
     def take(self, request: str, branch: str, position: str) -> tuple[int, Recorded | None]:
@@ -94,7 +95,7 @@ class Samples:
         names, places = owner.branch, owner.position.partition("#")[0]
         while names:
             if not f"{branch}/".startswith(f"{names}/"):
-                if self._live_names[names]:
+                if names in self._live_names:
                     return True
             elif (names, places) in self._live_branches and not position.startswith((f"{places}/", f"{places}#")):
                 return True

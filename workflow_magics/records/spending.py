@@ -28,7 +28,7 @@ class Curve:
 
     def note(self, point: Point) -> None:
         if self.points and point.t - self.points[-1].t < self.resolution:
-            self.points[-1] = point._replace(t=self.points[-1].t)
+            self.points[-1] = Point(self.points[-1].t, point.spent, point.reserved)
             return
         self.points.append(point)
         if len(self.points) > MAX_POINTS:

@@ -42,7 +42,7 @@ class Peaks:
 @dataclass(slots=True)
 class OpenGroup:
     start: events.GroupStart
-    begun: int = 0
+    unbegun: int
 
 
 @dataclass(slots=True)
@@ -110,6 +110,7 @@ class RunState:
     examples: dict[tuple[CallStatus, str], str] = field(default_factory=dict)
     raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     requests_in_flight: int = 0
+    held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
     throttles: int = 0
     paused_until: float = 0.0
     replayed_steps: int = 0
@@ -151,9 +152,9 @@ class RunState:
         return spending.full_axis if len(self.running) < int(self.start.budget["concurrency"]) else None
 
     @property
-    def held_by_groups(self) -> int:
-        """Branches that have not begun, because their group has a concurrency of its own."""
-        return sum(group.start.size - group.begun for group in self.narrowed_groups.values())
+    def held_by_windows(self) -> int:
+        """Those of `held_by_groups` that are as good as queued."""
+        return sum(group.unbegun for group in self.narrowed_groups.values() if group.start.windowed)
 
     @property
     def waiting(self) -> int:

@@ -16,7 +16,7 @@ from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
 
 # The start in UTC, down to the microsecond in hex, so that ids sort by age.
-_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}")
+is_run_id = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}").fullmatch
 
 
 def started_at(run_id: str) -> datetime:
@@ -125,7 +125,7 @@ class Store:
     def prepare(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         # Only in a folder of our own: `--store .` must not hide a user's project from git.
-        if not self.index.exists() and len(os.listdir(self.path)) == len(self.run_ids()):  # noqa: PTH208
+        if not self.index.exists() and all(map(is_run_id, self.names())):
             (self.path / ".gitignore").write_text("*\n")
 
     def refusal(self, error: Exception) -> Refused:
@@ -133,8 +133,10 @@ class Store:
 
     def run_ids(self) -> list[str]:
         """Oldest first."""
-        names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208
-        return sorted(filter(_RUN_ID.fullmatch, names))
+        return sorted(filter(is_run_id, self.names()))
+
+    def names(self) -> set[str]:
+        return set(os.listdir(self.path) if self.path.is_dir() else ())  # noqa: PTH208 (a Path for each is slow)
 
     def folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / run_id)

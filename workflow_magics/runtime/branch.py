@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import sys
-from collections import Counter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from workflow_magics.budget.ledger import Stop
@@ -25,6 +24,11 @@ PHASE: contextvars.ContextVar[str | None] = contextvars.ContextVar("workflow pha
 class Branch:
     """`place` says where it is in this run. `path` and `position` recognise it in the next one."""
 
+    __slots__ = (
+        *("execution", "leaf", "path", "place", "position", "scope"),
+        *("_named", "_parent", "_seen", "_step", "_task"),
+    )
+
     def __init__(
         self,
         execution: "Execution",
@@ -40,7 +44,7 @@ class Branch:
         self.path = self.position = ""
         self.scope: Scope | None = None
         self._task: asyncio.Task[Any] | None = None
-        self._seen: Counter[str] | None = None
+        self._seen: dict[str, int] = {}
 
     @property
     def stop(self) -> Stop | None:
@@ -64,17 +68,17 @@ class Branch:
         parent.name(UNNAMED)
         self.path = f"{parent.path}/{name[:12]}"
         self.position = f"{parent.position}/{self._step or 't' + str(parent.ordinal('task ' + name))}"
-        self.execution.samples.branch_opened(self.path, self.position)
+        self.execution.scribe.samples.branch_opened(self.path, self.position)
 
     def close(self) -> None:
         if self.path:
-            self.execution.samples.branch_closed(self.path, self.position)
+            self.execution.scribe.samples.branch_closed(self.path, self.position)
 
     def ordinal(self, kind: str) -> int:
         """How many of this kind it has had before."""
-        seen = self._seen = self._seen or Counter()
-        seen[kind] += 1
-        return seen[kind] - 1
+        before = self._seen.get(kind, 0)
+        self._seen[kind] = before + 1
+        return before
 
     def of_this_task(self) -> "Branch":
         """A task that the script made for itself is a branch too, so its samples do not depend on timing."""

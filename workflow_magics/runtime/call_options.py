@@ -1,10 +1,11 @@
 """The options of `agent()`."""
 
+import functools
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from workflow_magics.budget.quantities import Count, Duration
 from workflow_magics.errors import Refused, validation_problems
@@ -78,10 +79,10 @@ class CallOptions(BaseModel):
     model: Any = None
     provider: str | None = None
     system: str | None = None
-    settings: Annotated[dict[str, Any], BeforeValidator(_settings)] = {}
+    settings: Annotated[dict[str, Any], BeforeValidator(_settings)] = Field(default_factory=dict)
     shape: Any = None
     choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
-    tools: Annotated[list[Any], BeforeValidator(_functions)] = []
+    tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)
     attempts: Count = 1
     timeout_ms: Duration | None = None
     max_turns: Count | None = None
@@ -91,16 +92,32 @@ class CallOptions(BaseModel):
     fresh: StrictBool = False
     key: Annotated[Any, BeforeValidator(_json)] = None
 
-    @property
-    def replayable(self) -> bool:
-        return self.idempotent and not self.fresh
+    @functools.cached_property
+    def own_limits(self) -> dict[str, int]:
+        """Those that replace the run's."""
+        limits = {"timeout_ms": self.timeout_ms, "turns": self.max_turns, "tool_calls": self.max_tool_calls}
+        return {name: value for name, value in limits.items() if value}
+
+    @functools.cached_property
+    def recorded_limits(self) -> dict[str, int]:
+        limits = {
+            "attempts": self.attempts if self.attempts > 1 else None,
+            "timeoutMs": self.timeout_ms,
+            "turns": self.max_turns,
+            "toolCalls": self.max_tool_calls,
+            "ownOutputTokens": self.max_output_tokens,
+        }
+        return {name: value for name, value in limits.items() if value}
 
 
 NAMES = [name.replace("shape", "schema") for name in CallOptions.model_fields]
+_DEFAULTS = CallOptions.model_construct()
 
 
 def parse(options: Mapping[str, Any]) -> CallOptions:
     """`None` means not given. Every problem is named at once."""
+    if not options:
+        return _DEFAULTS
     problems = [_unknown(name) for name in options if name not in NAMES]
     given = {name.replace("schema", "shape"): value for name, value in options.items() if value is not None}
     try:

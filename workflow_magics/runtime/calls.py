@@ -49,7 +49,7 @@ async def _queue(branch: Branch, request: Request) -> Attempt:
     execution = branch.execution
     branch.name(request.digest)
     position = f"{branch.position}#{branch.ordinal(request.digest)}"
-    sample, recorded = execution.samples.take(request.digest, branch.path, position)
+    sample, recorded = execution.scribe.samples.take(request.digest, branch.path, position)
     answer: Answer | None = None
     if because := recall.always_fresh(execution, request):
         recorded = None
@@ -62,7 +62,7 @@ async def _queue(branch: Branch, request: Request) -> Attempt:
     replays = recorded is not None and (answer is not None or execution.state.start.replay == "replay-only")
     if not replays:
         setup = execution.state.setups[request.setup]
-        queued.fresh_because = because or execution.samples.why_fresh(queued, setup, recorded)
+        queued.fresh_because = because or execution.scribe.samples.why_fresh(queued, setup, recorded)
     for axis, old, requested in request.raises:
         execution.record(events.BudgetRaise(t=queued.t, axis=axis, old=old, requested=requested, call=queued.call))
     attempt = Attempt(execution, request, queued)
@@ -80,14 +80,7 @@ def _queued(
     call = len(execution.state.calls)
     if panel and panel.first_call is None:
         panel.first_call = call
-    limits = {
-        "attempts": options.attempts if options.attempts > 1 else None,
-        "timeoutMs": options.timeout_ms,
-        "turns": options.max_turns,
-        "toolCalls": options.max_tool_calls,
-        "maxOutputTokens": request.brief.max_output_tokens,
-        "ownOutputTokens": options.max_output_tokens,
-    }
+    limits, output_limit = options.recorded_limits, request.brief.max_output_tokens
     return events.AgentQueued(
         t=execution.now(),
         call=call,
@@ -97,7 +90,7 @@ def _queued(
         setup=request.setup,
         prompt=request.brief.prompt,
         key=options.key,
-        limits={name: value for name, value in limits.items() if value},
+        limits=limits | {"maxOutputTokens": output_limit} if output_limit else limits,
         request=request.digest,
         sample=sample,
         branch=branch.path,

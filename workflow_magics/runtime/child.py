@@ -19,7 +19,7 @@ from workflow_magics.spelling import counted
 SUBMISSIONS = 2  # the first answer, and one after a clarification
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     data: Any  # as recorded
     value: Any = None  # as the script gets it

@@ -22,7 +22,7 @@ def publish(name: str | PurePath, text: str) -> Path:
     `name` may have folders, as in "reviews/parser.md". Publishing a name again replaces its text.
     """
     execution = current_branch("wf.publish()").execution
-    report = execution.folder.report
+    report = execution.scribe.folder.report
     document = _checked(name.as_posix() if isinstance(name, PurePath) else name, report.name)
     if not isinstance(text, str):
         hint = "A call that failed gives None." if text is None else "Convert it, as with json.dumps() or df.to_csv()."

@@ -16,14 +16,13 @@ from workflow_magics.budget.pace import Pace
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
-from workflow_magics.records.journal import FSYNC_SECONDS
-from workflow_magics.records.recorder import Recorder
-from workflow_magics.runtime import cancel_requests, tracebacks
+from workflow_magics.runtime import collector, tracebacks
 from workflow_magics.runtime.ambient import AMBIENT, Ambient
 from workflow_magics.runtime.backstops import Backstops, FailureWatch
 from workflow_magics.runtime.branch import PHASE, Branch
 from workflow_magics.runtime.opening import OpeningScope
 from workflow_magics.runtime.scope import Exited, Scope
+from workflow_magics.runtime.scribe import Scribe
 from workflow_magics.runtime.script import Script
 
 DEFAULT_REASON = "workflow cancelled"
@@ -38,12 +37,12 @@ _LIVE: set["Execution"] = set()
 
 class Execution:
     def __init__(
-        self, script: Script, recorder: Recorder, budget: Budget, backstops: Backstops, providers: Providers, args: Any
+        self, script: Script, scribe: Scribe, budget: Budget, backstops: Backstops, providers: Providers, args: Any
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self.script, self.budget = script, budget
-        self.state, self.samples, self.folder = recorder.state, recorder.samples, recorder.folder
+        self.scribe, self.state = scribe, scribe.state
         self.operator: Any = None
         self.leaf = Branch(self, leaf=True)  # where tools and model functions run
         self.max_items = backstops.max_items
@@ -65,9 +64,7 @@ class Execution:
         self.in_flight: set[asyncio.Task[Any] | None] = set()  # the children that are waiting on a request
         self.last_finished: Any = None
         self.exception: BaseException | None = None
-        self.on_settled: list[Callable[[], object]] = [
-            cancel_requests.watch(self.folder, lambda reason: self.on_loop(self.cancel, reason))
-        ]
+        self.on_settled: list[Callable[[], object]] = []
         self.done = asyncio.Event()
 
         self.stopping = False  # no child will start
@@ -75,12 +72,12 @@ class Execution:
         self.interrupted = False  # set inside the signal handler, ahead of the cancellation
         self._drain: asyncio.TimerHandle | None = None
         self._ending: events.RunEnd | None = None
-        self._recorder = recorder
+        self._held, self._relaxed = contextlib.ExitStack(), False
         self._began = self.loop.time()
         self._scopes: set[Scope] = set()
-        self._sync: asyncio.TimerHandle | None = None
 
         _LIVE.add(self)
+        scribe.open(self._disk_failed, lambda reason: self.on_loop(self.cancel, reason))
         root = Branch(self)
         context = root.context()
         context.run(PHASE.set, None)
@@ -104,6 +101,12 @@ class Execution:
         """Close these too when the run settles."""
         self._providers.append(providers)
 
+    def relax_collector(self) -> None:
+        """Until the run has settled, since indexing its calls makes as many objects again."""
+        if not self._relaxed:
+            self._relaxed = True
+            self._held.enter_context(collector.relaxed())
+
     @property
     def draining(self) -> bool:
         """Whether it has failed, and is waiting only for the answers to requests that were already sent."""
@@ -114,14 +117,8 @@ class Execution:
         return self.aborted and not self.draining
 
     def record(self, event: events.Event) -> None:
-        if self.state.end:
-            return
-        try:
-            self._recorder.record(event)
-        except OSError as error:
-            self._disk_failed(error)
-        if self._sync is None:
-            self._sync = self.loop.call_later(FSYNC_SECONDS, self._sync_journal)
+        if not self.state.end:
+            self.scribe.record(event)
 
     def on_loop(self, action: Callable[..., None], *arguments: Any) -> None:
         """Tools and buttons may call from another thread."""
@@ -273,10 +270,8 @@ class Execution:
             for listener in self.on_settled:
                 listener()
         finally:
-            if self._sync:
-                self._sync.cancel()
-            with contextlib.suppress(OSError):
-                self._recorder.close()
+            with self._held:
+                self.scribe.close()
             self._closing = Scope(self._close_providers(), contextvars.Context(), self._closed)
             self._closing.expect_end()
 
@@ -287,13 +282,6 @@ class Execution:
     def _closed(self, _: Scope) -> None:
         _LIVE.discard(self)
         self.done.set()
-
-    def _sync_journal(self) -> None:
-        self._sync = None
-        try:
-            self._recorder.journal.sync()
-        except OSError as error:
-            self._disk_failed(error)
 
     def _disk_failed(self, error: OSError) -> None:
         self.fail(f"the journal could not be written ({error}), so the run stopped before spending more.")

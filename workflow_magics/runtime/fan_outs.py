@@ -6,6 +6,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_name
+from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.group import Group, opening
 from workflow_magics.runtime.items import arity, discard_unstarted, item_name, outcome, take, take_branches, width
 
@@ -28,6 +29,8 @@ async def parallel(
             taken = take_branches(branches, parent.execution.max_items)
         except Refused as error:
             await parent.fault(f"parallel() {error}")
+        if all(getattr(branch, "cr_code", None) is agent.__code__ for branch in taken):
+            return await Group(parent, "parallel", len(taken), taken.__getitem__, at_once, single_calls=True).run()
         return await Group(parent, "parallel", len(taken), lambda index: outcome(taken[index]), at_once).run()
     finally:
         discard_unstarted([branches, taken, *unexpected])

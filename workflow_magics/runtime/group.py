@@ -2,13 +2,17 @@
 
 import asyncio
 import functools
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from workflow_magics.records import events
-from workflow_magics.runtime import tracebacks
+from workflow_magics.runtime import collector, tracebacks
 from workflow_magics.runtime.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.scope import Exited, Scope
+
+WINDOW = 1024
+AT_A_TURN = 32  # of the loop
 
 
 async def opening(primitive: str) -> Branch:
@@ -27,37 +31,58 @@ async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any,
 
 
 class Group:
-    """With no `width` every branch begins at once, so that replays never wait behind fresh calls."""
+    """With no `width` every branch begins at once, since one may be waiting for another.
+
+    Branches that are each a `single_call` cannot be. Past a window of those, the rest cost no task until their turn.
+    """
 
     def __init__(
-        self, parent: Branch, kind: str, size: int, work: Callable[[int], Coroutine[Any, Any, Any]], width: int | None
+        self,
+        parent: Branch,
+        kind: str,
+        size: int,
+        work: Callable[[int], Coroutine[Any, Any, Any]],
+        width: int | None,
+        *,
+        single_calls: bool = False,
     ) -> None:
         execution = self._execution = parent.execution
+        window = max(WINDOW, 2 * execution.budget.concurrency)
+        if windowed := single_calls and not width and size > window:
+            width = window
         self._parent, self._work, self._width = parent, work, width or size
         self.id = execution.groups
         execution.groups += 1
         parent.name(UNNAMED)
         ordinal = parent.ordinal("group")
-        self._branches = [
+        if size >= collector.LARGE:
+            execution.relax_collector()
+        self._unbegun = deque(
             Branch(execution, parent, (*parent.place, self.id, index), f"{ordinal}.{index}") for index in range(size)
-        ]
+        )
+        self._at_a_turn = max(AT_A_TURN, execution.budget.concurrency) if single_calls else size
         self._context = parent.context()
         self._results: list[Any] = [None] * size
         self._errors: dict[int, BaseException] = {}
         self._live: set[Scope] = set()
-        self._begun = 0
         self._cancelled = False
         self.idle = asyncio.Event()
         execution.left_open.add(self._record_end)
         execution.record(
             events.GroupStart(
-                t=execution.now(), group=self.id, kind=kind, place=parent.place, size=size, concurrency=width
+                t=execution.now(),
+                group=self.id,
+                kind=kind,
+                place=parent.place,
+                size=size,
+                concurrency=width,
+                windowed=windowed,
             )
         )
 
     def name_branches(self, names: Iterable[str | None]) -> None:
         """One that is given no name takes that of its first request."""
-        for branch, name in zip(self._branches, names, strict=True):
+        for branch, name in zip(self._unbegun, names, strict=True):
             if name:
                 branch.name(name)
 
@@ -79,12 +104,12 @@ class Group:
                 await self.idle.wait()
             raise
         finally:
-            for branch in self._branches[self._begun :]:
+            for branch in self._unbegun:
                 branch.close()
             self._record_end()
         if execution.aborted:
             await self._parent.halt()
-        if self._errors and len(self._errors) == len(self._branches):
+        if self._errors and len(self._errors) == len(self._results):
             raise self._errors[0]
         if as_partial:
             execution.last_finished = list(self._results)
@@ -96,20 +121,25 @@ class Group:
 
     def _fill(self) -> None:
         execution = self._execution
-        while len(self._live) < self._width and self._begun < len(self._branches):
+        room = self._width - len(self._live)
+        for begun in range(min(room, len(self._unbegun))):
             if self._cancelled or execution.aborted:
                 break
-            index, branch = self._begun, self._branches[self._begun]
-            self._begun += 1
+            if begun == self._at_a_turn:  # so that the first requests do not wait for the rest to be queued
+                execution.loop.call_soon(self._fill)
+                break
+            branch = self._unbegun.popleft()
             # From the parent's context, not from that of the branch that made room.
             context = self._context.run(branch.context)
-            branch.scope = execution.spawn(self._work(index), context, functools.partial(self._ended, index))
+            branch.scope = execution.spawn(
+                self._work(branch.place[-1]), context, functools.partial(self._ended, branch)
+            )
             self._live.add(branch.scope)
         if not self._live:
             self.idle.set()
 
-    def _ended(self, index: int, scope: Scope) -> None:
-        execution, branch, error = self._execution, self._branches[index], scope.error
+    def _ended(self, branch: Branch, scope: Scope) -> None:
+        execution, index, error = self._execution, branch.place[-1], scope.error
         self._live.discard(scope)
         branch.close()
         if error is None:

@@ -1,5 +1,6 @@
 """What an `agent()` call asks for, once the run's defaults are filled in."""
 
+import functools
 import re
 import reprlib
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from workflow_magics.runtime.execution import Execution
 _NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """`digest` is what replay matches on. Labels, limits and API keys are not in it."""
 
@@ -42,7 +43,7 @@ def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Reque
         raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
     parsed = call_options.parse(options)
     around, contract = ambient(), contract_for(parsed.shape, parsed.choice)
-    tools = _tools(around, parsed)
+    tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
     capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
     brief = Brief(
@@ -53,11 +54,10 @@ def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Reque
         parsed.settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
-    if lacking := sorted(name for name in provider.lacks if getattr(brief, name)):
-        raise CannotStart(f"{provider.name} cannot honour {' or '.join(lacking)}. Drop that, or use another model")
-    limits, raises = around.budget.overridden(
-        {"timeout_ms": parsed.timeout_ms, "turns": parsed.max_turns, "tool_calls": parsed.max_tool_calls}
-    )
+    if lacking := [name for name in provider.lacks if getattr(brief, name)]:
+        named = " or ".join(sorted(lacking))
+        raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
+    limits, raises = around.budget.overridden(parsed.own_limits)
     setup = _setup(execution, provider, brief)
     return Request(digest(setup, brief.prompt, parsed.key), setup, provider, brief, parsed, limits, raises, around)
 
@@ -69,10 +69,17 @@ def _tools(around: Ambient, options: CallOptions) -> tuple[Tool, ...]:
     return tools
 
 
+@functools.lru_cache(maxsize=64)
+def _plain_setup(model: str, system: str | None, contract: str) -> str:
+    return digest(model, system, contract, {}, {})[:16]
+
+
 def _setup(execution: Execution, provider: Provider, brief: Brief) -> str:
-    tools = {tool.name: tool.digest for tool in brief.tools}
-    settings = {name: value for name, value in brief.settings.items() if name != "extra_headers"}  # may hold a key
-    setup = digest(provider.identity, brief.system, brief.contract.digest, tools, settings)[:16]
+    shared, tools, settings = (provider.identity, brief.system, brief.contract.digest), {}, {}
+    if brief.tools or brief.settings:
+        tools = {tool.name: tool.digest for tool in brief.tools}
+        settings = {name: value for name, value in brief.settings.items() if name != "extra_headers"}  # may hold a key
+    setup = digest(*shared, tools, settings)[:16] if tools or settings else _plain_setup(*shared)
     if setup not in execution.state.setups:
         execution.record(
             events.Setup(

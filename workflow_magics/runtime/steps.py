@@ -33,7 +33,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     name, replay = function_name(fn), execution.state.start.replay
     branch.name(request)
     position = f"{branch.position}#{branch.ordinal(request)}"
-    sample, recorded = execution.samples.take(request, branch.path, position)
+    sample, recorded = execution.scribe.samples.take(request, branch.path, position)
     event = events.Step(
         t=0, place=branch.place, name=name, request=request, sample=sample, branch=branch.path, position=position
     )

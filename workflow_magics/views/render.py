@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
-from workflow_magics.views import budget, dry_run, flow, spend, spend_chart, summary, text, timeline, waiting
+from workflow_magics.views import spend, summary, text
 
 if TYPE_CHECKING:
     import jinja2
@@ -17,6 +17,8 @@ def html(
     state: RunState, now: float, report: Path | None = None, *, stopping: bool = False, draining: bool = False
 ) -> str:
     """Inline styles only, and no theme variables: an untrusted notebook loses everything else."""
+    from workflow_magics.views import spend_chart, timeline, waiting
+
     link = Path(os.path.relpath(report)).as_posix() if report and report.is_relative_to(Path.cwd()) else None
     return _fill(
         "run.html",
@@ -49,11 +51,16 @@ def plain(state: RunState, now: float) -> str:
 
 @functools.cache
 def load_templates() -> None:
+    """And the modules that draw, which are left out of `%load_ext` to keep it quick."""
+    from workflow_magics.views import spend_chart, waiting  # noqa: F401
+
     for name in templates().list_templates():
         templates().get_template(name)
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
+    from workflow_magics.views import budget
+
     end = state.end
     result = None if end is None else end.value if end.status == "completed" else end.partial
     return (
@@ -77,6 +84,8 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
 @functools.cache
 def templates() -> "jinja2.Environment":
     import jinja2
+
+    from workflow_magics.views import budget, dry_run, flow
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or ""),

@@ -10,7 +10,7 @@ _MOST_SUBFLOWS = 3
 
 def reasons(state: RunState, now: float) -> list[str]:
     found = _queued(state)
-    if held := state.held_by_groups:
+    if held := state.held_by_groups - state.held_by_windows:
         found.append(f"{held:,} held by their group's own concurrency")
     if state.paused_until > now:
         found.append(f"the provider is throttling, and asked for {text.duration(state.paused_until - now)} more")
@@ -20,7 +20,7 @@ def reasons(state: RunState, now: float) -> list[str]:
 
 
 def _queued(state: RunState) -> list[str]:
-    queued, width = state.total.statuses["queued"], int(state.start.budget["concurrency"])
+    queued, width = state.total.statuses["queued"] + state.held_by_windows, int(state.start.budget["concurrency"])
     if not queued or not state.running:
         return []
     if len(state.running) >= width:

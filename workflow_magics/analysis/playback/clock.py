@@ -1,7 +1,6 @@
 """An event loop that never waits: its clock jumps to the next timer."""
 
 import asyncio
-import gc
 import selectors
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,13 +38,8 @@ def virtually(main: Callable[[], Awaitable[T]]) -> T:
         with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
             return runner.run(awaited())
 
-    # So many new objects set off a full collection, which in a large kernel takes longer than the playback.
-    collecting = gc.isenabled()
-    gc.disable()
     pool = ThreadPoolExecutor(1, "workflow what-if")
     try:
         return pool.submit(run).result()
     finally:
         pool.shutdown(wait=False)
-        if collecting:
-            gc.enable()

@@ -7,7 +7,6 @@ import heapq
 from workflow_magics.analysis.playback import model
 from workflow_magics.analysis.playback.outline import Block, Fan, Outcome, Step, interval
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
-from workflow_magics.patterns.map import window
 from workflow_magics.patterns.race import first_success
 from workflow_magics.providers.base import Brief
 from workflow_magics.records import events
@@ -31,8 +30,8 @@ _CONTESTS = {"race": 0, "tournament": 2, "fusion": 1}
 
 
 class Player:
-    def __init__(self, recording: model.Recording, recorded_width: int, max_output_tokens: OutputLimit) -> None:
-        self._recording, self._recorded_width, self._max_output_tokens = recording, recorded_width, max_output_tokens
+    def __init__(self, recording: model.Recording, max_output_tokens: OutputLimit) -> None:
+        self._recording, self._max_output_tokens = recording, max_output_tokens
         self.lost = 0
 
     async def block(self, block: Block, began: float, within: str = "") -> Outcome:
@@ -128,15 +127,10 @@ class Player:
                 await enter("A flow")
             return await self.block(fan.branches[index], began[index], kind) if index in fan.branches else Outcome()
 
-        ended = await Group(parent, kind, fan.group.size, branch, self._width(fan)).run(as_partial=False)
+        size, width = fan.group.size, None if fan.group.windowed else fan.group.concurrency
+        ended = await Group(parent, kind, size, branch, width, single_calls=fan.group.windowed).run(as_partial=False)
         answers, lost = sum(bool(each and each.answers) for each in ended), any(each and each.lost for each in ended)
         return Outcome(answers, lost and kind != "judge" and not (answers and kind in _CONTESTS))
-
-    def _width(self, fan: Fan) -> int | None:
-        """Unless it is given a width, `wf.map` takes one from the run's."""
-        if fan.group.kind == "map" and fan.group.concurrency == window(self._recorded_width):
-            return window(current_branch("wf.map()").execution.budget.concurrency)
-        return fan.group.concurrency
 
     async def _race(self, fan: Fan, parent: Branch) -> Outcome:
         won_at = fan.won.t if fan.won else float("inf")

@@ -1,0 +1,25 @@
+"""Keeps Python's cycle collector from walking the whole heap again and again during a large fan-out."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Iterator
+
+LARGE = 256  # branches
+_YOUNG_OBJECTS = 50_000  # between collections. At Python's own 700, they were a third of a call's time
+
+_lock = threading.Lock()
+_displaced: list[tuple[int, ...]] = []
+
+
+@contextlib.contextmanager
+def relaxed() -> Iterator[None]:
+    with _lock:
+        _displaced.append(thresholds := gc.get_threshold())
+        if 0 < thresholds[0] < _YOUNG_OBJECTS:
+            gc.set_threshold(_YOUNG_OBJECTS, *thresholds[1:])
+    try:
+        yield
+    finally:
+        with _lock:  # fan-outs end in any order, and the last to end puts back what the first found
+            gc.set_threshold(*_displaced.pop())
