@@ -52,6 +52,7 @@ class Lab:
                 const kernelPreference = kernel ? {} : {shouldStart: false, shouldReuse: false};
                 const panel = await jupyterapp.commands.execute("docmanager:open", {path, kernelPreference});
                 await panel.context.ready;
+                await panel.revealed;
                 jupyterapp.shell.collapseLeft();
             }""",
             [(self.folder / name).relative_to(self._root).as_posix(), kernel],
@@ -65,10 +66,18 @@ class Lab:
     def from_palette(self, label):
         """By keyboard alone."""
         self.page.wait_for_function("jupyterapp.commands.keyBindings.some(key => key.command.endsWith('-palette'))")
-        self.page.keyboard.press("ControlOrMeta+Shift+C")
-        expect(self.page.locator(".lm-CommandPalette-input")).to_be_focused()
-        self.page.keyboard.insert_text(label)
-        expect(self.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text(label)
+        for tries_left in (2, 1, 0):  # a notebook that is still opening takes the focus, which closes the palette
+            try:
+                self.page.keyboard.press("ControlOrMeta+Shift+C")
+                expect(self.page.locator(".lm-CommandPalette-input")).to_be_focused(timeout=PATIENCE_MS / 4)
+                self.page.keyboard.insert_text(label)
+                active = self.page.locator(".lm-CommandPalette-item.lm-mod-active")
+                expect(active).to_contain_text(label, timeout=PATIENCE_MS / 4)
+                break
+            except AssertionError:
+                if not tries_left:
+                    raise
+                self.page.keyboard.press("Escape")
         self.page.keyboard.press("Enter")
 
     def source(self, index):
