@@ -171,3 +171,10 @@ def test_a_signal_cancels_the_run_and_keeps_its_answers(sent, stuck, reason):
         assert (reason in process.stderr.read(), process.wait()) == (True, 130)
     run = wf.load(store="workflow-runs")
     assert (run.status, run.calls[0].status) == ("cancelled", "completed")
+
+
+def test_an_invocation_may_have_comments_and_a_trailing_comma(command):
+    Path("job.py").write_text("return args")
+    Path("job.json").write_text('{"scriptPath": "job.py", // beside it\n "input": [1, 2],}')
+    code, out, _ = command("run", "job.json")
+    assert (code, json.loads(out)) == (0, [1, 2])

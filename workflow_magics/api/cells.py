@@ -1,6 +1,5 @@
 """A workflow as it is written, in a cell or in a file: its kind, its flags and its body."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -51,12 +50,11 @@ class Cell:
     def from_file(cls, file: saved.Saved) -> "Cell":
         if not file.is_json:
             return replace(cls.from_text(file.text), file=file.path)
-        try:
-            data = json.loads(file.text)
-        except (ValueError, RecursionError):
-            data = None  # the reader of flows says where it goes wrong
-        if isinstance(data, dict) and "scriptPath" in data:
-            return _invoked(data, file.path.parent)
+        if "scriptPath" in file.text:
+            from workflow_magics.flows import source
+
+            if isinstance(data := source.read(file.text), dict) and "scriptPath" in data:
+                return _invoked(data, file.path.parent)
         return cls("taskflow", file.text, file=file.path)
 
     @classmethod
