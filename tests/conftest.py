@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -79,7 +80,7 @@ def workspace(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield tmp_path
     if not request.node.get_closest_marker("torn_journal"):
-        for journal in tmp_path.rglob("journal.jsonl"):
+        for journal in filter(Path.is_file, tmp_path.rglob("journal.jsonl")):
             journals.check(journal)
 
 

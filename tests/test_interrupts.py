@@ -35,7 +35,7 @@ BODIES = {
     ),
     "a branch that spins": "def spin():\n    stuck()\n    while True: pass\nawait parallel([spin] * 3)",
     "a spin that catches everything": (
-        "stuck()\nwhile True:\n    try:\n        while True: pass\n    except BaseException:\n        pass"
+        "stuck()\nwhile True:\n    try:\n        while True: len(asked)\n    except BaseException:\n        pass"
     ),
     "a slow synchronous tool": f"await agent('use it', model={SIM}, tools=[wf.reads(slow)])",
     "a tool that ignores cancellation": f"await agent('use it', model={SIM}, tools=[wf.reads(deaf)])",

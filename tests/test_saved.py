@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import workflow_magics as wf
@@ -81,6 +81,7 @@ JSON = st.recursive(
 
 
 @given(args=JSON.filter(lambda value: value is not None), name=st.text("a '\"\\$#{}-", min_size=1).filter(str.strip))
+@example(args={"": None}, name="'\\")
 def test_a_saved_flag_reads_back_as_its_value(args, name):
     line = " ".join(saving.spelled(flag, value, {}) for flag, value in (("--name", name), ("--args", args)))
     assert flags.parse(line, {}) == {"name": name, "args": args}

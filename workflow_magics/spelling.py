@@ -1,8 +1,8 @@
-"""Help for names that are nearly right."""
+"""Small helps with words: names that are nearly right, counts, and where texts part."""
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def snake_case(name: str) -> str:
@@ -19,3 +19,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def common_length(*sequences: Sequence[object]) -> int:
+    """How far they all begin alike."""
+    differing = (
+        at for at, (first, *rest) in enumerate(zip(*sequences, strict=False)) if any(each != first for each in rest)
+    )
+    return next(differing, min(map(len, sequences)))

@@ -85,7 +85,7 @@ def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
     escaped = text.replace('"', '\\"')
     for word in (text, f"'{text}'", f'"{escaped}"', f"\u201c{text}\u201d")[expected == "JSON" :]:
         with contextlib.suppress(Refused):
-            if flags.words(f"{flag} {word}", {}) == [flag, text] and not word.endswith("\\"):
+            if flags.words(f"{flag} {word}", {}) == [flag, text] and not word.endswith(("\\", '\\"')):
                 return f"{flag} {word}"
     return None
 

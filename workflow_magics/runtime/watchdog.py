@@ -4,6 +4,7 @@ It needs SIGALRM, so it works on the main thread and not on Windows.
 """
 
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -22,7 +23,7 @@ _HOSTS = (
     ".providers.tools",
 )
 
-_displaced: tuple[Any, tuple[float, float]] | None = None
+_displaced: tuple[Any, tuple[float, float], Any] | None = None
 
 
 def arm(seconds: float, should_halt: Callable[[FrameType], bool]) -> bool:
@@ -31,23 +32,45 @@ def arm(seconds: float, should_halt: Callable[[FrameType], bool]) -> bool:
     if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
         return False
 
+    halted = False
+
     def on_alarm(_: int, frame: FrameType | None) -> None:
+        nonlocal halted
         if frame and in_user_code(frame) and should_halt(frame):
+            if halted:
+                _halt_in_handlers(frame)
+            halted = True
             raise Halt
 
     handler = signal.signal(signal.SIGALRM, on_alarm)
     timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 10**8), _REPEAT_SECONDS)
-    _displaced = _displaced or (handler or signal.SIG_DFL, timer)
+    _displaced = _displaced or (handler or signal.SIG_DFL, timer, sys.gettrace())
     return True
 
 
 def disarm() -> None:
     global _displaced
     if _displaced and threading.current_thread() is threading.main_thread():
-        (handler, timer), _displaced = _displaced, None
+        (handler, timer, trace), _displaced = _displaced, None
+        if sys.gettrace() is not trace:
+            sys.settrace(trace)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         signal.setitimer(signal.ITIMER_REAL, *timer)
+
+
+def _halt_in_handlers(innermost: FrameType) -> None:
+    """A loop that catches everything would catch this too. So raise again at the next line, in its `except`."""
+
+    def trace(frame: FrameType, event: str, _: Any) -> Any:
+        if event == "line":
+            raise Halt
+        return trace
+
+    frame: FrameType | None = innermost
+    while frame and not str(frame.f_globals.get("__name__")).startswith(("workflow_magics.", "asyncio.")):
+        frame.f_trace, frame = trace, frame.f_back
+    sys.settrace(lambda *_: None)  # which turns frames' own tracing on
 
 
 def in_user_code(innermost: FrameType) -> bool:

@@ -1,13 +1,12 @@
 """Two runs, side by side."""
 
 import difflib
-import os
 import re
 from dataclasses import dataclass
 
 from workflow_magics.analysis.diff import Change, Diff
 from workflow_magics.records.state import Call, RunState
-from workflow_magics.spelling import counted
+from workflow_magics.spelling import common_length, counted
 from workflow_magics.views import budget, columns, explorer_data, render, summary, text
 
 MAX_CHANGES = 30
@@ -96,7 +95,7 @@ def _pair(change: Change) -> Pair:
         alone = [(_excerpt(_outcome(call), 0), False)]
         return Pair(title, "only in A", alone, []) if change.a else Pair(title, "only in B", [], alone)
     a, b = _outcome(change.a), _outcome(change.b)
-    alike = len(os.path.commonprefix([a, b]))  # noqa: RUF071 (these are not paths)
+    alike = common_length(a, b)
     start = max(0, alike - _LEAD_IN) if max(len(a), len(b)) > _EXCERPT else 0
     note = f"other {', '.join(change.asked)}" if change.asked else "same request"
     if not change.a.status == change.b.status == "completed":  # a cause has no words in common with an answer

@@ -1,6 +1,5 @@
 """The shape of a recorded run: which calls followed one another, and which went side by side."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -9,6 +8,7 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.flow_events import FlowPhaseEnd, FlowStart
 from workflow_magics.records.state import RunState
+from workflow_magics.spelling import common_length
 
 Kind = Literal["script", "branch", "task", "subflow", "panel"]
 # One step inward on the way to a call: a kind of block, which one, and for a branch its index.
@@ -87,7 +87,7 @@ class Outline:
                 within[subflow.subflow].append(route)
         depths = {}
         for number, members in within.items():
-            shared = os.path.commonprefix(members)  # noqa: RUF071 (these are not paths)
+            shared = members[0][: common_length(*members)]
             branches = [depth for depth, (kind, _, _) in enumerate(shared) if kind in ("branch", "panel")]
             outside = len(self._state.subflows[number].start.place) // 2
             depths[number] = [*branches, len(shared)][outside]
