@@ -11,7 +11,7 @@ model = wf.Sim(latency=(1, 2.5), input_tokens=1800, output_tokens=240, failure_r
 files = [f"{area}/{part}.py" for area in ("auth", "cart", "mail", "search", "billing", "export")
          for part in ("api", "db", "forms", "jobs", "urls", "views")]
 await wf.run('await parallel(agent(f"Review {file}") for file in files[:8])', model=model, concurrency=8);"""
-CELL = """%%workflow --model $model --name code-review --concurrency 6 --total-agents 30 --runtime 1m
+CELL = """%%workflow --model $model --name code-review --concurrency 6 --max-usd 0.10 --runtime 1m
 phase("review")
 notes = await parallel(agent(f"Review {file}", label=file) for file in files)
 phase("summarise")

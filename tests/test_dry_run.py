@@ -95,3 +95,9 @@ def test_a_dry_cell_leaves_the_notebooks_variables_alone(kernel):
     kernel.ok("notes = 'real'")
     cell = kernel.ok("%%workflow --dry-run\nnotes = await agent('a')")
     assert (kernel.value("notes"), "DRY RUN" in cell.report["text/plain"]) == ("real", True)
+
+
+async def test_a_what_if_on_its_estimates_is_labelled_and_keeps_to_a_hard_cap(hosted):
+    await wf.run(REVIEWS, args=1, **hosted)
+    predicted = (await wf.run(REVIEWS, args=50, dry_run=True, **hosted)).what_if(max_usd="0.21", admission="hard")
+    assert (predicted.fresh, predicted.cost, "DRY RUN" in repr(predicted)) == (10, Decimal("0.20"), True)

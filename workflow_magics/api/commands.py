@@ -95,7 +95,7 @@ def _what_if(given: Given) -> Shown:
     if len(names) > 1:
         raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
     state = lookup.load(*names, store=given.store).state
-    chosen = terms(state, asked)
+    chosen = terms(state, asked, flags.flag)
     prediction = predict(state, chosen if asked else alternatives.wider(state))
     others = [] if asked else alternatives.alternatives(state)
     table = what_if.table_html(others) if others else None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from workflow_magics.api import options
 from workflow_magics.api.options import Options
 from workflow_magics.errors import Refused
+from workflow_magics.json_data import MAX_DEPTH
 from workflow_magics.spelling import did_you_mean
 
 # Word processors and chat apps turn `--` into a dash, and straight quotes into curly ones.
@@ -235,7 +236,9 @@ def _split_value(name: str, expected: str, typed: list[Any]) -> Any:
 def _json(text: str, quoted: bool) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(f"is nested deeper than {MAX_DEPTH} levels. Flatten it") from None
+    except ValueError as error:
         if quoted and not text.lstrip().startswith(("{", "[")):
             return text  # the quotes made it a JSON string
         try:

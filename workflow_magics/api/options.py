@@ -190,7 +190,7 @@ def checked(given: Mapping[str, Any], spell: Callable[[str], str], problems: lis
     return {name: getattr(options, name) for name in values}
 
 
-def from_keywords(keywords: Mapping[str, Any]) -> Options:
+def from_keywords(keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Options:
     given: dict[str, Any] = {}
     problems = []
     for name, value in keywords.items():
@@ -200,7 +200,7 @@ def from_keywords(keywords: Mapping[str, Any]) -> Options:
             problems.append(f"{option} is given twice. Keep one.")
         else:
             given[option] = value
-    return Options.model_validate(checked(given, str, problems))
+    return Options.model_validate(checked(given, spell, problems))
 
 
 def _budget_axes(budget: Any, spell: Callable[[str], str], problems: list[str]) -> dict[str, Any]:

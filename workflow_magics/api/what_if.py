@@ -1,6 +1,6 @@
 """`Run.what_if` and the `whatif` command: a recorded run under another budget."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -45,17 +45,18 @@ def what_if(state: RunState, keywords: Mapping[str, Any]) -> WhatIf:
     return WhatIf(predict(state, terms(state, keywords)))
 
 
-def terms(state: RunState, keywords: Mapping[str, Any]) -> Terms:
+def terms(state: RunState, keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Terms:
     """The run's own, but for those given. `None` or "unbounded" lifts a limit."""
     if state.status == "running":
         raise Refused(f"Run {state.start.id} is still running. Ask once it has ended.")
+    taken = list(map(spell, TAKEN))
     for name in keywords:
         if options.canonical(name) not in TAKEN:
-            hint = did_you_mean(name, TAKEN) or f" It takes {', '.join(TAKEN)}."
+            hint = did_you_mean(name, taken) or f" It takes {', '.join(taken)}."
             raise Refused(f"A what-if cannot change {name}.{hint}")
     limits = set(AXES) - {"concurrency"}
     lifted = [name for name, value in keywords.items() if options.canonical(name) in limits and _is_no_limit(value)]
-    parsed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted})
+    parsed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted}, spell)
     changed = {name: getattr(parsed, name) for name in parsed.model_fields_set}
     axes: dict[Any, Any] = dict.fromkeys(map(options.canonical, lifted))
     axes |= {name: changed.pop(name) for name in AXES if name in changed}

@@ -36,7 +36,7 @@ def ending_of(state: RunState) -> WorkflowEnding | None:
         return None
     if state.stop:
         stop = state.stop
-        why = f"{spend.HALTED} {stop.message}: {stop.reason}" if stop.axis in SPEND_AXES else stop.message
+        why = f"{spend.HALTED} It was {stop.message}: {stop.reason}" if stop.axis in SPEND_AXES else stop.message
         return WorkflowBlocked(f"{why} ({summary.headline(state)}). --no-raise lets later cells run.")
     kind = WorkflowCancelled if end.status == "cancelled" else WorkflowError
     return kind(text.block(end.error or "", 1200), end.traceback if end.status == "error" else None)

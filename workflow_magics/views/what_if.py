@@ -57,7 +57,7 @@ def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
 
 def line(prediction: Prediction) -> str:
     shown = figures(prediction)
-    basis = " (SIMULATED)" * prediction.recorded.simulated
+    basis = " (DRY RUN)" if prediction.recorded.start.dry_run else " (SIMULATED)" * prediction.recorded.simulated
     return f"{change(prediction)}{basis}: {shown['Status']}, {shown['Fresh']} fresh, {shown['Cost']}, {shown['Time']}"
 
 
@@ -72,7 +72,7 @@ def figures(prediction: Prediction) -> dict[str, str]:
     status = prediction.status or "beyond the record"
     shown = _figures(prediction.played, f"blocked by {prediction.stopped_by}" if prediction.stopped_by else status)
     if prediction.at_least:
-        for name in ("Fresh", "Tokens", "Cost", "Time"):
+        for name in ("Fresh", "Peak", "Tokens", "Cost", "Time"):
             shown[name] = "at least " * shown[name].lstrip("$")[0].isdigit() + shown[name]
     return shown if prediction.status else shown | {"Skipped": "unknown"}
 

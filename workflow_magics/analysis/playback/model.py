@@ -74,13 +74,16 @@ class Recording:
         self.takes = [takes(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
         self.models = {name: _Model() for name in state.models}
         self._largest: dict[str, Bound] = {}
+        bounds_recorded = state.start.admission is not None and not state.bases  # neither too old nor estimated
         for call, recorded in zip(state.calls, self.takes, strict=True):
-            had_bounds = bool(call.original.bounds) if call.original else state.start.admission is not None
+            had_bounds = bool(call.original.bounds) if call.original else bounds_recorded
             for take in recorded:
                 self._learn(call, take, had_bounds)
         # Before its first child, a provider may have had an SDK to load.
         first = state.spans[0] if state.spans else None
-        self.warm_up = {first.call.model: first.start - first.call.queued.t} if first else {}
+        self.warm_up = (
+            {first.call.model: first.start - first.call.queued.t} if first and not state.start.dry_run else {}
+        )
 
     def _learn(self, call: Call, take: Take, had_bounds: bool) -> None:
         model = self.models[call.model]
