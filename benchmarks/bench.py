@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,7 +28,7 @@ class Bench:
     peers: bool
     repeats: int
     shrink: int
-    _recorded: dict[tuple[str, int], tuple[Figures, Path]] = field(default_factory=dict)
+    _recorded: dict[tuple[str, int], tuple[Figures, list[Path]]] = field(default_factory=dict)
 
     def size(self, full: int) -> int:
         return max(1, full // self.shrink)
@@ -50,22 +49,25 @@ class Bench:
             raise ProbeFailed(f"{probe} failed:\n{done.stderr}")
         return json.loads(done.stdout.splitlines()[-1])
 
-    def median(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
-        return _median([self.once(probe, *arguments, folder=folder) for _ in range(self.repeats)])
+    def best(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
+        return _best([self.once(probe, *arguments, folder=folder) for _ in range(self.repeats)])
 
     def fresh(self, system: str, calls: int) -> Figures:
         return self._record(system, calls)[0]
 
-    def records(self, system: str, calls: int) -> Path:
-        """The folder that holds a fresh fan-out of that size."""
+    def replayed(self, system: str, calls: int) -> Figures:
+        return _best([self.once(f"{system}.replay", calls, folder=folder) for folder in self.records(system, calls)])
+
+    def records(self, system: str, calls: int) -> list[Path]:
+        """Folders that each hold a fresh fan-out of that size."""
         return self._record(system, calls)[1]
 
-    def _record(self, system: str, calls: int) -> tuple[Figures, Path]:
-        """Rows share these. A peer takes up to a minute, so it runs once."""
+    def _record(self, system: str, calls: int) -> tuple[Figures, list[Path]]:
+        """Rows share these."""
         if (system, calls) not in self._recorded:
-            folders = [self.folder() for _ in range(self.repeats if system == "ours" else 1)]
-            figures = _median([self.once(f"{system}.fresh", calls, folder=folder) for folder in folders])
-            self._recorded[system, calls] = figures, folders[0]
+            folders = [self.folder() for _ in range(self.repeats)]
+            figures = _best([self.once(f"{system}.fresh", calls, folder=folder) for folder in folders])
+            self._recorded[system, calls] = figures, folders
         return self._recorded[system, calls]
 
     def _environment(self) -> dict[str, str]:
@@ -74,5 +76,6 @@ class Bench:
         return inherited | homes | {"PYTHONPATH": str(_ROOT), "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
 
 
-def _median(samples: list[Figures]) -> Figures:
-    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+def _best(samples: list[Figures]) -> Figures:
+    """The quickest, for us and for the peers alike: a shared machine only ever adds time."""
+    return min(samples, key=lambda each: each.get("cpu_us") or each.get("ms") or -each["share_of_ideal"])

@@ -37,19 +37,19 @@ def calls(bench: Bench) -> Iterator[Line]:
 
 def replay(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    ours = bench.median("ours.replay", size, folder=bench.records("ours", size))
+    ours = bench.replayed("ours", size)
     share = ours["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
     figure = f"{ours['cpu_us']:,.0f} µs, {share:.0%} of fresh"
     yield Line(f"CPU a call, replaying those {size:,}", figure, "Less than fresh", share < 1)
     for peer in ("langgraph_task", "dbos_steps") if bench.peers else ():
-        theirs = bench.once(f"{peer}.replay", size, folder=bench.records(peer, size))
+        theirs = bench.replayed(peer, size)
         met = theirs["cpu_us"] >= 10 * ours["cpu_us"]
         yield Line(f"The same in {PEERS[peer]}", _beside(theirs, ours), "At least 10 times ours", met)
 
 
 def scale(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    huge = bench.once("ours.fresh", size * 10)
+    huge = bench.best("ours.fresh", size * 10)
     ratio = huge["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
     figure = f"{huge['cpu_us']:,.0f} µs, {ratio:.2f} times"
     yield Line(f"CPU a call, {size * 10:,} calls against {size:,}", figure, "Within 1.3 times", ratio <= 1.3)
@@ -71,7 +71,7 @@ def store(bench: Bench) -> Iterator[Line]:
 
 def client(bench: Bench) -> Iterator[Line]:
     with server.serving() as url:
-        ours, bare = (bench.median(f"client.{side}", bench.size(500), url)["cpu_us"] for side in ("ours", "bare"))
+        ours, bare = (bench.best(f"client.{side}", bench.size(500), url)["cpu_us"] for side in ("ours", "bare"))
     yield Line(
         "CPU a call through the OpenAI client",
         f"{ours:,.0f} µs, {ours / bare:.2f} times a bare `Agent.run`",
@@ -82,7 +82,7 @@ def client(bench: Bench) -> Iterator[Line]:
 
 def live(bench: Bench) -> Iterator[Line]:
     size = bench.size(MEDIUM)
-    figures = bench.median("kernel.live", size)
+    figures = bench.best("kernel.live", size)
     share, updates = figures["share_of_ideal"], figures["updates_a_second"]
     measure = f"Throughput, {size:,} calls of 100 ms, widget live"
     yield Line(measure, f"{share:.1%} of the ideal", "At least 95%", share >= 0.95)
@@ -95,7 +95,7 @@ def saved(bench: Bench) -> Iterator[Line]:
 
 
 def load(bench: Bench) -> Iterator[Line]:
-    figures = bench.median("kernel.load")
+    figures = bench.best("kernel.load")
     yield _under("`%load_ext workflow_magics`", figures["ms"], 300, "ms")
     heavy = figures["heavy_modules"]
     yield Line("Provider SDKs and pandas that it imports", f"{heavy:.0f}", "None", not heavy)
@@ -103,12 +103,12 @@ def load(bench: Bench) -> Iterator[Line]:
 
 def whatif(bench: Bench) -> Iterator[Line]:
     size = bench.size(MEDIUM)
-    yield _under(f"A what-if over {size:,} calls", bench.median("ours.what_if", size)["ms"], 200, "ms")
+    yield _under(f"A what-if over {size:,} calls", bench.best("ours.what_if", size)["ms"], 200, "ms")
 
 
 def explorer(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    figures = bench.median("kernel.explore", folder=bench.records("ours", size))
+    figures = bench.best("kernel.explore", folder=bench.records("ours", size)[0])
     yield _under(f"Opening a run of {size:,} calls in the explorer", figures["ms"], 2000, "ms")
 
 

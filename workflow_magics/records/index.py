@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
@@ -74,12 +74,12 @@ class Index:
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
 
-    def add(self, state: RunState) -> None:
+    def add(self, state: RunState, unchanged: Container[str]) -> None:
         """Failing is harmless: the next run finds this one missing, and reads its journal."""
         self.release()
         if state.end:
             with contextlib.suppress(sqlite3.Error), self._db:
-                self._add(state.start.id, state, replays=False)
+                self._add(state.start.id, state, unchanged=unchanged)
 
     def scrub(self) -> bool:
         """Clear the text of forgotten answers out of the files. False if a reader in another process prevented it."""
@@ -138,9 +138,11 @@ class Index:
                 if (stamp := _stamp(folder)) != stamps.get(run_id):
                     self._add(run_id, salvaged(folder), stamp)
 
-    def _add(self, run_id: str, state: RunState | None, stamp: str | None = None, *, replays: bool = True) -> None:
+    def _add(
+        self, run_id: str, state: RunState | None, stamp: str | None = None, unchanged: Container[str] | None = None
+    ) -> None:
         if state and not state.start.dry_run:
-            for statement, rows in index_rows.rows(run_id, state, replays=replays):
+            for statement, rows in index_rows.rows(run_id, state, unchanged):
                 self._db.executemany(statement, rows)
         self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
 

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,10 +56,17 @@ class Recorded:
     failures: int = 0
 
 
-def rows(run_id: str, state: RunState, *, replays: bool) -> Iterator[tuple[str, Iterator[tuple[Any, ...]]]]:
-    """Each statement with its rows. Without `replays`, it leaves out what the run took from the index."""
+def rows(
+    run_id: str, state: RunState, unchanged: Container[str] | None
+) -> Iterator[tuple[str, Iterator[tuple[Any, ...]]]]:
+    """Each statement with its rows. For a run that used this index, it leaves out what the run took from there.
+
+    `unchanged` then has the requests whose claims stand as they were.
+    """
+    replays = unchanged is None
+    changed = (call for call in state.calls if not (call.original and call.queued.request in (unchanged or ())))
     # In the tables' own order, so that a large run visits each page once.
-    calls = sorted(state.calls, key=lambda call: call.queued.request)
+    calls = sorted(changed, key=lambda call: call.queued.request)
     new = calls if replays else [call for call in calls if not call.original]
     yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
     yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))

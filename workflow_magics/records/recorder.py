@@ -57,7 +57,7 @@ class Recorder:
 
     def close(self) -> None:
         with self._held:
-            self._index.add(self.state)
+            self._index.add(self.state, self.samples.unchanged)
             self.sync()
 
 

@@ -33,6 +33,7 @@ class Samples:
         self._nearest = Nearest(index)
         self._requests: dict[str, _Request] = {}
         self._unrecorded: dict[str, int] = {}  # samples handed out. Most of a large run is here, so it is kept small
+        self.unchanged: dict[str, int] = {}  # asked once, at the one place where it was before. So is most of a rerun
         self._live_names: dict[str, int] = {}
         self._live_branches: set[tuple[str, str]] = set()
 
@@ -52,12 +53,16 @@ class Samples:
             if sample or not (claims := self._index.claims(request)):
                 self._unrecorded[request] = sample + 1
                 return sample, None
-            known = self._requests[request] = _arranged(self._index.samples(request), claims)
+            samples, taken = self._index.samples(request), self.unchanged.pop(request, None)
+            own = claims[0].sample
+            if taken is None and claims == [(branch, position, own)] and own in samples:
+                self.unchanged[request] = own
+                return own, samples[own]
+            known = self._requests[request] = _arranged(samples, claims)
+            if taken is not None:
+                _mark_taken(known, taken)
         sample = self._choose(known, branch, position)
-        known.taken.add(sample)
-        if recorded := known.unused.pop(sample, None):
-            del known.unused_by_branch[known.owners[sample].branch][sample]
-        return sample, recorded
+        return sample, _mark_taken(known, sample)
 
     def why_fresh(self, queued: events.AgentQueued, setup: events.Setup, recorded: Recorded | None) -> str | None:
         """What differed from the nearest call of an earlier run, or `None` if there was no such call."""
@@ -101,6 +106,13 @@ class Samples:
                 return True
             names, places = names.rpartition("/")[0], places.rpartition("/")[0]
         return False
+
+
+def _mark_taken(known: _Request, sample: int) -> Recorded | None:
+    known.taken.add(sample)
+    if recorded := known.unused.pop(sample, None):
+        del known.unused_by_branch[known.owners[sample].branch][sample]
+    return recorded
 
 
 def _arranged(recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:

@@ -82,7 +82,7 @@ class Branch:
 
     def of_this_task(self) -> "Branch":
         """A task that the script made for itself is a branch too, so its samples do not depend on timing."""
-        task = asyncio.current_task()
+        task = asyncio.current_task(self.execution.loop)
         if task is None or task is (self.scope.task if self.scope else self._task):
             return self
         branch = Branch(self.execution, self, self.place)

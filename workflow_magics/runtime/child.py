@@ -88,7 +88,7 @@ class Child:
         turn = await sender.send(feedback)
         if (text := _as_text(turn.answer)).strip():
             self.received.append(text)
-        if sender.stopped or ((task := asyncio.current_task()) and task.cancelling()):
+        if sender.stopped or ((task := asyncio.current_task(self._execution.loop)) and task.cancelling()):
             raise Halt  # whatever comes back from a cancelled request is not trusted as an answer
         return turn
 

@@ -131,7 +131,7 @@ class Execution:
         self, work: Coroutine[Any, Any, Any], context: contextvars.Context, on_end: Callable[[Scope], None]
     ) -> Scope:
         """The run does not settle until this has ended."""
-        scope = Scope(work, context, self._tracked(on_end))
+        scope = Scope(self.loop, work, context, self._tracked(on_end))
         self._scopes.add(scope)
         return scope
 
@@ -272,7 +272,7 @@ class Execution:
         finally:
             with self._held:
                 self.scribe.close()
-            self._closing = Scope(self._close_providers(), contextvars.Context(), self._closed)
+            self._closing = Scope(self.loop, self._close_providers(), contextvars.Context(), self._closed)
             self._closing.expect_end()
 
     async def _close_providers(self) -> None:

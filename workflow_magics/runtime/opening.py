@@ -21,7 +21,7 @@ class OpeningScope(Scope):
     ) -> None:
         self._execution, self._slice_ms = execution, slice_ms
         self._timed = not slice_ms
-        super().__init__(execution.script.run(), context, on_end)
+        super().__init__(execution.loop, execution.script.run(), context, on_end)
 
     def send(self, value: Any) -> Any:
         if self._timed:

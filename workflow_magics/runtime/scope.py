@@ -27,7 +27,11 @@ class Scope(Coroutine[Any, Any, Any]):
     """
 
     def __init__(
-        self, work: Coroutine[Any, Any, Any], context: contextvars.Context, on_end: Callable[["Scope"], None]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        work: Coroutine[Any, Any, Any],
+        context: contextvars.Context,
+        on_end: Callable[["Scope"], None],
     ) -> None:
         self._work = work
         self._on_end: Callable[[Scope], None] | None = on_end
@@ -35,7 +39,7 @@ class Scope(Coroutine[Any, Any, Any]):
         self.suspended = False
         self.result: Any = None
         self.error: BaseException | None = None
-        self.task = asyncio.get_running_loop().create_task(self, context=context)
+        self.task = loop.create_task(self, context=context)
         self.task.add_done_callback(self._task_done)
 
     def cancel(self) -> None:

@@ -108,7 +108,7 @@ class Sender:
         if reserved and self._gate.capped_axes:
             bill = Bill.of(usage, self._bound, self._request.brief.max_output_tokens) if self._sent else Bill()
             self._gate.settle(self._ticket, bill)
-            self._execution.loop.call_soon(self._wake_others, asyncio.current_task())
+            self._execution.loop.call_soon(self._wake_others, asyncio.current_task(self._execution.loop))
         self._sent = False
 
     def _wake_others(self, child: asyncio.Task[Any] | None) -> None:
@@ -140,7 +140,7 @@ class Sender:
             raise OutOfBudget(stop) if stop.axis else Halt
 
     async def _exchange(self, feedback: Feedback) -> Turn:
-        execution, task = self._execution, asyncio.current_task()
+        execution, task = self._execution, asyncio.current_task(self._execution.loop)
         self.check_running()
         execution.record(events.RequestStart(t=execution.now(), call=self._call, bound=self._bound))
         end = events.RequestEnd(t=0, call=self._call)
