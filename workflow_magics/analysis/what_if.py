@@ -12,6 +12,7 @@ from workflow_magics.budget.usage import Price
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events, fold
 from workflow_magics.records.state import RunState
+from workflow_magics.runtime import collector
 from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.backstops import Backstops
 from workflow_magics.runtime.branch import current_branch
@@ -63,6 +64,7 @@ class Prediction:
         return self.played.stop.axis if self.played.stop and self.status == "blocked" else None
 
 
+@collector.relaxed()
 def predict(recorded: RunState, terms: Terms) -> Prediction:
     start = replace(
         recorded.start,

@@ -12,7 +12,6 @@ from workflow_magics.errors import Refused
 from workflow_magics.records.events import Ending
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import did_you_mean
-from workflow_magics.views import what_if as view
 
 TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price")
 
@@ -35,9 +34,13 @@ class WhatIf:
         self.elapsed = played.t
 
     def __repr__(self) -> str:
+        from workflow_magics.views import what_if as view
+
         return f"<WhatIf {view.line(self._prediction)}>"
 
     def _repr_html_(self) -> str:
+        from workflow_magics.views import what_if as view
+
         return view.html(self._prediction)
 
 

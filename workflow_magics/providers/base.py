@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Protocol
 
 from workflow_magics.budget.usage import Bound, Price, Usage
@@ -75,3 +76,8 @@ class Provider(Protocol):
         """Sends nothing. Raises `CannotStart`. The numbers tell equal requests apart, for a seeded model."""
 
     async def close(self) -> None: ...
+
+
+class Priced(Provider, Protocol):
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        """Of one request with none of its input cached."""

@@ -4,12 +4,11 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
-from workflow_magics.providers import rehearsal
-from workflow_magics.providers.base import Brief, CannotStart, Pricing, Provider
+from workflow_magics.providers.base import Brief, CannotStart, Priced, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
 from workflow_magics.providers.command import COMMAND, CommandProvider
 from workflow_magics.providers.endpoint import Endpoint, destination
@@ -20,10 +19,12 @@ from workflow_magics.providers.once import in_a_thread
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.providers.workers import Here, Workers
-from workflow_magics.records.precedents import Precedents
 from workflow_magics.records.store import Store
 
-_Made = SimProvider | rehearsal.Priced
+if TYPE_CHECKING:
+    from workflow_magics.records.precedents import Precedents
+
+_Made = SimProvider | Priced
 
 NO_MODEL = (
     "no model was chosen. Use --model sim to try it for free, or a real one such as "
@@ -50,7 +51,7 @@ class Providers:
     def __post_init__(self) -> None:
         self._keys = Keys(self.api_key_env)
         self._workers: Workers = Here() if self.cluster is None else Cluster(self.cluster)
-        self._precedents = self.dry_run and in_a_thread(functools.partial(Precedents, self.dry_run))
+        self._precedents = self.dry_run and in_a_thread(functools.partial(_precedents, self.dry_run))
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
@@ -106,7 +107,9 @@ class Providers:
         if isinstance(provider, SimProvider):
             provider.hurry()
             return provider
-        return rehearsal.Rehearsal(provider, self._precedents)
+        from workflow_magics.providers.rehearsal import Rehearsal
+
+        return Rehearsal(provider, self._precedents)
 
     def _make(self, model: Any, provider: str | None) -> _Made:
         if model is None and (provider or self.provider) != "sim":
@@ -165,6 +168,12 @@ class Providers:
     def _same_vendor(self, name: str) -> bool:
         """A call that names another must not be sent the run's key, nor be thought free because the run's model is."""
         return destination(name, None, self.base_url) == destination(self.model, self.provider, self.base_url)
+
+
+def _precedents(store: Store) -> "Precedents":
+    from workflow_magics.records.precedents import Precedents
+
+    return Precedents(store)
 
 
 def _check_registered(provider: str) -> None:

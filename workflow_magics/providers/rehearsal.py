@@ -1,20 +1,13 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
 from dataclasses import replace
-from decimal import Decimal
-from typing import Protocol
 
 from workflow_magics.budget.usage import Bound, Usage
-from workflow_magics.providers.base import Brief, Conversation, Feedback, Pricing, Provider, Turn
+from workflow_magics.providers.base import Brief, Conversation, Feedback, Priced, Pricing, Turn
 from workflow_magics.providers.once import Once
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Basis
 from workflow_magics.records.precedents import ASSUMED_OUTPUT_TOKENS, Precedent, Precedents
-
-
-class Priced(Provider, Protocol):
-    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        """Of one request with none of its input cached."""
 
 
 class Rehearsal:

@@ -120,17 +120,15 @@ class Attempt:
             self._scope.cancel()
 
     def _expire(self) -> None:
-        if self._scope and not (self._scope.task.done() or self._sender.stopped or self._execution.children_cancelled):
+        if self._scope and self._scope.running and not (self._sender.stopped or self._execution.children_cancelled):
             waited = f"no answer within {self._request.limits.timeout_ms:,} ms"
             self._expiry = self._child.over_budget("timeoutMs", "timeout", waited)
             self._stop_child()
 
     def _child_ended(self, scope: Scope) -> None:
-        if self._sender.countdown:
-            self._sender.countdown.cancel()
         status, details = self._verdict(scope)
         end = self.finish(status, received=tuple(self._child.received), abandoned=scope.suspended, **details)
-        self._sender.settle()
+        self._sender.close()
         if not self._ended.done():
             self._ended.set_result(end)
         if status == "failed":  # its caller goes first, to ask for a retry or to end the run

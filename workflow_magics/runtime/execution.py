@@ -232,7 +232,7 @@ class Execution:
             self.cancel(SIGNAL_REASON)
         if error is None:
             self._returned(scope.result)
-        elif isinstance(error, asyncio.CancelledError) and (self._ending or scope.task.cancelling()):
+        elif isinstance(error, asyncio.CancelledError) and (self._ending or (scope.task and scope.task.cancelling())):
             self._decide("cancelled", error=f"workflow run cancelled: {PARENT_REASON}")
         elif not isinstance(error, Exited):
             self.exception = error

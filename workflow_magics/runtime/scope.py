@@ -23,7 +23,7 @@ class Exited(Exception):
 class Scope(Coroutine[Any, Any, Any]):
     """Stands between a coroutine and its task, passing each step along until it is suspended.
 
-    `on_end` is called exactly once. By then `error` or `result` is set.
+    `on_end` is called exactly once. By then `error` or `result` is set. Afterwards `task` is `None`.
     """
 
     def __init__(
@@ -39,22 +39,26 @@ class Scope(Coroutine[Any, Any, Any]):
         self.suspended = False
         self.result: Any = None
         self.error: BaseException | None = None
-        self.task = loop.create_task(self, context=context)
+        self.task: asyncio.Task[Any] | None = loop.create_task(self, context=context)
         self.task.add_done_callback(self._task_done)
+
+    @property
+    def running(self) -> bool:
+        return self.task is not None and not self.task.done()
 
     def cancel(self) -> None:
         """Once is enough: a second cancellation would cut its cleanup short."""
-        if self._grace is None and self.task is not asyncio.current_task():
+        if self._grace is None and self.task and self.task is not asyncio.current_task():
             self.task.cancel()
         self.expect_end()
 
     def expect_end(self) -> None:
-        if self._on_end and self._grace is None:
+        if self._on_end and self.task and self._grace is None:
             self._grace = self.task.get_loop().call_later(GRACE_SECONDS, self.suspend)
 
     def suspend(self) -> None:
         """Never run its code again."""
-        if self._on_end and not self.task.done():
+        if self._on_end and self.task and self.running:
             self.suspended, self.error = True, Halt()
             # Collecting a coroutine resumes it, and one that catches everything would then spin for ever.
             if getattr(self._work, "cr_suspended", True) or getattr(self._work, "cr_running", True):
@@ -74,7 +78,7 @@ class Scope(Coroutine[Any, Any, Any]):
         self._work.close()
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return self.task.__await__()
+        raise TypeError("a scope is not awaited: it reports to `on_end`")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)  # asyncio and anyio inspect a task's coroutine
@@ -93,6 +97,7 @@ class Scope(Coroutine[Any, Any, Any]):
         except BaseException as error:
             self.error = error
         self._end()
+        self.task = None  # which holds this scope in turn, so that both would wait for the cycle collector
 
     def _end(self) -> None:
         on_end, self._on_end = self._on_end, None

@@ -26,6 +26,10 @@ class OutOfBudget(Exception):
         self.stop = stop
 
 
+def _ignored(_: Stop | None) -> None:
+    """A child that has ended asks for nothing more."""
+
+
 class Sender:
     """One child's requests. Its first is admitted together with the child."""
 
@@ -110,6 +114,13 @@ class Sender:
             self._gate.settle(self._ticket, bill)
             self._execution.loop.call_soon(self._wake_others, asyncio.current_task(self._execution.loop))
         self._sent = False
+
+    def close(self) -> None:
+        """It lets go of its child too, or both would wait for the cycle collector."""
+        self.settle()
+        if self.countdown:
+            self.countdown.cancel()
+        self._ticket.decided, self.countdown = _ignored, None
 
     def _wake_others(self, child: asyncio.Task[Any] | None) -> None:
         """After this child's next request, which comes first. One that has ended wakes them as it leaves."""
