@@ -4,6 +4,9 @@ NPM := npm --prefix labextension
 NODE_MODULES := labextension/node_modules/.package-lock.json
 EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/* src/* style/*))
 
+# Or each kernel that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo lab notebooks test lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.

@@ -1,4 +1,7 @@
-"""Runs each probe in a new process, in a folder of its own, with no keys and no tracing."""
+"""Runs each probe in a new process, in a folder of its own, with no keys and no tracing.
+
+Bytecode is cached, as it is for a package that pip has installed.
+"""
 
 import json
 import os
@@ -6,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +18,8 @@ Figures = dict[str, float]
 
 _ROOT = Path(__file__).parents[1]
 _NOT_INHERITED = re.compile(
-    r"(WORKFLOW|OPENAI|LANGCHAIN|LANGSMITH|DBOS|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$", re.IGNORECASE
+    r"(WORKFLOW|OPENAI|LANGCHAIN|LANGSMITH|DBOS|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$|PYTHONDONTWRITEBYTECODE",
+    re.IGNORECASE,
 )
 
 
@@ -28,7 +33,7 @@ class Bench:
     peers: bool
     repeats: int
     shrink: int
-    _recorded: dict[tuple[str, int], tuple[Figures, list[Path]]] = field(default_factory=dict)
+    _recorded: dict[tuple[str, int, int], Path] = field(default_factory=dict)
 
     def size(self, full: int) -> int:
         return max(1, full // self.shrink)
@@ -52,23 +57,26 @@ class Bench:
     def best(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
         return _best([self.once(probe, *arguments, folder=folder) for _ in range(self.repeats)])
 
-    def fresh(self, system: str, calls: int) -> Figures:
-        return self._record(system, calls)[0]
+    def in_turns(self, *probes: Callable[[int], Figures]) -> list[Figures]:
+        """Each is given the round. They take turns, so that a slow spell of the machine falls on all alike."""
+        rounds = [[probe(number) for probe in probes] for number in range(self.repeats)]
+        return [_best(samples) for samples in zip(*rounds, strict=True)]
 
-    def replayed(self, system: str, calls: int) -> Figures:
-        return _best([self.once(f"{system}.replay", calls, folder=folder) for folder in self.records(system, calls)])
+    def fresh(self, system: str, calls: int) -> Callable[[int], Figures]:
+        def probe(number: int) -> Figures:
+            folder = self._recorded[system, calls, number] = self.folder()
+            return self.once(f"{system}.fresh", calls, folder=folder)
 
-    def records(self, system: str, calls: int) -> list[Path]:
-        """Folders that each hold a fresh fan-out of that size."""
-        return self._record(system, calls)[1]
+        return probe
 
-    def _record(self, system: str, calls: int) -> tuple[Figures, list[Path]]:
-        """Rows share these."""
-        if (system, calls) not in self._recorded:
-            folders = [self.folder() for _ in range(self.repeats)]
-            figures = _best([self.once(f"{system}.fresh", calls, folder=folder) for folder in folders])
-            self._recorded[system, calls] = figures, folders
-        return self._recorded[system, calls]
+    def replay(self, system: str, calls: int) -> Callable[[int], Figures]:
+        return lambda number: self.once(f"{system}.replay", calls, folder=self.records(system, calls, number))
+
+    def records(self, system: str, calls: int, number: int = 0) -> Path:
+        """A folder that holds a fresh fan-out of that size. Rows share these."""
+        if (system, calls, number) not in self._recorded:
+            self.fresh(system, calls)(number)
+        return self._recorded[system, calls, number]
 
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
@@ -76,6 +84,6 @@ class Bench:
         return inherited | homes | {"PYTHONPATH": str(_ROOT), "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
 
 
-def _best(samples: list[Figures]) -> Figures:
+def _best(samples: Sequence[Figures]) -> Figures:
     """The quickest, for us and for the peers alike: a shared machine only ever adds time."""
     return min(samples, key=lambda each: each.get("cpu_us") or each.get("ms") or -each["share_of_ideal"])

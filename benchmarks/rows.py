@@ -22,8 +22,9 @@ class Line(NamedTuple):
 
 def calls(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    ours = bench.fresh("ours", size)
-    peers = {peer: bench.fresh(peer, size) for peer in PEERS if bench.peers}
+    names = list(PEERS) if bench.peers else []
+    ours, *theirs = bench.in_turns(*(bench.fresh(system, size) for system in ("ours", *names)))
+    peers = dict(zip(names, theirs, strict=True))
     best = min((figures["cpu_us"] for peer, figures in peers.items() if peer.startswith("langgraph")), default=None)
     yield Line(
         f"CPU a call, {size:,} no-op children, all recorded",
@@ -37,20 +38,21 @@ def calls(bench: Bench) -> Iterator[Line]:
 
 def replay(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    ours = bench.replayed("ours", size)
-    share = ours["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
+    names = ["langgraph_task", "dbos_steps"] if bench.peers else []
+    replays = (bench.replay(system, size) for system in ("ours", *names))
+    fresh, ours, *peers = bench.in_turns(bench.fresh("ours", size), *replays)
+    share = ours["cpu_us"] / fresh["cpu_us"]
     figure = f"{ours['cpu_us']:,.0f} µs, {share:.0%} of fresh"
     yield Line(f"CPU a call, replaying those {size:,}", figure, "Less than fresh", share < 1)
-    for peer in ("langgraph_task", "dbos_steps") if bench.peers else ():
-        theirs = bench.replayed(peer, size)
+    for peer, theirs in zip(names, peers, strict=True):
         met = theirs["cpu_us"] >= 10 * ours["cpu_us"]
         yield Line(f"The same in {PEERS[peer]}", _beside(theirs, ours), "At least 10 times ours", met)
 
 
 def scale(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    huge = bench.best("ours.fresh", size * 10)
-    ratio = huge["cpu_us"] / bench.fresh("ours", size)["cpu_us"]
+    large, huge = bench.in_turns(bench.fresh("ours", size), bench.fresh("ours", size * 10))
+    ratio = huge["cpu_us"] / large["cpu_us"]
     figure = f"{huge['cpu_us']:,.0f} µs, {ratio:.2f} times"
     yield Line(f"CPU a call, {size * 10:,} calls against {size:,}", figure, "Within 1.3 times", ratio <= 1.3)
     yield _under(f"Peak memory, {size * 10:,} calls", huge["peak_mb"], 500, "MB")
@@ -71,7 +73,8 @@ def store(bench: Bench) -> Iterator[Line]:
 
 def client(bench: Bench) -> Iterator[Line]:
     with server.serving() as url:
-        ours, bare = (bench.best(f"client.{side}", bench.size(500), url)["cpu_us"] for side in ("ours", "bare"))
+        sides = (lambda _, side=side: bench.once(f"client.{side}", bench.size(500), url) for side in ("ours", "bare"))
+        ours, bare = (figures["cpu_us"] for figures in bench.in_turns(*sides))
     yield Line(
         "CPU a call through the OpenAI client",
         f"{ours:,.0f} µs, {ours / bare:.2f} times a bare `Agent.run`",
@@ -108,7 +111,7 @@ def whatif(bench: Bench) -> Iterator[Line]:
 
 def explorer(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    figures = bench.best("kernel.explore", folder=bench.records("ours", size)[0])
+    figures = bench.best("kernel.explore", folder=bench.records("ours", size))
     yield _under(f"Opening a run of {size:,} calls in the explorer", figures["ms"], 2000, "ms")
 
 

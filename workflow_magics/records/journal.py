@@ -29,15 +29,15 @@ class Journal:
 
     def add(self, event: Event) -> None:
         """It is written with the next that is, or at the next flush."""
-        self._lines.append(encode(_plain(event)))
+        self._lines.append(f"{encode(_plain(event))}\n")
 
     def write(self, event: Event) -> None:
         self.add(event)
         self.flush()
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        data = "\n".join([*lines, ""]).encode()
+        data = "".join(self._lines).encode()
+        self._lines.clear()
         while data:  # a nearly full disk takes part of it, and refuses the rest
             data = data[self._file.write(data) :]
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 LARGE = 256  # branches
-_YOUNG_OBJECTS = 50_000  # between collections. At Python's own 700, they were a third of a call's time
+_YOUNG_OBJECTS = 200_000  # between collections. At Python's own 700, they were a third of a call's time
 
 _lock = threading.Lock()
 _displaced: list[tuple[int, ...]] = []

@@ -105,10 +105,9 @@ class Player:
         if limit is None and "max_output_tokens" not in provider.lacks:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
         brief = Brief(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
-        limits, _ = around.budget.overridden(
-            {name: own.get(AXES[name]) for name in ("timeout_ms", "turns", "tool_calls")}
-        )
-        return Request(was.request, was.setup, provider, brief, _options(own.get("attempts", 1)), limits, [], around)
+        options = _options(own.get("attempts", 1), own.get("timeoutMs"), own.get("turns"), own.get("toolCalls"))
+        limits, _ = around.budget.overridden(options.own_limits)
+        return Request(was.request, was.setup, provider, brief, options, limits, [], around)
 
     async def _fan(self, fan: Fan, within: str) -> Outcome:
         kind = fan.group.kind
@@ -183,9 +182,11 @@ async def _pause(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-@functools.cache
-def _options(attempts: int) -> CallOptions:
-    return CallOptions.model_construct(attempts=attempts)
+@functools.lru_cache(maxsize=64)
+def _options(attempts: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None) -> CallOptions:
+    return CallOptions.model_construct(
+        attempts=attempts, timeout_ms=timeout_ms, max_turns=turns, max_tool_calls=tool_calls
+    )
 
 
 def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
