@@ -6,16 +6,20 @@ Bytecode is cached, as it is for a package that pip has installed.
 import json
 import os
 import re
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 Figures = dict[str, float]
 
+_TURN_SECONDS = 8
 _ROOT = Path(__file__).parents[1]
 _NOT_INHERITED = re.compile(
     r"(WORKFLOW|OPENAI|LANGCHAIN|LANGSMITH|DBOS|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$|PYTHONDONTWRITEBYTECODE",
@@ -55,12 +59,23 @@ class Bench:
         return json.loads(done.stdout.splitlines()[-1])
 
     def best(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
-        return _best([self.once(probe, *arguments, folder=folder) for _ in range(self.repeats)])
+        """For a figure that is held to a fixed limit, since a shared machine only ever adds time."""
+        samples = [self.once(probe, *arguments, folder=folder) for _ in range(self.repeats**2)]
+        return min(samples, key=lambda each: each.get("ms") or -each["share_of_ideal"])
 
     def in_turns(self, *probes: Callable[[int], Figures]) -> list[Figures]:
-        """Each is given the round. They take turns, so that a slow spell of the machine falls on all alike."""
-        rounds = [[probe(number) for probe in probes] for number in range(self.repeats)]
-        return [_best(samples) for samples in zip(*rounds, strict=True)]
+        """Means, for figures that are compared. The probes take turns, so that slow spells fall on all alike.
+
+        Each is given the round. A quick one runs again until its turn is up.
+        """
+        samples: list[list[Figures]] = [[] for _ in probes]
+        for number in range(self.repeats):
+            for own, probe in zip(samples, probes, strict=True):
+                turn_ends = time.monotonic() + _TURN_SECONDS * (self.repeats > 1)
+                own.append(probe(number))
+                while time.monotonic() < turn_ends:
+                    own.append(probe(number))
+        return [{name: statistics.mean(each[name] for each in own) for name in own[0]} for own in samples]
 
     def fresh(self, system: str, calls: int) -> Callable[[int], Figures]:
         def probe(number: int) -> Figures:
@@ -70,7 +85,11 @@ class Bench:
         return probe
 
     def replay(self, system: str, calls: int) -> Callable[[int], Figures]:
-        return lambda number: self.once(f"{system}.replay", calls, folder=self.records(system, calls, number))
+        def probe(number: int) -> Figures:
+            copy = shutil.copytree(self.records(system, calls, number), self.folder(), dirs_exist_ok=True)
+            return self.once(f"{system}.replay", calls, folder=copy)
+
+        return probe
 
     def records(self, system: str, calls: int, number: int = 0) -> Path:
         """A folder that holds a fresh fan-out of that size. Rows share these."""
@@ -82,8 +101,3 @@ class Bench:
         inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
         homes = dict.fromkeys(("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR"), str(self.scratch))
         return inherited | homes | {"PYTHONPATH": str(_ROOT), "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
-
-
-def _best(samples: Sequence[Figures]) -> Figures:
-    """The quickest, for us and for the peers alike: a shared machine only ever adds time."""
-    return min(samples, key=lambda each: each.get("cpu_us") or each.get("ms") or -each["share_of_ideal"])

@@ -130,20 +130,17 @@ class Call:
         """What a later run keeps of this call when it replays it."""
         if self.original:
             return self.original
-        billed = [each for each in self.exchanges if each.billed]
-        return events.Original(
-            run=run_id,
-            seconds=self.seconds,
-            usage=[each.usage for each in billed],
-            tool_calls=len(self.tool_uses),
-            bounds=tuple(each.bound for each in billed),
-            durations=tuple(round((each.end or each.start) - each.start, 6) for each in billed),
-            readings=tuple(
-                events.Reading(name=use.name, arguments=use.arguments, digest=digest(use.result, use.error))
-                for use in self.tool_uses
-                if use.reads
-            ),
-        )
+        original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(self.tool_uses))
+        for each in self.exchanges:
+            if each.billed:
+                original.usage.append(each.usage)
+                original.bounds += (each.bound,)
+                original.durations += (round((each.end or each.start) - each.start, 6),)
+        for use in self.tool_uses:
+            if use.reads:
+                reading = events.Reading(name=use.name, arguments=use.arguments, digest=digest(use.result, use.error))
+                original.readings += (reading,)
+        return original
 
     def __repr__(self) -> str:
         notes = ["replayed"] * self.replayed + ([self.cause] if self.cause else [])

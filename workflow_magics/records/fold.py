@@ -13,20 +13,24 @@ from workflow_magics.records.flow_events import FlowEvent
 from workflow_magics.records.spending import Spending
 from workflow_magics.records.state import Approval, OpenGroup, RunState, SubflowState, Tally
 
+_WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd)  # so they change neither who runs nor who waits
+
 
 def begin(start: events.RunStart) -> RunState:
     return RunState(start, Spending(start), phases={phase["title"]: Tally() for phase in start.meta.get("phases", [])})
 
 
 def apply(state: RunState, event: events.Event) -> None:
-    waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
-    state.activity.held(event.t, len(state.running), waiting)
+    kind = type(event)
+    if kind not in _WITHIN_A_CHILD:
+        waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
+        state.activity.held(event.t, len(state.running), waiting)
     if state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
         state.spending.narrowing_axis = axis
         state.spending.narrowed_seconds += event.t - state.t
     state.t = event.t
     state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
-    if step := _STEPS.get(type(event)):
+    if step := _STEPS.get(kind):
         step(state, event)
 
 

@@ -29,7 +29,7 @@ class Journal:
 
     def add(self, event: Event) -> None:
         """It is written with the next that is, or at the next flush."""
-        self._lines.append(f"{encode(_plain(event))}\n")
+        self._lines.append(f"{encode(event)}\n")
 
     def write(self, event: Event) -> None:
         self.add(event)
@@ -82,7 +82,7 @@ def _layout(cls: type) -> tuple[tuple[str, Any], ...]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Decimal):
+    if type(value) is Decimal:
         return format(value, "f")
     data = {}
     for name, default in _layout(value.__class__):
@@ -92,5 +92,11 @@ def _plain(value: Any) -> Any:
 
 
 # The standard encoder, since Pydantic's refuses the lone surrogates that a cut-off reply can hold.
-encode = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+_as_text = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+
+
+def encode(record: object) -> str:
+    return _as_text(_plain(record))
+
+
 _KINDS = {fields(kind)[0].default for kind in get_args(Event)}

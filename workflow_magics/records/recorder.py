@@ -63,5 +63,6 @@ class Recorder:
 
 def _can_wait(event: events.Event) -> bool:
     """For the end of this turn of the loop. Nothing was paid for it, or is about to be before another event."""
-    replayed = isinstance(event, events.AgentEnd) and event.replayed is not None
-    return replayed or isinstance(event, (events.AgentQueued, events.AgentStart))
+    if isinstance(event, events.AgentEnd):
+        return event.replayed is not None
+    return isinstance(event, (events.AgentQueued, events.AgentStart))

@@ -86,7 +86,7 @@ class Execution:
         self._scopes.add(self._root)
 
     def now(self) -> float:
-        return round(self.loop.time() - self._began, 6)
+        return round((self.loop.time() - self._began) * 1e6) / 1e6  # several times quicker than round(…, 6)
 
     def enforced(self, budget: Budget) -> Budget:
         """A dry run is there to find the whole cost, so no spend cap stops it."""
