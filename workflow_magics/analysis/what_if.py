@@ -49,7 +49,6 @@ class Prediction:
     lost: int = 0  # calls that were answered, and would fail
     has_tasks: bool = False
     bounds_inferred: bool = False
-    bounds_borrowed: bool = False
 
     @property
     def status(self) -> events.Ending | None:
@@ -101,5 +100,5 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
 
     virtually(run)
     prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
-    prediction.bounds_inferred, prediction.bounds_borrowed = recording.bounds_inferred, recording.bounds_borrowed
+    prediction.bounds_inferred = recording.bounds_inferred
     return prediction

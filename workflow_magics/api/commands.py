@@ -95,9 +95,10 @@ def _what_if(given: Given) -> Shown:
     if len(names) > 1:
         raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
     state = lookup.load(*names, store=given.store).state
-    chosen = terms(state, asked, flags.flag)
-    prediction = predict(state, chosen if asked else alternatives.wider(state))
+    given_terms = terms(state, asked, flags.flag)
+    chosen = given_terms if asked else alternatives.wider(state)
     others = [] if asked else alternatives.alternatives(state)
+    prediction = next((each for each in others if each.terms == chosen), None) or predict(state, chosen)
     table = what_if.table_html(others) if others else None
     return Shown(what_if.plain(state, others or [prediction]), table, prediction=prediction)
 

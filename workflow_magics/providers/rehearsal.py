@@ -38,9 +38,8 @@ class Rehearsal:
         received = round(like.output_tokens / like.calls)
         received = min(received, round((brief.max_output_tokens or received) * requests))
         cost = self._real.cost(sent, received)
-        if (
-            cost is None and basis != "other-model" and like.priced_calls
-        ):  # a function or a command that reports its own
+        # A function or a command may report a cost of its own.
+        if cost is None and basis != "other-model" and like.priced_calls:
             cost = like.cost / like.priced_calls
         return Usage(sent, received, cost=cost), basis, like.answer_characters // like.calls
 

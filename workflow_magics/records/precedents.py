@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from workflow_magics.records import listing
 from workflow_magics.records.call import Call
-from workflow_magics.records.events import Basis
+from workflow_magics.records.events import Basis, Original
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.store import Store
 
@@ -35,8 +35,8 @@ class Precedent:
     priced_calls: int = 0
     cost: Decimal = Decimal(0)
 
-    def add(self, call: Call) -> None:
-        usage = [each for each in call.as_original("").usage if each]
+    def add(self, call: Call, original: Original) -> None:
+        usage = [each for each in original.usage if each]
         self.calls += 1
         self.requests += len(usage)
         self.prompt_characters += len(call.prompt)
@@ -66,12 +66,15 @@ class Precedents:
         return next(found, None)
 
     def _learn(self, call: Call, model: str) -> None:
-        sample, spend = (call.queued.request, call.queued.sample), call.as_original("").spend
-        measured = spend.counted and spend.tokens_complete
-        if call.status == "completed" and not call.simulated and measured and sample not in self._seen:
+        sample = (call.queued.request, call.queued.sample)
+        if call.status != "completed" or call.simulated or sample in self._seen:
+            return
+        original = call.as_original("")
+        spend = original.spend
+        if spend.counted and spend.tokens_complete:
             self._seen.add(sample)
             for key in _keys(model, call.prompt).values():
-                self._sums[key].add(call)
+                self._sums[key].add(call, original)
 
 
 def _keys(model: str, prompt: str) -> dict[Basis, _Key]:

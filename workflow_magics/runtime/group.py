@@ -33,7 +33,7 @@ async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any,
 class Group:
     """With no `width` every branch begins at once, since one may be waiting for another.
 
-    Branches that are each a `single_call` cannot be. Past a window of those, the rest cost no task until their turn.
+    Branches that are `single_calls` cannot be. Past a window of those, the rest cost no task until their turn.
     """
 
     def __init__(

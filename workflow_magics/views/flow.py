@@ -3,9 +3,8 @@
 import graphlib
 import heapq
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
-from workflow_magics.budget.usage import Spend
 from workflow_magics.records.flow_state import FlowState, PhaseState, Place, outermost
 from workflow_magics.records.flow_state import is_whole_run as is_whole_run
 from workflow_magics.records.state import RunState, Tally
@@ -82,9 +81,7 @@ def _tally(state: RunState, phase: PhaseState, subflows: dict[Place, Tally]) -> 
     parts = [subflows[place] for place in phase.places if place in subflows] or [state.phases.get(phase.title, Tally())]
     total = Tally()
     for part in parts:
-        total.spend = Spend(
-            *(one + other for one, other in zip(astuple(total.spend), astuple(part.spend), strict=True))
-        )
+        total.spend = total.spend.plus(part.spend)
         total.statuses += part.statuses
         total.fresh += part.fresh
         total.replayed += part.replayed

@@ -1,7 +1,6 @@
 """What pruning loses, in words."""
 
-from dataclasses import astuple
-from typing import Any
+from functools import reduce
 
 from workflow_magics.analysis.losses import Answer, Losses
 from workflow_magics.budget.usage import Charge, Spend
@@ -40,8 +39,7 @@ def _table(answers: list[Answer]) -> str:
 
 
 def _cost(spends: list[Spend]) -> str:
-    sums: list[Any] = [sum(column) for column in zip(*map(astuple, spends), strict=True)]
-    total = Spend(*sums)
+    total = reduce(Spend.plus, spends, Spend())
     return "cost not recorded" if total.cost is None else text.cost(total)
 
 

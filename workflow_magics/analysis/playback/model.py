@@ -69,7 +69,7 @@ class Recording:
 
     def __init__(self, state: RunState, price: Price | None, beyond: Callable[[], None]) -> None:
         self.price, self.beyond = price, beyond
-        self.bounds_inferred = self.bounds_borrowed = False
+        self.bounds_inferred = False
         timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
         self.takes = [takes(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
         self.models = {name: _Model() for name in state.models}
@@ -100,7 +100,6 @@ class Recording:
 
     def borrowed_bound(self, call: Call) -> Bound | None:
         """For a request that was never sent: the largest of those like it."""
-        self.bounds_borrowed = True
         return self._largest.get(call.queued.setup) or self._largest.get(call.model)
 
 
