@@ -30,7 +30,9 @@ _held: list[Any] = []
 
 def digest(*parts: Any) -> str:
     """A short hash of JSON data."""
-    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:24]
+    # Part by part, since text alone is encoded several times quicker than a list that holds it.
+    text = ", ".join(["null" if part is None else _canonical(part) for part in parts])
+    return hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24]
 
 
 def function_digest(function: Callable[..., Any]) -> str:

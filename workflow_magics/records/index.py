@@ -3,14 +3,16 @@
 import contextlib
 import itertools
 import json
+import os
 import sqlite3
-from collections.abc import Callable, Container
+import zlib
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
 from workflow_magics.records import events, fold, index_rows, journal
-from workflow_magics.records.index_rows import LAYOUT, TABLES, Recorded, unpacked
+from workflow_magics.records.index_rows import LAYOUT, SCHEMA, TABLES, Recorded, unpacked
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder, Store, is_run_id
@@ -24,14 +26,21 @@ _ASKED = """
 SELECT * FROM (SELECT key, setup FROM prompts WHERE prompt = ?1 AND key = ?2 LIMIT 32) UNION ALL
 SELECT * FROM (SELECT key, setup FROM prompts WHERE prompt = ?1 LIMIT 8)
 """
+_CLAIMS = """
+branch, position, claims.sample, claims.run, record FROM claims LEFT JOIN samples
+ON samples.request = ?1 AND samples.sample = claims.sample AND branch = ?2 AND position = ?3 WHERE claims.request = ?1
+"""
+_CACHE_KIB = 32_768  # at SQLite's own 2,000, a large replay reads each page many times
 
 
 class Claim(NamedTuple):
-    """The sample that a call at this branch and position last used."""
+    """The sample that a call at this branch and position last used, in `run`."""
 
     branch: str
     position: str
     sample: int
+    run: str = ""
+    recorded: Recorded | None = None
 
 
 class Index:
@@ -46,9 +55,9 @@ class Index:
             except sqlite3.DatabaseError as error:
                 self._rebuild(error)
 
-    def claims(self, request: str) -> list[Claim]:
-        """Latest last. A request with none has no samples."""
-        return self._select(Claim, "branch, position, sample FROM claims WHERE request = ? ORDER BY run", request)
+    def claims(self, request: str, branch: str = "", position: str = "") -> list[Claim]:
+        """A request with none has no samples. The claim at this branch and position comes with its record."""
+        return self._select(_claim, _CLAIMS, request, branch, position)
 
     def samples(self, request: str) -> dict[int, Recorded]:
         return dict(self._select(_sample, "sample, record FROM samples WHERE request = ? ORDER BY sample", request))
@@ -79,6 +88,10 @@ class Index:
         self.release()
         if state.end:
             with contextlib.suppress(sqlite3.Error), self._db:
+                self._db.execute(
+                    "UPDATE listing SET checksum = checksum + ? WHERE ? NOT IN (SELECT id FROM runs)",
+                    (_checksum([state.start.id.encode()]), state.start.id),
+                )
                 self._add(state.start.id, state, unchanged=unchanged)
 
     def scrub(self) -> bool:
@@ -115,28 +128,31 @@ class Index:
     def _catch_up(self) -> None:
         """Read the journals that are new, or have grown: a crashed run's answers replay too."""
         self._db.execute("PRAGMA synchronous = OFF")  # the journals are the durable copy
+        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         (layout,) = self._db.execute("PRAGMA user_version").fetchone()
         if layout == 0:
-            tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} {columns};" for name, columns in TABLES.items())
             self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {LAYOUT}; COMMIT;")
+            self._db.executescript(f"BEGIN IMMEDIATE; {';'.join(SCHEMA)}; PRAGMA user_version = {LAYOUT}; COMMIT;")
         elif layout != LAYOUT:
             raise sqlite3.DatabaseError("the index is another release's")
-        # Every run starts with this, so the runs that have ended are only ever handled in bulk.
-        (listed,) = self._db.execute("SELECT group_concat(id, ' ') FROM runs WHERE stamp IS NULL").fetchone()
-        ended = set((listed or "").split())
-        stamps = dict(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL"))
-        present = self._store.names()
         # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
-            if not (ended <= present and stamps.keys() <= present):  # deleting a run's folder forgets its answers
-                ended, stamps = set(), {}
-                for table in TABLES:
-                    self._db.execute(f"DELETE FROM {table}")
-            for run_id in sorted(filter(is_run_id, present - ended)):
+            self._db.execute("BEGIN IMMEDIATE")
+            names = os.listdir(os.fsencode(self._store.path))  # noqa: PTH208 (a Path for each is slow)
+            if self._db.execute("SELECT checksum FROM listing").fetchone() != (checksum := _checksum(names),):
+                self._relist(set(filter(is_run_id, map(os.fsdecode, names))), checksum)
+            for run_id, was in sorted(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL")):
                 folder = self._store.folder(run_id)
-                if (stamp := _stamp(folder)) != stamps.get(run_id):
+                if (stamp := _stamp(folder)) != was:
                     self._add(run_id, salvaged(folder), stamp)
+
+    def _relist(self, present: set[str], checksum: int) -> None:
+        """Something came into the store or left it, other than a run that added itself."""
+        if not present.issuperset(run_id for (run_id,) in self._db.execute("SELECT id FROM runs")):
+            for table in TABLES:  # deleting a run's folder forgets its answers
+                self._db.execute(f"DELETE FROM {table}")
+        self._db.executemany("INSERT OR IGNORE INTO runs VALUES (?, 'unread')", zip(present))
+        self._db.execute("REPLACE INTO listing (rowid, checksum) VALUES (1, ?)", (checksum,))
 
     def _add(
         self, run_id: str, state: RunState | None, stamp: str | None = None, unchanged: Container[str] | None = None
@@ -167,5 +183,14 @@ def _stamp(folder: RunFolder) -> str:
     return f"{status.st_size} {status.st_ctime_ns}"
 
 
+def _checksum(names: Iterable[bytes]) -> int:
+    """A sum, so that a run can add its own name to it."""
+    return sum(map(zlib.crc32, names))
+
+
+def _claim(branch: str, position: str, sample: int, run: str, record: bytes | None) -> Claim:
+    return Claim(branch, position, sample, run, None if record is None else unpacked(record))
+
+
 def _sample(number: int, record: bytes) -> tuple[int, Recorded]:
-    return number, unpacked(Recorded, record)
+    return number, unpacked(record)

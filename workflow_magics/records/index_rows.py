@@ -1,26 +1,22 @@
 """The replay index's tables, and the rows that one run adds to them."""
 
-import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
-
-from pydantic import TypeAdapter
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
-from workflow_magics.records.journal import encode
+from workflow_magics.records.codec import Codec
 from workflow_magics.records.state import Call, RunState
 
-T = TypeVar("T")
-
-LAYOUT = 2
+LAYOUT = 3
 TABLES = {
     # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
     "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
+    # One row: the checksum of the names in the store's folder, as far as `runs` has taken them in.
+    "listing": "(checksum INT)",
     "samples": "(request TEXT, sample INT, answered INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
     "claims": "(request TEXT, branch TEXT, position TEXT, sample INT, run TEXT,"
     " PRIMARY KEY (request, branch, position)) WITHOUT ROWID",
@@ -30,6 +26,10 @@ TABLES = {
     "setups": "(id TEXT PRIMARY KEY, parts TEXT, run TEXT) WITHOUT ROWID",
     "prompts": "(prompt INT, key INT, setup TEXT, PRIMARY KEY (prompt, key, setup)) WITHOUT ROWID",
 }
+SCHEMA = (
+    *(f"CREATE TABLE IF NOT EXISTS {name} {columns}" for name, columns in TABLES.items()),
+    "CREATE INDEX IF NOT EXISTS unended ON runs (stamp) WHERE stamp IS NOT NULL",
+)
 # An answer beats a failure, so a paid answer is never displaced by one. Between equals, the later run wins.
 _ADD_SAMPLE = """
 INSERT INTO samples VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -45,8 +45,7 @@ _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run 
 _ADD_PROMPT = "INSERT OR IGNORE INTO prompts VALUES (?, ?, ?)"
 
 
-@dataclass(slots=True)
-class Recorded:
+class Recorded(NamedTuple):
     """How a sample last ended: with an answer, or with the `cause` of its failure."""
 
     original: events.Original
@@ -54,6 +53,9 @@ class Recorded:
     cause: str | None = None
     detail: str | None = None
     failures: int = 0
+
+
+_RECORDED: Codec[Recorded] = Codec(Recorded)
 
 
 def rows(
@@ -92,16 +94,15 @@ def prompt_and_key(queued: events.AgentQueued) -> tuple[int, int]:
     return _number(queued.prompt), 0 if queued.key is None else _number(digest(queued.key))
 
 
-def unpacked(kind: type[T], record: bytes) -> T:
+def unpacked(record: bytes) -> Recorded:
     """SQLite notices a damaged page, but not a damaged value, and that would replay as an answer."""
     if not isinstance(record, bytes) or zlib.crc32(record[4:]) != int.from_bytes(record[:4]):
         raise ValueError("a record in the index is damaged")
-    value: T = _adapter(kind).validate_python(json.loads(record[4:].decode()))
-    return value
+    return _RECORDED.decode(record[4:])
 
 
-def _packed(value: object) -> bytes:
-    text = encode(value).encode()
+def _packed(recorded: Recorded) -> bytes:
+    text = _RECORDED.encode(recorded)
     return zlib.crc32(text).to_bytes(4) + text
 
 
@@ -119,6 +120,3 @@ def _step(run_id: str, step: events.Step) -> tuple[str, int, bool, str, bytes]:
 
 def _number(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], signed=True)
-
-
-_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)

@@ -50,15 +50,14 @@ class Samples:
     def take(self, request: str, branch: str, position: str) -> tuple[int, Recorded | None]:
         if (known := self._requests.get(request)) is None:
             sample = self._unrecorded.get(request, 0)
-            if sample or not (claims := self._index.claims(request)):
+            if sample or not (claims := self._index.claims(request, branch, position)):
                 self._unrecorded[request] = sample + 1
                 return sample, None
-            samples, taken = self._index.samples(request), self.unchanged.pop(request, None)
-            own = claims[0].sample
-            if taken is None and claims == [(branch, position, own)] and own in samples:
-                self.unchanged[request] = own
-                return own, samples[own]
-            known = self._requests[request] = _arranged(samples, claims)
+            taken, own = self.unchanged.pop(request, None), claims[0]
+            if taken is None and len(claims) == 1 and own.recorded:
+                self.unchanged[request] = own.sample
+                return own.sample, own.recorded
+            known = self._requests[request] = _arranged(self._index.samples(request), claims)
             if taken is not None:
                 _mark_taken(known, taken)
         sample = self._choose(known, branch, position)
@@ -117,7 +116,7 @@ def _mark_taken(known: _Request, sample: int) -> Recorded | None:
 
 def _arranged(recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:
     known = _Request(unused=recorded)
-    for claim in claims:
+    for claim in sorted(claims, key=lambda claim: claim.run):
         known.by_position[claim.branch, claim.position] = claim.sample
         known.owners[claim.sample] = claim
     for sample, record in recorded.items():

@@ -25,7 +25,7 @@ class Branch:
     """`place` says where it is in this run. `path` and `position` recognise it in the next one."""
 
     __slots__ = (
-        *("execution", "leaf", "path", "place", "position", "scope"),
+        *("execution", "leaf", "path", "place", "position", "scope", "taskless"),
         *("_named", "_parent", "_seen", "_step", "_task"),
     )
 
@@ -43,6 +43,7 @@ class Branch:
         self._named = parent is None
         self.path = self.position = ""
         self.scope: Scope | None = None
+        self.taskless = False  # its group is running it by hand, and it may await nothing before `get_task`
         self._task: asyncio.Task[Any] | None = None
         self._seen: dict[str, int] = {}
 
@@ -91,7 +92,14 @@ class Branch:
         CURRENT.set(branch)
         return branch
 
+    async def get_task(self) -> None:
+        """Goes on in the turn of the loop where it would have, had it begun with a task."""
+        if self.taskless:
+            await asyncio.sleep(0)
+            await enter("agent()")
+
     async def fault(self, message: str) -> NoReturn:
+        await self.get_task()
         self.execution.fail(message, self.execution.trace(sys._getframe(1)))
         await self.halt()
 
@@ -124,7 +132,9 @@ def current_branch(primitive: str) -> Branch:
 
 
 async def enter(primitive: str) -> Branch:
-    """What every awaited primitive does first. It always yields, so that a retry loop cannot freeze the kernel."""
+    """What every awaited primitive does first. It yields, so that a retry loop cannot freeze the kernel."""
+    if (branch := CURRENT.get()) and branch.taskless:  # its group yields for it
+        return branch
     await asyncio.sleep(0)
     branch = current_branch(primitive)
     if branch.leaf:

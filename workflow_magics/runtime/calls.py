@@ -54,10 +54,14 @@ async def _queue(branch: Branch, request: Request) -> Attempt:
     if because := recall.always_fresh(execution, request):
         recorded = None
     elif recorded and not recorded.cause:
+        if recorded.original.readings:
+            await branch.get_task()
         try:
             answer = await recall.answer(execution, request, recorded)
         except recall.Stale as stale:
             because, recorded = stale.because, None
+    if answer is None:
+        await branch.get_task()
     queued = _queued(branch, request, sample, position, recorded)
     replays = recorded is not None and (answer is not None or execution.state.start.replay == "replay-only")
     if not replays:

@@ -270,10 +270,11 @@ class Execution:
             for listener in self.on_settled:
                 listener()
         finally:
-            with self._held:
-                self.scribe.close()
+            # It begins once this returns. It is made first so that no fault in closing leaves the caller waiting.
             self._closing = Scope(self.loop, self._close_providers(), contextvars.Context(), self._closed)
             self._closing.expect_end()
+            with self._held:
+                self.scribe.close()
 
     async def _close_providers(self) -> None:
         for providers in self._providers:

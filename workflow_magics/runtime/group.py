@@ -1,6 +1,7 @@
 """The branches of one fan-out or pattern, from `group_start` to `group_end`."""
 
 import asyncio
+import contextvars
 import functools
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
@@ -13,6 +14,7 @@ from workflow_magics.runtime.scope import Exited, Scope
 
 WINDOW = 1024
 AT_A_TURN = 32  # of the loop
+_REPLAYS_AT_A_TURN = 128
 
 
 async def opening(primitive: str) -> Branch:
@@ -34,6 +36,7 @@ class Group:
     """With no `width` every branch begins at once, since one may be waiting for another.
 
     Branches that are `single_calls` cannot be. Past a window of those, the rest cost no task until their turn.
+    Up to the first that does not replay, they cost none at all.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Group:
             Branch(execution, parent, (*parent.place, self.id, index), f"{ordinal}.{index}") for index in range(size)
         )
         self._at_a_turn = max(AT_A_TURN, execution.budget.concurrency) if single_calls else size
+        self._may_replay = single_calls and execution.scribe.replays
         self._context = parent.context()
         self._results: list[Any] = [None] * size
         self._errors: dict[int, BaseException] = {}
@@ -96,6 +100,8 @@ class Group:
         """`as_partial` says whether the results are worth keeping as `Run.partial`, should the run end here."""
         execution = self._execution
         try:
+            if self._may_replay:
+                await self._replay_leading()
             self._fill()
             await self.idle.wait()
         except asyncio.CancelledError:
@@ -119,6 +125,25 @@ class Group:
         self._execution.left_open.discard(self._record_end)
         self._execution.record(events.GroupEnd(t=self._execution.now(), group=self.id))
 
+    async def _replay_leading(self) -> None:
+        """It stops at the first call that must wait, since those after it would be recorded out of order."""
+        while self._unbegun and not self._execution.aborted:
+            branch = self._unbegun.popleft()
+            branch.taskless, index = True, branch.place[-1]
+            work, context = self._work(index), self._context.run(branch.context)
+            try:
+                context.run(work.send, None)
+            except StopIteration as returned:
+                self._note_end(branch, returned.value, None)
+            except Exception as error:
+                self._note_end(branch, None, error)
+            else:
+                return self._spawn(branch, work, context)
+            finally:
+                branch.taskless = False
+            if (index + 1) % _REPLAYS_AT_A_TURN == 0:
+                await asyncio.sleep(0)
+
     def _fill(self) -> None:
         execution = self._execution
         room = self._width - len(self._live)
@@ -130,20 +155,24 @@ class Group:
                 break
             branch = self._unbegun.popleft()
             # From the parent's context, not from that of the branch that made room.
-            context = self._context.run(branch.context)
-            branch.scope = execution.spawn(
-                self._work(branch.place[-1]), context, functools.partial(self._ended, branch)
-            )
-            self._live.add(branch.scope)
+            self._spawn(branch, self._work(branch.place[-1]), self._context.run(branch.context))
         if not self._live:
             self.idle.set()
 
+    def _spawn(self, branch: Branch, work: Coroutine[Any, Any, Any], context: contextvars.Context) -> None:
+        branch.scope = self._execution.spawn(work, context, functools.partial(self._ended, branch))
+        self._live.add(branch.scope)
+
     def _ended(self, branch: Branch, scope: Scope) -> None:
-        execution, index, error = self._execution, branch.place[-1], scope.error
         self._live.discard(scope)
+        self._note_end(branch, scope.result, scope.error)
+        self._fill()
+
+    def _note_end(self, branch: Branch, result: Any, error: BaseException | None) -> None:
+        execution, index = self._execution, branch.place[-1]
         branch.close()
         if error is None:
-            self._results[index] = scope.result
+            self._results[index] = result
         elif not isinstance(error, asyncio.CancelledError | Exited):
             self._errors[index] = error
             headline = tracebacks.headline(error)
@@ -153,4 +182,3 @@ class Group:
                 )
             )
             execution.note_failure(headline)
-        self._fill()

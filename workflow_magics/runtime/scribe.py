@@ -19,6 +19,7 @@ class Scribe:
     """In memory alone, as a what-if needs. It has no folder, and nothing may be looked up in its samples."""
 
     folder: RunFolder
+    replays = False
 
     def __init__(self, state: RunState) -> None:
         self.state = state
@@ -40,6 +41,8 @@ class Scribe:
 
 class DiskScribe(Scribe):
     """What happens in one turn of the loop shares a write and a read of the index. An fsync follows within a second."""
+
+    replays = True
 
     def __init__(self, recorder: Recorder) -> None:
         self.state, self.folder, self._recorder = recorder.state, recorder.folder, recorder
