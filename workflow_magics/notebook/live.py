@@ -16,28 +16,34 @@ from workflow_magics.views import render
 BUTTON_REASON = "the Stop button was pressed"
 
 
-def prepare(host: ShellHost) -> None:
-    """The first view is slow to load, and that must not come out of the run's time."""
-    render.load_templates()
-    if host.in_kernel and host.mode() == "interactive":
-        import ipywidgets  # noqa: F401
+class View:
+    """It is made before the run, since that is slow and must not come out of the run's time."""
 
+    def __init__(self, host: ShellHost, *, background: bool) -> None:
+        self._host, self._background = host, background
+        render.load_templates()
+        watched = host.in_kernel and host.mode() == "interactive"
+        self._widget = _Widget(buttons=background or not bridge.is_nested()) if watched else None
 
-def show(host: ShellHost, run: Run, execution: Execution, *, background: bool) -> None:
-    if not host.in_kernel:
-        _in_terminal(execution, progress=sys.stderr.isatty() and not background)
-    elif host.mode() == "interactive":
-        _Widget(run, execution, buttons=background or not bridge.is_nested())
-    else:  # nobody is watching, and widget state would be saved into the notebook
-        handle = display(_static(run, execution), raw=True, display_id=True)
-        execution.on_settled.append(lambda: _replace(handle, run, execution))
+    def show(self, run: Run, execution: Execution) -> None:
+        if self._widget:
+            self._widget.show(run, execution)
+        elif self._host.in_kernel:  # nobody is watching, and widget state would be saved into the notebook
+            handle = display(_static(run, execution), raw=True, display_id=True)
+            execution.on_settled.append(lambda: _replace(handle, run, execution))
+        else:
+            _in_terminal(execution, progress=sys.stderr.isatty() and not self._background)
+
+    def discard(self) -> None:
+        """For a run that never began."""
+        if self._widget:
+            self._widget.close()
 
 
 class _Widget:
-    def __init__(self, run: Run, execution: Execution, buttons: bool) -> None:
+    def __init__(self, *, buttons: bool) -> None:
         import ipywidgets
 
-        self._run, self._execution = run, execution
         # One grid cell holds both, which puts the button in the card's corner.
         self._card = ipywidgets.HTML(layout={"grid_area": "2 / 1", "margin": "0", "min_width": "0"})
         self._stop = ipywidgets.Button(
@@ -46,18 +52,25 @@ class _Widget:
             tooltip="Cancel this run. Finished answers are kept.",
             layout={"grid_area": "2 / 1", "width": "76px", "height": "28px", "margin": "8px 10px 0 auto"},
         )
-        self._stop.on_click(lambda _: run.cancel(BUTTON_REASON))
-        questions = ipywidgets.VBox()  # above the card, where they do not move as it grows
-        if isinstance(execution.operator, operators.Buttons):
-            execution.operator.slot = questions
+        self._questions = ipywidgets.VBox()  # above the card, where they do not move as it grows
         self._box = ipywidgets.GridBox(
-            [questions, self._card, *([self._stop] if buttons else [])],
+            [self._questions, self._card, *([self._stop] if buttons else [])],
             layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
         )
+
+    def show(self, run: Run, execution: Execution) -> None:
+        self._run, self._execution = run, execution
+        self._stop.on_click(lambda _: run.cancel(BUTTON_REASON))
+        if isinstance(execution.operator, operators.Buttons):
+            execution.operator.slot = self._questions
         console.refresh_until_settled(execution, self._refresh)
         self._handle = display(self._box, display_id=True)
         # In the cell's own context, which is how the kernel knows whose output this is.
         execution.on_settled.append(functools.partial(contextvars.copy_context().run, self._give_way))
+
+    def close(self) -> None:
+        operators.close(self._box)
+        operators.close(self._stop)
 
     def _refresh(self) -> None:
         execution = self._execution
@@ -68,8 +81,7 @@ class _Widget:
     def _give_way(self) -> None:
         """A saved widget reopens as "model not found", so none may be left in the output."""
         _replace(self._handle, self._run, self._execution)
-        operators.close(self._box)
-        operators.close(self._stop)
+        self.close()
 
 
 def _in_terminal(execution: Execution, progress: bool) -> None:

@@ -78,15 +78,18 @@ class WorkflowMagics:
             return await self._run(plan)
 
     async def _run(self, plan: plans.Plan) -> Any:
-        host, options = self._host, plan.options
-        if not options.quiet:
-            live.prepare(host)
+        options = plan.options
+        view = None if options.quiet else live.View(self._host, background=options.background)
         try:
             run, execution = await launch.launch(plan, launch.operator_for(options))
-        except (asyncio.CancelledError, KeyboardInterrupt):
-            raise WorkflowCancelled("The cell was interrupted before its run started.") from None
-        if not options.quiet:
-            live.show(host, run, execution, background=options.background)
+        except BaseException as error:
+            if view:
+                view.discard()
+            if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+                raise WorkflowCancelled("The cell was interrupted before its run started.") from None
+            raise
+        if view:
+            view.show(run, execution)
         if options.background:
             return None
         await launch.wait_in_foreground(execution)
