@@ -40,13 +40,16 @@ def replay(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
     names = ["langgraph_task", "dbos_steps"] if bench.peers else []
     replays = (bench.replay(system, size) for system in ("ours", *names))
-    fresh, ours, *peers = bench.in_turns(bench.fresh("ours", size), *replays)
+    after_an_edit = bench.replay("ours", size, "replay_after_an_edit")
+    fresh, edited, ours, *peers = bench.in_turns(bench.fresh("ours", size), after_an_edit, *replays)
     share = ours["cpu_us"] / fresh["cpu_us"]
     figure = f"{ours['cpu_us']:,.0f} µs, {share:.0%} of fresh"
     yield Line(f"CPU a call, replaying those {size:,}", figure, "Less than fresh", share < 1)
     for peer, theirs in zip(names, peers, strict=True):
         met = theirs["cpu_us"] >= 10 * ours["cpu_us"]
         yield Line(f"The same in {PEERS[peer]}", _beside(theirs, ours), "At least 10 times ours", met)
+    figure = f"{edited['cpu_us']:,.0f} µs, {edited['cpu_us'] / fresh['cpu_us']:.0%} of fresh"
+    yield Line("Our replay with its first call edited", figure, "Less than fresh", edited["cpu_us"] < fresh["cpu_us"])
 
 
 def scale(bench: Bench) -> Iterator[Line]:
@@ -56,6 +59,7 @@ def scale(bench: Bench) -> Iterator[Line]:
     figure = f"{huge['cpu_us']:,.0f} µs, {ratio:.2f} times"
     yield Line(f"CPU a call, {size * 10:,} calls against {size:,}", figure, "Within 1.3 times", ratio <= 1.3)
     yield _under(f"Peak memory, {size * 10:,} calls", huge["peak_mb"], 500, "MB")
+    yield _under("The same through `pipeline`", bench.once("ours.pipeline", size * 10)["peak_mb"], 500, "MB")
 
 
 def store(bench: Bench) -> Iterator[Line]:

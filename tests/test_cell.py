@@ -188,6 +188,13 @@ def test_the_widget_gives_way_to_plain_html(kernel):
     assert kernel.ok("%%workflow --quiet\nawait agent('a');").displays == {}
 
 
+def test_a_run_that_is_refused_at_the_last_moment_leaves_no_widget(kernel):
+    cell = kernel.run("%%workflow --recover nothing\nawait agent('a')")
+    kinds = [message["msg_type"] for message in cell.messages]
+    assert kinds.count("comm_open") == kinds.count("comm_close") > 0
+    assert cell.displays == {}
+
+
 def test_the_live_view_is_redrawn_on_a_timer_at_a_size_that_does_not_grow_with_the_run(kernel):
     cell = kernel.ok(
         "%%workflow --concurrency 50 -o run\nimport asyncio\n"

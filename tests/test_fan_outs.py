@@ -1,13 +1,9 @@
 """`parallel`, `pipeline` and `phase`."""
 
-import asyncio
-import gc
-
 import pytest
 
 import workflow_magics as wf
 from tests.support.journals import events
-from tests.support.pages import card
 
 
 async def test_parallel_takes_awaitables_and_functions_and_keeps_their_order(model):
@@ -96,25 +92,3 @@ async def test_a_bad_fan_out_is_a_fault_before_any_spend(model, call, message):
     run = await wf.run(f"await {call}", model=model, slice=0)
     assert (run.status, model.requests) == ("error", 0)
     assert message in run.error
-
-
-async def test_a_fan_out_past_its_window_is_whole_in_order_and_leaves_the_collector_as_it_was(model):
-    thresholds, script = gc.get_threshold(), "return await parallel(agent(str(n)) for n in range(1500))"
-    started = wf.start(script, model=model, concurrency=50, total_agents=1200)
-    await asyncio.sleep(0.5)
-    assert "1,450 queued for a free slot" in card(started).text
-    blocked = await started
-    assert [answer is not None for answer in blocked.partial] == [True] * 1200 + [False] * 300
-    assert (blocked.skipped, gc.get_threshold()) == (300, thresholds)
-    run = await wf.run(script, model=model, concurrency=50)
-    assert (run.replayed, run.value[:1200]) == (1200, blocked.partial[:1200])
-    assert (run.what_if(concurrency=750).elapsed, run.what_if(total_agents=7).skipped) == (2, 1493)
-
-
-async def test_branches_that_may_wait_for_one_another_all_begin_however_many():
-    last = asyncio.Event()
-
-    async def script():
-        return len(await wf.parallel([*[last.wait] * 1500, last.set]))
-
-    assert (await wf.run(script)).value == 1501

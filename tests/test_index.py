@@ -1,6 +1,8 @@
 """The replay index is only a cache: whatever happens to it, the journals' answers replay."""
 
+import asyncio
 import random
+import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -85,3 +87,30 @@ def test_many_may_open_a_new_store_at_once(workspace):
             store, together = Store(workspace / str(number)), threading.Barrier(6)
             store.prepare()
             assert list(pool.map(opened, [store] * 6, [together] * 6)) == [[]] * 6
+
+
+async def test_a_run_that_is_swapped_for_another_is_noticed_and_other_files_cause_no_rereading(model, monkeypatch):
+    here = await wf.run("return await agent('here')", model=model)
+    there = await wf.run("return await agent('there')", model=model, store="elsewhere")
+    store = here.path.parent
+    read, real = [], journal.read
+    monkeypatch.setattr(journal, "read", lambda path: read.append(path.parent.name) or real(path))
+    (store / "notes.txt").touch()
+    await wf.run("return 1")
+    (store / "notes.txt").unlink()
+    await wf.run("return 1")
+    assert not read
+    shutil.rmtree(here.path)
+    shutil.copytree(there.path, store / there.id)
+    run = await wf.run("return [await agent('here'), await agent('there')]", model=model)
+    assert [call.replayed for call in run.calls] == [False, True]
+
+
+async def test_a_fault_in_indexing_a_run_does_not_leave_its_caller_waiting(model, monkeypatch):
+    faults = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: faults.append(context["exception"]))
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "add", lambda *_: 1 / 0)
+        first = await wf.run(SCRIPT, model=model)
+    assert [type(fault) for fault in faults] == [ZeroDivisionError]
+    assert (await wf.run(SCRIPT, model=model, replay_only=True)).value == first.value

@@ -99,3 +99,21 @@ async def test_a_stored_format_1_run_opens_whole_and_replays(workspace):
     assert [getattr(run, name) for name in MEASURES.split()] == [result[name] for name in MEASURES.split()]
     again = await wf.run(folder / "script.py", store="old", replay_only=True, slice=0)
     assert (again.error, again.value, again.replayed) == (None, run.value, len(run.calls))
+
+
+@pytest.mark.parametrize(
+    "data",
+    ["half \ud83d", {"half \ud83d": 0}, "é\u2028\x85😀", 2**4000, 1e-7, 1.0, [0, False, "", [], {}, None]],
+    ids=type,
+)
+async def test_an_answer_is_the_same_in_the_journal_in_a_loaded_run_and_replayed(data):
+    async def model(prompt):
+        return wf.Reply({"data": data}, cost=1.5e-7)
+
+    script = "return await agent('a', schema={'type': 'object'})"
+    for fresh in (1, 0):
+        run = await wf.run(script, model=model)
+        journal = (run.path / "journal.jsonl").read_text(encoding="ascii")
+        [end] = [event for event in map(json.loads, journal.splitlines()) if event["type"] == "agent_end"]
+        assert list(map(repr, (run.value, wf.load(run.id).value, end["answer"]))) == [repr({"data": data})] * 3
+        assert (run.fresh, '"cost":"0.00000015"' in journal) == (fresh, True)

@@ -34,6 +34,28 @@ async def replay(calls: int) -> dict[str, float]:
     return await measured(answers(calls), calls, children=0)
 
 
+async def replay_after_an_edit(calls: int) -> dict[str, float]:
+    """Only the first call is new."""
+
+    async def edited() -> list[str]:
+        return (await fan_out(["edited", *prompts(calls)[1:]])).value
+
+    for _ in range(2):
+        await answers(1, store="warm-up")
+    return await measured(edited(), calls, children=1)
+
+
+async def pipeline(calls: int) -> dict[str, float]:
+    async def script() -> list[str]:
+        return await wf.pipeline(prompts(calls), wf.agent)
+
+    async def piped() -> list[str]:
+        return (await wf.run(script, model=child, concurrency=WIDTH, total_agents=calls, max_items=calls)).value
+
+    await answers(1, store="warm-up")
+    return await measured(piped(), calls, children=calls)
+
+
 async def earlier_runs(runs: int) -> dict[str, float]:
     for number in range(runs):
         await fan_out([f"{prompt} of run {number}" for prompt in prompts(CALLS_IN_AN_EARLIER_RUN)])

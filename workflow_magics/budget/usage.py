@@ -2,16 +2,20 @@
 
 from dataclasses import astuple, dataclass
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainSerializer
 
 NO_BOUND = Decimal("Infinity")
+
+Usd = Annotated[Decimal, PlainSerializer("{:f}".format)]  # in a record, 0.00000015 and not 1.5E-7
 
 
 class Price(NamedTuple):
     """USD per million tokens."""
 
-    input: Decimal
-    output: Decimal
+    input: Usd
+    output: Usd
 
     def of(self, input_tokens: int, output_tokens: int) -> Decimal:
         return (input_tokens * self.input + output_tokens * self.output) / 10**6
@@ -41,7 +45,7 @@ class Usage:
     output_tokens: int | None = None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    cost: Decimal | None = None
+    cost: Usd | None = None
 
     @property
     def tokens(self) -> int | None:

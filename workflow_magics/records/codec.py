@@ -40,6 +40,6 @@ class Codec(Generic[T]):
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Decimal):
-        return str(value)
+        return f"{value:f}"
     given = ((each, getattr(value, each.name)) for each in fields(value))
     return {each.name: item for each, item in given if each.default is MISSING or item != each.default}

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, dataclass_transform
 
 from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Mode, OutputLimit
-from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage
+from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 from workflow_magics.records.flow_events import FlowEvent
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class Carried:
     """What earlier runs spent under the same caps: those of an account, or those that this run recovers."""
 
     runs: int = 0
-    usd: Decimal = Decimal(0)
+    usd: Usd = Decimal(0)
     tokens: int = 0
     agents: int = 0
 
@@ -119,6 +119,16 @@ class GroupStart:
     size: int
     concurrency: int | None = None
     windowed: bool = False
+
+
+@event
+class BranchesBegun:
+    """A huge fan-out began more of its branches, which makes `begun` in all. Any other group begins as it starts."""
+
+    type: Literal["branches_begun"] = "branches_begun"
+    t: float
+    group: int
+    begun: int
 
 
 @event
@@ -405,6 +415,7 @@ Event = (
     | PhaseSet
     | Log
     | GroupStart
+    | BranchesBegun
     | GroupSkipped
     | BranchError
     | GroupEnd

@@ -103,8 +103,20 @@ def _group_start(state: RunState, event: events.GroupStart) -> None:
     _note_branch(state, event.place)
     state.groups.append(event)
     if event.concurrency:
-        group = state.narrowed_groups[event.group] = OpenGroup(event, max(0, event.size - event.concurrency))
-        state.held_by_groups += group.unbegun
+        _hold(state, event, begun=event.concurrency)
+
+
+def _branches_begun(state: RunState, event: events.BranchesBegun) -> None:
+    state.batches.setdefault(event.group, []).append(event)
+    if group := state.narrowed_groups.get(event.group):
+        _leave_unbegun(state, group, group.start.size - event.begun)
+    else:
+        _hold(state, state.groups[event.group], event.begun)
+
+
+def _hold(state: RunState, start: events.GroupStart, begun: int) -> None:
+    group = state.narrowed_groups[start.group] = OpenGroup(start, max(0, start.size - begun))
+    state.held_by_groups += group.unbegun
 
 
 def _group_end(state: RunState, event: events.GroupEnd) -> None:
@@ -270,6 +282,7 @@ _STEPS: dict[type, Callable[[RunState, Any], object]] = {
     events.PhaseSet: lambda state, event: _name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),
     events.GroupStart: _group_start,
+    events.BranchesBegun: _branches_begun,
     events.GroupSkipped: lambda state, event: state.skipped_groups.append(event),
     events.BranchError: lambda state, event: state.branch_errors.append(event),
     events.GroupEnd: _group_end,

@@ -88,6 +88,7 @@ class RunState:
     logs: list[events.Log] = field(default_factory=list)
     branch_errors: list[events.BranchError] = field(default_factory=list)
     groups: list[events.GroupStart] = field(default_factory=list)
+    batches: dict[int, list[events.BranchesBegun]] = field(default_factory=dict)  # by group
     skipped_groups: list[events.GroupSkipped] = field(default_factory=list)
     races: list[events.RaceWon] = field(default_factory=list)
     subflows: list[SubflowState] = field(default_factory=list)
@@ -154,7 +155,8 @@ class RunState:
     @property
     def held_by_windows(self) -> int:
         """Those of `held_by_groups` that are as good as queued."""
-        return sum(group.unbegun for group in self.narrowed_groups.values() if group.start.windowed)
+        groups = self.narrowed_groups.values()
+        return sum(group.unbegun for group in groups if group.start.windowed or not group.start.concurrency)
 
     @property
     def waiting(self) -> int:

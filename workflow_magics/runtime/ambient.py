@@ -12,6 +12,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.runtime.backlog import Backlog
 
 if TYPE_CHECKING:
     from workflow_magics.runtime.panel import Panel
@@ -30,6 +31,7 @@ class Ambient:
     retry: Callable[[events.AgentEnd], float | None] | None = None  # seconds until another attempt, if any
     before_fresh: Callable[[], Awaitable[None]] | None = None
     observers: tuple[list[Call], ...] = ()
+    backlogs: tuple[Backlog, ...] = ()
     race: object = None
     panel: "Panel | None" = None
 

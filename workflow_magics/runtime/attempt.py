@@ -36,6 +36,8 @@ class Attempt:
         self.opening = False
         execution.record(queued)
         execution.left_open.add(self.withdraw)
+        for backlog in request.ambient.backlogs:
+            backlog.call_began()
 
     def retry(self) -> "Attempt":
         queued = replace(self._queued, t=self._execution.now(), attempt=self._queued.attempt + 1)
@@ -50,6 +52,8 @@ class Attempt:
                 t=execution.now(), call=queued.call, attempt=queued.attempt, status=status, **details
             )
             execution.left_open.discard(self.withdraw)
+            for backlog in self._request.ambient.backlogs:
+                backlog.call_ended()
             execution.record(self.end)
             if status == "completed":
                 execution.last_finished = self.end.answer

@@ -9,12 +9,15 @@ from typing import Any
 
 from workflow_magics.records import events
 from workflow_magics.runtime import collector, tracebacks
+from workflow_magics.runtime.ambient import adjusted, ambient
+from workflow_magics.runtime.backlog import Backlog
 from workflow_magics.runtime.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.scope import Exited, Scope
 
 WINDOW = 1024
 AT_A_TURN = 32  # of the loop
-_REPLAYS_AT_A_TURN = 128
+BATCH = 128  # branches that replay or begin between two turns
+HUGE = 4096  # branches, and the most that --max-items allows unless it is raised
 
 
 async def opening(primitive: str) -> Branch:
@@ -33,10 +36,11 @@ async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any,
 
 
 class Group:
-    """With no `width` every branch begins at once, since one may be waiting for another.
+    """With no `width` no branch waits for another to end, since that one may be waiting for it.
 
-    Branches that are `single_calls` cannot be. Past a window of those, the rest cost no task until their turn.
-    Up to the first that does not replay, they cost none at all.
+    Branches that are `single_calls` cannot be. Past a window of those, the rest cost no task until their turn, and
+    up to the first that does not replay, they cost none at all. Other branches begin at once, except in a huge
+    fan-out, where they begin in batches for as long as it has less than a window of calls under way.
     """
 
     def __init__(
@@ -66,11 +70,16 @@ class Group:
         self._at_a_turn = max(AT_A_TURN, execution.budget.concurrency) if single_calls else size
         self._may_replay = single_calls and execution.scribe.replays
         self._context = parent.context()
+        self._backlog: Backlog | None = None
+        if size > HUGE and not (width or single_calls) and kind in ("parallel", "pipeline"):
+            self._backlog = Backlog(window)
+            with adjusted(backlogs=(*ambient().backlogs, self._backlog)):
+                self._context = parent.context()
         self._results: list[Any] = [None] * size
         self._errors: dict[int, BaseException] = {}
         self._live: set[Scope] = set()
         self._cancelled = False
-        self.idle = asyncio.Event()
+        self._idle = asyncio.Event()
         execution.left_open.add(self._record_end)
         execution.record(
             events.GroupStart(
@@ -102,12 +111,14 @@ class Group:
         try:
             if self._may_replay:
                 await self._replay_leading()
+            elif self._backlog:
+                await self._begin_in_batches(self._backlog)
             self._fill()
-            await self.idle.wait()
+            await self._idle.wait()
         except asyncio.CancelledError:
             self.cancel()
             if self._live:
-                await self.idle.wait()
+                await self._idle.wait()
             raise
         finally:
             for branch in self._unbegun:
@@ -138,30 +149,45 @@ class Group:
             except Exception as error:
                 self._note_end(branch, None, error)
             else:
-                return self._spawn(branch, work, context)
+                self._spawn(branch, work, context)
+                return
             finally:
                 branch.taskless = False
-            if (index + 1) % _REPLAYS_AT_A_TURN == 0:
+            if (index + 1) % BATCH == 0:
                 await asyncio.sleep(0)
+
+    async def _begin_in_batches(self, backlog: Backlog) -> None:
+        execution = self._execution
+        while self._unbegun and not execution.aborted:
+            batch = min(BATCH, len(self._unbegun))
+            begun = len(self._results) - len(self._unbegun) + batch
+            execution.record(events.BranchesBegun(t=execution.now(), group=self.id, begun=begun))
+            for _ in range(batch):
+                self._begin_next()
+            await backlog.room()
 
     def _fill(self) -> None:
         execution = self._execution
-        room = self._width - len(self._live)
+        room = 0 if self._backlog else self._width - len(self._live)
         for begun in range(min(room, len(self._unbegun))):
             if self._cancelled or execution.aborted:
                 break
             if begun == self._at_a_turn:  # so that the first requests do not wait for the rest to be queued
                 execution.loop.call_soon(self._fill)
                 break
-            branch = self._unbegun.popleft()
-            # From the parent's context, not from that of the branch that made room.
-            self._spawn(branch, self._work(branch.place[-1]), self._context.run(branch.context))
+            self._begin_next()
         if not self._live:
-            self.idle.set()
+            self._idle.set()
+
+    def _begin_next(self) -> None:
+        branch = self._unbegun.popleft()
+        # From the parent's context, not from that of the branch that made room.
+        self._spawn(branch, self._work(branch.place[-1]), self._context.run(branch.context))
 
     def _spawn(self, branch: Branch, work: Coroutine[Any, Any, Any], context: contextvars.Context) -> None:
         branch.scope = self._execution.spawn(work, context, functools.partial(self._ended, branch))
         self._live.add(branch.scope)
+        self._idle.clear()
 
     def _ended(self, branch: Branch, scope: Scope) -> None:
         self._live.discard(scope)

@@ -33,6 +33,7 @@ class Fan:
     """A group. Only the branches that left a trace are here."""
 
     group: events.GroupStart
+    batches: list[events.BranchesBegun]
     end: float = 0.0
     branches: dict[int, Block] = field(default_factory=dict)
     won: events.RaceWon | None = None
@@ -121,7 +122,7 @@ class Outline:
 
     def _fan(self, number: int) -> Fan:
         if number not in self._fans:
-            self._fans[number] = Fan(self._state.groups[number])
+            self._fans[number] = Fan(self._state.groups[number], self._state.batches.get(number, []))
         return self._fans[number]
 
     def _inner(self, outer: Block, kind: Kind, name: int | str, start: float) -> Block:

@@ -204,8 +204,12 @@ def _all_answered(step: Step) -> bool:
 
 def _beginnings(fan: Fan) -> list[float]:
     """When each branch began on record. In a narrowed group, that was when an earlier one made room."""
+    began: list[float] = []
+    if fan.batches:
+        for batch in fan.batches:
+            began += [batch.t] * (batch.begun - len(began))
+        return began
     free = [fan.start] * min(fan.group.concurrency or fan.group.size, fan.group.size)
-    began = []
     for index in range(fan.group.size):
         began.append(free[0])
         if block := fan.branches.get(index):

@@ -1,0 +1,144 @@
+"""Fan-outs that spare a task for a replayed call, or hold back their later branches, behave as any other."""
+
+import asyncio
+import gc
+
+import pytest
+from pydantic import BaseModel, field_validator
+
+import workflow_magics as wf
+from tests.support.journals import events
+from tests.support.pages import card
+
+HUGE = {"max_items": 4200, "total_agents": 4200, "concurrency": 100}
+
+
+def fan_out(*prompts):
+    return f"return await parallel(agent(prompt) for prompt in {list(prompts)})"
+
+
+async def test_replayed_and_fresh_calls_are_recorded_in_the_order_given(model):
+    prompts = [str(n) for n in range(300)]
+    first = await wf.run(fan_out(*prompts), model=model, concurrency=300)
+    prompts[140] = prompts[299] = "edited"
+    run = await wf.run(fan_out(*prompts), model=model)
+    assert [call.prompt for call in run.calls] == prompts
+    assert [n for n, answer in enumerate(run.value) if answer != first.value[n]] == [140, 299]
+    assert (run.fresh, run.replayed) == (2, 298)
+
+
+async def test_a_long_replay_lets_other_work_run_and_can_be_cancelled(model):
+    script = fan_out(*map(str, range(600)))
+    await wf.run(script, model=model, concurrency=600)
+    run = wf.start(script, model=model)
+    for _ in range(4):
+        await asyncio.sleep(0)
+    run.cancel()
+    assert (await run).status == "cancelled"
+    assert 0 < run.replayed < 600
+
+
+async def test_a_bad_call_after_replayed_ones_is_a_fault_that_names_its_branch(model):
+    await wf.run(fan_out("a", "b"), model=model)
+    run = await wf.run(fan_out("a", "b", "", "c"), model=model)
+    assert (run.status, run.replayed, model.requests) == ("error", 2, 2)
+    assert "That was in branch 2" in run.error
+
+
+async def test_a_validator_that_raises_on_a_replayed_answer_ends_that_branch_alone():
+    broken = []
+
+    class Named(BaseModel):
+        name: str
+
+        @field_validator("name")
+        @classmethod
+        def checked(cls, name):
+            if name in broken:
+                raise KeyError(name)
+            return name
+
+    async def script():
+        return await wf.parallel(wf.agent(prompt, schema=Named) for prompt in "abc")
+
+    model = wf.Sim(reply=lambda prompt: {"name": prompt})
+    await wf.run(script, model=model)
+    broken.append("b")
+    run = await wf.run(script, model=model)
+    assert (run.value, run.replayed) == ([{"name": "a"}, None, {"name": "c"}], 3)
+    assert [error["place"] for error in events(run, "branch_error")] == [[0, 1]]
+
+
+async def test_a_tool_that_is_read_again_may_wait_like_any_other_code():
+    contents = ["old"]
+
+    @wf.reads
+    async def read():
+        async with asyncio.timeout(60):
+            return await asyncio.sleep(1, contents[0])
+
+    async def script():
+        return await wf.parallel([wf.agent("plain"), wf.agent("reading", tools=[read])])
+
+    replays = []
+    for contents[0] in ("old", "old", "new"):
+        run = await wf.run(script, model="sim")
+        replays.append([call.replayed for call in run.calls])
+    assert replays == [[False, False], [True, True], [True, False]]
+
+
+async def test_a_fan_out_past_its_window_is_whole_in_order_and_leaves_the_collector_as_it_was(model):
+    thresholds, script = gc.get_threshold(), "return await parallel(agent(str(n)) for n in range(1500))"
+    started = wf.start(script, model=model, concurrency=50, total_agents=1200)
+    await asyncio.sleep(0.5)
+    assert "1,450 queued for a free slot" in card(started).text
+    blocked = await started
+    assert [answer is not None for answer in blocked.partial] == [True] * 1200 + [False] * 300
+    assert (blocked.skipped, gc.get_threshold()) == (300, thresholds)
+    run = await wf.run(script, model=model, concurrency=50)
+    assert (run.replayed, run.value[:1200]) == (1200, blocked.partial[:1200])
+    assert (run.what_if(concurrency=750).elapsed, run.what_if(total_agents=7).skipped) == (2, 1493)
+
+
+@pytest.mark.parametrize("size", [1500, 4199])
+async def test_branches_that_wait_for_the_last_one_do_not_keep_it_from_beginning(model, size):
+    last = asyncio.Event()
+
+    async def ask_and_wait():
+        await wf.agent("a")
+        return await last.wait()
+
+    async def script():
+        return len(await wf.parallel([*[ask_and_wait] * 1400, *[last.wait] * (size - 1400), last.set]))
+
+    assert (await wf.run(script, model=model, **HUGE)).value == size + 1
+
+
+async def test_a_huge_pipeline_queues_a_part_at_a_time_at_full_width_and_a_stop_skips_the_rest(model):
+    script = "return await pipeline(range(4200), lambda n: agent(str(n)))"
+    run = wf.start(script, model=model, **HUGE | {"total_agents": 2000})
+    await asyncio.sleep(0.5)
+    assert 1024 <= len(run.calls) < 1600
+    assert "4,100 queued for a free slot" in card(run).text
+    await run
+    assert [answer is not None for answer in run.partial] == [True] * 2000 + [False] * 2200
+    assert (run.status, run.skipped, run.elapsed) == ("blocked", 2200, 20)
+
+
+async def test_cancelling_a_huge_pipeline_begins_no_more_of_it(model):
+    begun = []
+
+    async def script():
+        await wf.pipeline(range(4200), lambda n: begun.append(n) or wf.agent(str(n)))
+
+    run = wf.start(script, model=model, **HUGE)
+    await asyncio.sleep(0.5)
+    so_far = len(begun)
+    run.cancel()
+    assert ((await run).status, len(begun), model.requests) == ("cancelled", so_far, 100)
+
+
+async def test_what_if_does_not_take_a_late_beginning_for_the_scripts_own_time(model):
+    script = "return await pipeline(range(4200), lambda n: agent(str(n)))"
+    run = await wf.run(script, model=model, **HUGE)
+    assert (run.elapsed, wf.load(run.id).what_if(concurrency=420).elapsed) == (42, 10)
