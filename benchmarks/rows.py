@@ -65,7 +65,7 @@ def scale(bench: Bench) -> Iterator[Line]:
 def store(bench: Bench) -> Iterator[Line]:
     runs, folder = bench.size(MEDIUM), bench.folder()
     bench.once("ours.earlier_runs", runs, folder=folder)
-    times = bench.once("ours.start", 10 * bench.repeats, folder=folder)
+    times = bench.once("ours.start", bench.size(100), folder=folder)
     ratio = times["full_ms"] / times["empty_ms"]
     yield Line(
         f"Starting a run after {runs:,} earlier runs",
@@ -73,6 +73,7 @@ def store(bench: Bench) -> Iterator[Line]:
         "Within 1.2 times",
         ratio <= 1.2,
     )
+    yield Line("The same against a store of one run", f"{times['full_ms'] / times['one_run_ms']:.2f} times")
 
 
 def client(bench: Bench) -> Iterator[Line]:

@@ -17,7 +17,7 @@ def test_every_row_gives_a_figure_and_a_smoke_run_judges_none():
     assert done.returncode == 0, done.stderr
     _, _, *lines = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line.startswith("|")]
     assert len(lines) >= len(ROWS)
-    assert all(figure[0].isdigit() and verdict == "Not judged" for _, figure, _, verdict in lines)
+    assert all(figure[0].isdigit() and judged[1:] in ([], ["Not judged"]) for _, figure, *judged in lines)
 
 
 def test_an_unknown_row_is_refused_before_anything_is_measured():

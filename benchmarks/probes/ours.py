@@ -1,5 +1,6 @@
 """workflow-magics from plain Python. A run is timed whole: its folder, journal, index and report are included."""
 
+import statistics
 import time
 from typing import Any
 
@@ -63,7 +64,7 @@ async def earlier_runs(runs: int) -> dict[str, float]:
 
 
 async def start(repeats: int) -> dict[str, float]:
-    """The quickest time from `wf.run` to a first answer, here and in a store that has only these runs."""
+    """The median time from `wf.run` to a first answer: here, in an empty store, and in that store's second run."""
 
     async def first_answer_ms(prompt: str, store: str) -> float:
         async def script() -> float:
@@ -76,9 +77,12 @@ async def start(repeats: int) -> dict[str, float]:
         return (run.value - began) * 1000
 
     # In turns, so that the machine's moods fall on both alike.
-    times = [[await first_answer_ms(f"new {n}", store) for store in ("workflow-runs", "empty")] for n in range(repeats)]
-    full, empty = map(min, zip(*times, strict=True))
-    return {"full_ms": full, "empty_ms": empty}
+    times = [
+        [await first_answer_ms(f"{n} {turn}", store) for turn, store in enumerate(("workflow-runs", f"{n}", f"{n}"))]
+        for n in range(repeats)
+    ]
+    full, empty, one_run = map(statistics.median, zip(*times, strict=True))
+    return {"full_ms": full, "empty_ms": empty, "one_run_ms": one_run}
 
 
 async def what_if(calls: int) -> dict[str, float]:
