@@ -91,7 +91,7 @@ class BudgetForm extends VDomRenderer<Draft> {
         <p>Leave a field empty for its default. A time is like 30s or 10m, and $name is a notebook variable.</p>
         {edit.note && <p>{edit.note}</p>}
         <div className="wm-budget-fields">{edit.fields.map((field) => this.field(field))}</div>
-        <output aria-label="The new flags line">{edit.after.trim()}</output>
+        <output aria-label="The new flags line">{unbroken(edit.after.trim())}</output>
         <p role="alert" className="wm-budget-problem">
           {failure}
         </p>
@@ -120,4 +120,9 @@ class BudgetForm extends VDomRenderer<Draft> {
       </React.Fragment>
     );
   }
+}
+
+/** Each word in a box of its own, or a line could break between the two dashes of a flag. */
+function unbroken(line: string): React.ReactNode[] {
+  return line.split(/(\s+)/).map((part, index) => (part.trim() ? <span key={index}>{part}</span> : part));
 }
