@@ -8,7 +8,7 @@ from pydantic import PlainSerializer
 
 NO_BOUND = Decimal("Infinity")
 
-Usd = Annotated[Decimal, PlainSerializer("{:f}".format)]  # in a record, 0.00000015 and not 1.5E-7
+Usd = Annotated[Decimal, PlainSerializer(lambda usd: f"{usd:f}")]  # in a record, 0.00000015 and not 1.5E-7
 
 
 class Price(NamedTuple):
