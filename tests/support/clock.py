@@ -26,6 +26,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._jumping.now
 
+    async def shutdown_default_executor(self, *_):
+        """With no timeout, since the clock would jump to it before a thread could end."""
+        await super().shutdown_default_executor()
+
     def stall(self, seconds):
         """As synchronous work would."""
         self._jumping.now += seconds
