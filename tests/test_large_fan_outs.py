@@ -114,6 +114,20 @@ async def test_branches_that_wait_for_the_last_one_do_not_keep_it_from_beginning
     assert (await wf.run(script, model=model, **HUGE)).value == size + 1
 
 
+async def test_a_model_that_waits_for_the_last_branch_does_not_keep_it_from_beginning():
+    last = asyncio.Event()
+
+    async def model(prompt):
+        await last.wait()
+        return "ok"
+
+    async def script():
+        return await wf.parallel([*[lambda: wf.agent("a")] * 2000, *[int] * 2199, last.set])
+
+    run = await wf.run(script, model=model, **HUGE)
+    assert (run.value.count("ok"), run.elapsed) == (2000, 10)
+
+
 async def test_a_huge_pipeline_queues_a_part_at_a_time_at_full_width_and_a_stop_skips_the_rest(model):
     script = "return await pipeline(range(4200), lambda n: agent(str(n)))"
     run = wf.start(script, model=model, **HUGE | {"total_agents": 2000})
