@@ -84,10 +84,10 @@ class Bench:
 
         return probe
 
-    def replay(self, system: str, calls: int, how: str = "replay") -> Callable[[int], Figures]:
+    def replay(self, system: str, calls: int, *more: Any) -> Callable[[int], Figures]:
         def probe(number: int) -> Figures:
             copy = shutil.copytree(self.records(system, calls, number), self.folder(), dirs_exist_ok=True)
-            return self.once(f"{system}.{how}", calls, folder=copy)
+            return self.once(f"{system}.replay", calls, *more, folder=copy)
 
         return probe
 

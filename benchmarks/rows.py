@@ -40,7 +40,7 @@ def replay(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
     names = ["langgraph_task", "dbos_steps"] if bench.peers else []
     replays = (bench.replay(system, size) for system in ("ours", *names))
-    after_an_edit = bench.replay("ours", size, "replay_after_an_edit")
+    after_an_edit = bench.replay("ours", size, 1)
     fresh, edited, ours, *peers = bench.in_turns(bench.fresh("ours", size), after_an_edit, *replays)
     share = ours["cpu_us"] / fresh["cpu_us"]
     figure = f"{ours['cpu_us']:,.0f} µs, {share:.0%} of fresh"

@@ -80,7 +80,7 @@ def test_many_may_open_a_new_store_at_once(workspace):
     def opened(store, together):
         together.wait()
         with closing(Index(store)) as index:
-            return index.claims("request")
+            return index.claims("request", "", "#0")
 
     with ThreadPoolExecutor(6) as pool:
         for number in range(15):

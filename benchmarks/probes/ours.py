@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import workflow_magics as wf
@@ -10,18 +11,26 @@ from benchmarks.probes.work import WIDTH, child, measured, prompts
 CALLS_IN_AN_EARLIER_RUN = 10
 
 
-async def fan_out(asked: list[str], **options: Any) -> wf.Run:
-    async def script() -> list[str]:
-        return await wf.parallel(wf.agent(prompt) for prompt in asked)
-
-    options = {"model": child, "concurrency": WIDTH, "total_agents": len(asked), "max_items": len(asked)} | options
+async def completed(script: Callable[[], Awaitable[list[str]]], calls: int, **options: Any) -> wf.Run:
+    options = {"model": child, "concurrency": WIDTH, "total_agents": calls, "max_items": calls} | options
     run = await wf.run(script, **options)
     assert run.status == "completed", run.error
     return run
 
 
+async def fan_out(asked: list[str], **options: Any) -> wf.Run:
+    async def script() -> list[str]:
+        return await wf.parallel(wf.agent(prompt) for prompt in asked)
+
+    return await completed(script, len(asked), **options)
+
+
+async def value_of(run: Awaitable[wf.Run]) -> list[str]:
+    return (await run).value
+
+
 async def answers(calls: int, **options: Any) -> list[str]:
-    return (await fan_out(prompts(calls), **options)).value
+    return await value_of(fan_out(prompts(calls), **options))
 
 
 async def fresh(calls: int) -> dict[str, float]:
@@ -29,32 +38,20 @@ async def fresh(calls: int) -> dict[str, float]:
     return await measured(answers(calls), calls, children=calls)
 
 
-async def replay(calls: int) -> dict[str, float]:
+async def replay(calls: int, edits: int = 0) -> dict[str, float]:
+    """The first `edits` calls are new."""
     for _ in range(2):
         await answers(1, store="warm-up")
-    return await measured(answers(calls), calls, children=0)
-
-
-async def replay_after_an_edit(calls: int) -> dict[str, float]:
-    """Only the first call is new."""
-
-    async def edited() -> list[str]:
-        return (await fan_out(["edited", *prompts(calls)[1:]])).value
-
-    for _ in range(2):
-        await answers(1, store="warm-up")
-    return await measured(edited(), calls, children=1)
+    asked = [f"edited {prompt}" for prompt in prompts(edits)] + prompts(calls)[edits:]
+    return await measured(value_of(fan_out(asked)), calls, children=edits)
 
 
 async def pipeline(calls: int) -> dict[str, float]:
     async def script() -> list[str]:
         return await wf.pipeline(prompts(calls), wf.agent)
 
-    async def piped() -> list[str]:
-        return (await wf.run(script, model=child, concurrency=WIDTH, total_agents=calls, max_items=calls)).value
-
     await answers(1, store="warm-up")
-    return await measured(piped(), calls, children=calls)
+    return await measured(value_of(completed(script, calls)), calls, children=calls)
 
 
 async def earlier_runs(runs: int) -> dict[str, float]:

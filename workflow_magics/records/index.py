@@ -55,7 +55,7 @@ class Index:
             except sqlite3.DatabaseError as error:
                 self._rebuild(error)
 
-    def claims(self, request: str, branch: str = "", position: str = "") -> list[Claim]:
+    def claims(self, request: str, branch: str, position: str) -> list[Claim]:
         """A request with none has no samples. The claim at this branch and position comes with its record."""
         return self._select(_claim, _CLAIMS, request, branch, position)
 
@@ -138,7 +138,7 @@ class Index:
         # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            names = os.listdir(os.fsencode(self._store.path))  # noqa: PTH208 (a Path for each is slow)
+            names = os.listdir(os.fsencode(self._store.path))  # noqa: PTH208 (bytes, for the checksum)
             if self._db.execute("SELECT checksum FROM listing").fetchone() != (checksum := _checksum(names),):
                 self._relist(set(filter(is_run_id, map(os.fsdecode, names))), checksum)
             for run_id, was in sorted(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL")):

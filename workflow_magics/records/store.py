@@ -125,7 +125,7 @@ class Store:
     def prepare(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         # Only in a folder of our own: `--store .` must not hide a user's project from git.
-        if not self.index.exists() and all(map(is_run_id, self.names())):
+        if not self.index.exists() and all(map(is_run_id, self._names())):
             (self.path / ".gitignore").write_text("*\n")
 
     def refusal(self, error: Exception) -> Refused:
@@ -133,10 +133,10 @@ class Store:
 
     def run_ids(self) -> list[str]:
         """Oldest first."""
-        return sorted(filter(is_run_id, self.names()))
+        return sorted(filter(is_run_id, self._names()))
 
-    def names(self) -> set[str]:
-        return set(os.listdir(self.path) if self.path.is_dir() else ())  # noqa: PTH208 (a Path for each is slow)
+    def _names(self) -> list[str]:
+        return os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
 
     def folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / run_id)

@@ -5,19 +5,20 @@ import contextvars
 import functools
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
 from typing import Any
 
 from workflow_magics.records import events
 from workflow_magics.runtime import collector, tracebacks
-from workflow_magics.runtime.ambient import adjusted, ambient
+from workflow_magics.runtime.ambient import AMBIENT, ambient
 from workflow_magics.runtime.backlog import Backlog
+from workflow_magics.runtime.backstops import DEFAULT_MAX_ITEMS
 from workflow_magics.runtime.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.scope import Exited, Scope
 
 WINDOW = 1024
 AT_A_TURN = 32  # of the loop
 BATCH = 128  # branches that replay or begin between two turns
-HUGE = 4096  # branches, and the most that --max-items allows unless it is raised
 
 
 async def opening(primitive: str) -> Branch:
@@ -71,10 +72,9 @@ class Group:
         self._may_replay = single_calls and execution.scribe.replays
         self._context = parent.context()
         self._backlog: Backlog | None = None
-        if size > HUGE and not (width or single_calls) and kind in ("parallel", "pipeline"):
-            self._backlog = Backlog(window)
-            with adjusted(backlogs=(*ambient().backlogs, self._backlog)):
-                self._context = parent.context()
+        if size > DEFAULT_MAX_ITEMS and not (width or single_calls) and kind in ("parallel", "pipeline"):
+            self._backlog, around = Backlog(window), ambient()
+            self._context.run(AMBIENT.set, replace(around, backlogs=(*around.backlogs, self._backlog)))
         self._results: list[Any] = [None] * size
         self._errors: dict[int, BaseException] = {}
         self._live: set[Scope] = set()
