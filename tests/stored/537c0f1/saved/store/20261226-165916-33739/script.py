@@ -1,0 +1,3 @@
+return await parallel(
+    [wf.invoke("summarise", {"topic": "tides"}), wf.invoke("inner", {"topic": "ice"}), wf.invoke("ask"), wf.invoke("panel")]
+)
