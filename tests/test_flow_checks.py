@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import workflow_magics as wf
 from tests.support.flows import Table, ask, flow_of, phase, statuses
-from workflow_magics.api import flows
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.options import Options
+from workflow_magics.api.sources import flows
 from workflow_magics.flows import conditions, placeholders
 from workflow_magics.flows.schema import PHASE_TYPES
 

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from workflow_magics.api import commands, console, flags, launch, plans, reference, saved
+from workflow_magics.api import commands, console, flags, launch, reference
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.handle import Run
+from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.approvals import HEADLESS
@@ -95,7 +96,7 @@ def _run(words: list[str], as_json: bool) -> int:
         raise Refused(f"run takes one file{got}: {PROGRAM} {_RUN_USAGE}")
     path = Path(files[0]).expanduser()
     by_name = saved.is_name(files[0]) and path.suffix in ("", *saved.SUFFIXES) and not path.is_file()
-    cell = Cell.from_file(saved.find(files[0]) if by_name else saved.read(path))
+    cell = saved.find(files[0]) if by_name else Cell.from_file(path)
     with _as_a_program(cell.file or path), _printing_to_stderr():
         plan = plans.of_cell(cell, {"__name__": "__main__", "__file__": str(cell.file)}, given)
         plans.check_names(plan)

@@ -10,8 +10,8 @@ from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Budget, OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.registry import Providers
-from workflow_magics.records import events, fold
-from workflow_magics.records.state import RunState
+from workflow_magics.records import events
+from workflow_magics.records.state import RunState, fold
 from workflow_magics.runtime import collector
 from workflow_magics.runtime.ambient import ambient
 from workflow_magics.runtime.backstops import Backstops

@@ -1,5 +1,6 @@
 """A workflow as it is written, in a cell or in a file: its kind, its flags and its body."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -7,12 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.api import flags, options, prompts, saved
+from workflow_magics.api import flags, options
 from workflow_magics.errors import Refused
 from workflow_magics.spelling import did_you_mean
 
+Body = str | dict[str, Any]
+
 MAGICS = ("workflow", "taskflow", "agent", "fusion")
 MAGIC_LINE = re.compile(rf"\s*%%({'|'.join(MAGICS)})(\s.*)?", re.DOTALL)
+PANEL_FLAGS = ("--member", "--judge")
+MAX_BYTES = 10_000_000
 
 # What a file says of the cell that it was copied from has no bearing on whoever runs it.
 _OF_THE_CELL = ("output", "save", "background", "quiet", "no_raise")
@@ -24,7 +29,7 @@ class Cell:
     """`heading` stands for the lines above the body, so that line numbers are those that the user sees."""
 
     magic: str
-    body: str | dict[str, Any]
+    body: Body
     line: str = ""
     heading: str = ""
     file: Path | None = None
@@ -47,15 +52,15 @@ class Cell:
         return replace(cell, heading=remarks + cell.heading)
 
     @classmethod
-    def from_file(cls, file: saved.Saved) -> "Cell":
-        if not file.is_json:
-            return replace(cls.from_text(file.text), file=file.path)
-        if "scriptPath" in file.text:
-            from workflow_magics.flows import source
+    def from_file(cls, path: Path) -> "Cell":
+        """Reads a script, a cell's text, a flow or an invocation."""
+        cell = _read(path)
+        if _is_json(path) and "scriptPath" in cell.body:
+            from workflow_magics.flows.definition import source
 
-            if isinstance(data := source.read(file.text), dict) and "scriptPath" in data:
-                return _invoked(data, file.path.parent)
-        return cls("taskflow", file.text, file=file.path)
+            if isinstance(data := source.read(cell.body), dict) and "scriptPath" in data:
+                return _invoked(data, path.parent)
+        return cell
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Cell":
@@ -69,7 +74,7 @@ class Cell:
         try:
             kept = [each for each in flags.written(self.line) if flags.option_named(each.name) not in unread]
             line = " ".join(self.line[each.start : each.end] for each in kept)
-            given, panel = flags.parse_with(line, variables, prompts.PANEL_FLAGS if self.magic == "fusion" else ())
+            given, panel = flags.parse_with(line, variables, PANEL_FLAGS if self.magic == "fusion" else ())
         except Refused as error:
             raise (Refused(f"In {self.file}: {error}") if self.file else error) from None
         return given | dict(self.preset), panel
@@ -90,7 +95,23 @@ def _invoked(invocation: dict[str, Any], folder: Path) -> Cell:
     given = {"args": invocation.get("input"), "budget": invocation.get("budget")}
     preset = options.checked(given, lambda option: "input" if option == "args" else option, problems)
     path = Path(name).expanduser()
-    file = saved.read(folder / path if os.path.exists(folder / path) else path)  # noqa: PTH110 (any length of name)
-    # Not `from_file`, or an invocation could name itself.
-    cell = Cell("taskflow", file.text) if file.is_json else Cell.from_text(file.text)
-    return replace(cell, file=file.path, preset=preset)
+    found = folder / path if os.path.exists(folder / path) else path  # noqa: PTH110 (any length of name)
+    return replace(_read(found), preset=preset)  # not `from_file`, or an invocation could name itself
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _read(path: Path) -> Cell:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise Refused(f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a file of its own.")
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}. The working folder is {Path.cwd()}.") from None
+    except ValueError as error:
+        raise Refused(f"cannot read {path} as UTF-8 text: {error}") from None
+    return replace(Cell("taskflow", text) if _is_json(path) else Cell.from_text(text), file=path)

@@ -6,11 +6,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workflow_magics.api import frames
 from workflow_magics.records.state import Call, RunState, Status
 from workflow_magics.records.store import RunFolder
 from workflow_magics.runtime.execution import Execution
-from workflow_magics.views import render
+from workflow_magics.views import frames, render
 
 if TYPE_CHECKING:
     import pandas

@@ -2,21 +2,22 @@
 
 import contextvars
 import copy
-from collections.abc import Awaitable, Callable
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from workflow_magics.api import flags, plans, saved
-from workflow_magics.api.cells import Cell
-from workflow_magics.api.opening import providers_for
+from workflow_magics.api import flags
+from workflow_magics.api.cells import Body, Cell
 from workflow_magics.api.options import Options
-from workflow_magics.api.plans import Plan
+from workflow_magics.api.options.resolving import providers_for
+from workflow_magics.api.sources import plans, saved
+from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.ambient import adjusted, ambient
-from workflow_magics.runtime.branch import PHASE, enter
+from workflow_magics.runtime.branch import PHASE, current_branch, enter
 from workflow_magics.runtime.execution import Execution
 from workflow_magics.runtime.progress import log
 from workflow_magics.runtime.subflow import Subflow
@@ -29,7 +30,7 @@ _TAKEN_FROM_THE_RUN = ("admission", "rpm", "cluster", "max_items", "max_failures
 
 
 @dataclass
-class Caller:
+class _Caller:
     """What a run keeps for the saved workflows below it. Each file is read once, and has one set of connections."""
 
     plan: Plan
@@ -37,7 +38,6 @@ class Caller:
     providers: dict[tuple[str, ...], Providers] = field(default_factory=dict)
 
 
-CALLER: contextvars.ContextVar[Caller] = contextvars.ContextVar("workflow caller")
 _OPTIONS: contextvars.ContextVar[Options | None] = contextvars.ContextVar("workflow caller's options", default=None)
 
 
@@ -46,15 +46,21 @@ async def invoke(name: str, args: Any = None) -> Any:
 
     It spends from this run's budget, which its own saved caps can only tighten. Without `args` it has its saved ones.
     """
-    return await within(name, args, _run)
+    current_branch("wf.invoke()")  # refuses outside a run
+    return await saved.INVOKE.get()(name, args, _run_flow)
 
 
-async def within(name: str, args: Any, run: Callable[[Plan, Any], Awaitable[Any]]) -> Any:
-    """Call `run` with a saved workflow and its args, under that workflow's own models and caps."""
+def prepare(plan: Plan) -> None:
+    """Lets a run that starts in the current context invoke saved workflows."""
+    saved.SEARCH_PATH.set(plan.search_path)
+    saved.INVOKE.set(functools.partial(_invoke, _Caller(plan)))
+
+
+async def _invoke(caller: _Caller, name: str, args: Any, run_flow: saved.RunFlow) -> Any:
+    """Runs a saved workflow under its own models and caps. One that is a flow is handed to `run_flow`."""
     branch = await enter("wf.invoke()")
     if branch.stopping:
         await branch.halt()
-    caller = CALLER.get()
     try:
         invoked = saved.nested(name)
         plan = _plan(caller, name, args)
@@ -69,7 +75,8 @@ async def within(name: str, args: Any, run: Callable[[Plan, Any], Awaitable[Any]
     try:
         with adjusted(args=own_args, providers=providers, invoked=invoked, fresh=options.fresh or ambient().fresh):
             async with Subflow(invoked[-1], caps):
-                result = await run(plan, own_args)
+                cell = caller.cells[name]
+                result = await (run_flow(cell.body, own_args) if cell.magic == "taskflow" else plan.script.run())
     finally:
         PHASE.set(phase)
         _OPTIONS.reset(token)
@@ -79,9 +86,9 @@ async def within(name: str, args: Any, run: Callable[[Plan, Any], Awaitable[Any]
         await branch.fault(f"the return value of saved workflow {name} cannot be kept: {error}")
 
 
-def _plan(caller: Caller, name: str, args: Any) -> Plan:
+def _plan(caller: _Caller, name: str, args: Any) -> Plan:
     if first := name not in caller.cells:
-        caller.cells[name] = Cell.from_file(saved.find(name))
+        caller.cells[name] = saved.find(name)
     plan = plans.of_cell(caller.cells[name], caller.plan.variables, {} if args is None else {"args": args})
     plans.check_names(plan)
     differing = [option for option, value in plan.chosen.items() if _differs(option, value, caller.plan.options)]
@@ -103,16 +110,14 @@ def _inheriting(own: Options, callers: Options) -> Options:
     return own.model_copy(update=taken | {name: getattr(callers, name) for name in ("cluster", "dry_run", "store")})
 
 
-def _providers(caller: Caller, invoked: tuple[str, ...], options: Options, execution: Execution) -> Providers:
+def _providers(caller: _Caller, invoked: tuple[str, ...], options: Options, execution: Execution) -> Providers:
     if invoked not in caller.providers:
         caller.providers[invoked] = providers_for(options)
         execution.own(caller.providers[invoked])
     return caller.providers[invoked]
 
 
-async def _run(plan: Plan, args: Any) -> Any:
-    if plan.cell and plan.cell.magic == "taskflow":
-        from workflow_magics.api import flows
+async def _run_flow(body: Body, args: Any) -> Any:
+    from workflow_magics.api.sources import flows
 
-        return await flows.invoke(plan.cell.body, args)
-    return await plan.script.run()
+    return await flows.invoke(body, args)

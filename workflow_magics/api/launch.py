@@ -6,15 +6,15 @@ import contextvars
 import signal
 from typing import Any
 
-from workflow_magics.api import plans, saved
-from workflow_magics.api.confirmation import confirm
+from workflow_magics.api import invoke
 from workflow_magics.api.handle import Run
 from workflow_magics.api.host import Host
-from workflow_magics.api.invoke import CALLER, Caller
-from workflow_magics.api.opening import open_run
 from workflow_magics.api.options import Options, from_keywords
-from workflow_magics.api.plans import Plan, Source
 from workflow_magics.api.saving import Draft
+from workflow_magics.api.sources import plans
+from workflow_magics.api.sources.plans import Plan, Source
+from workflow_magics.api.startup import start_run
+from workflow_magics.api.startup.confirmation import confirm
 from workflow_magics.errors import Refused
 from workflow_magics.runtime import interrupts
 from workflow_magics.runtime.approvals import Nobody, Operator
@@ -90,10 +90,9 @@ def _draft(plan: Plan) -> Draft | None:
 
 def _open(plan: Plan, operator: Operator, draft: Draft | None) -> tuple[Run, Execution]:
     context = contextvars.copy_context()
-    context.run(saved.SHELF.set, plan.shelf)
-    context.run(CALLER.set, Caller(plan))
+    context.run(invoke.prepare, plan)
     with draft.written() if draft else contextlib.nullcontext():
-        started, execution = context.run(open_run, plan.script, plan.options)
+        started, execution = context.run(start_run, plan.script, plan.options)
     execution.operator = operator
     if draft and not plan.options.quiet:
         print(draft.notice)

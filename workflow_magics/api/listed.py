@@ -4,8 +4,9 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.api import deployment, lookup
+from workflow_magics.api import lookup
 from workflow_magics.api.handle import Run
+from workflow_magics.api.options import deployment
 from workflow_magics.records.listing import Entry
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from workflow_magics.api import deployment
 from workflow_magics.api.handle import Run
+from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
 from workflow_magics.records import listing
 from workflow_magics.records.journal import UnreadableJournal

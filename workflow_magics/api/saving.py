@@ -8,9 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.api import flags, prompts, saved
+from workflow_magics.api import flags
+from workflow_magics.api.cells import MAX_BYTES
 from workflow_magics.api.options import value_name
-from workflow_magics.api.plans import Plan
+from workflow_magics.api.sources import prompts, saved
+from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, to_json
@@ -28,7 +30,7 @@ class Draft:
     def __init__(self, plan: Plan, name: str) -> None:
         if plan.cell is None:
             raise Refused("save needs script text or a flow. To share a function, put it in a module.")
-        self.path = saved.Shelf.beside(None).folder / f"{saved.plain_name(name)}.ipy"
+        self.path = saved.SearchPath.beside(None).folder / f"{saved.plain_name(name)}.ipy"
         if (namesake := self.path.with_suffix(".json")).exists():
             raise Refused(f"{namesake} already has the name {namesake.stem}. Save this one under another.")
         cell = plan.cell
@@ -42,8 +44,8 @@ class Draft:
         body = cell.body if isinstance(cell.body, str) else json.dumps(cell.body, indent=2, ensure_ascii=False) + "\n"
         self._text = f"%%{cell.magic} {line}".strip() + f"{remark}\n{body}"
         self._replaces = self.path.exists()
-        if len(self._text.encode(errors="replace")) > saved.MAX_BYTES:
-            raise Refused(f"{self.path.name} would be over {saved.MAX_BYTES // 10**6} MB. Keep data in its own file.")
+        if len(self._text.encode(errors="replace")) > MAX_BYTES:
+            raise Refused(f"{self.path.name} would be over {MAX_BYTES // 10**6} MB. Keep data in its own file.")
 
     @contextlib.contextmanager
     def written(self) -> Iterator[None]:

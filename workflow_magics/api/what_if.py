@@ -34,12 +34,12 @@ class WhatIf:
         self.elapsed = played.t
 
     def __repr__(self) -> str:
-        from workflow_magics.views import what_if as view
+        from workflow_magics.views.predictions import what_if as view
 
         return f"<WhatIf {view.line(self._prediction)}>"
 
     def _repr_html_(self) -> str:
-        from workflow_magics.views import what_if as view
+        from workflow_magics.views.predictions import what_if as view
 
         return view.html(self._prediction)
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from workflow_magics.flows.plan import Plan
+from workflow_magics.flows.definition.plan import Plan
+from workflow_magics.flows.phases import perform
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
 from workflow_magics.flows.runner import FlowRun
 from workflow_magics.runtime.branch import PHASE, current_branch
@@ -10,7 +11,7 @@ from workflow_magics.runtime.progress import log
 
 
 async def as_a_run(plan: Plan) -> Any:
-    execution, flow = current_branch("A flow").execution, FlowRun(plan)
+    execution, flow = current_branch("A flow").execution, FlowRun(plan, perform)
     try:
         return await _value_of(flow)
     except FlowFailed as failure:
@@ -22,7 +23,7 @@ async def as_a_run(plan: Plan) -> Any:
 async def invoked(plan: Plan) -> Any:
     """Raises `FlowFailed`."""
     prefix = "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)
-    return await _value_of(FlowRun(plan, prefix))
+    return await _value_of(FlowRun(plan, perform, prefix))
 
 
 async def _value_of(flow: FlowRun) -> Any:

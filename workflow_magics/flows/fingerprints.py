@@ -9,7 +9,7 @@ from pathlib import Path
 from workflow_magics.fingerprint import digest
 from workflow_magics.flows.results import PhaseFailed
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.process import run_command
+from workflow_magics.providers.processes.process import run_command
 
 
 async def key(entries: list[str]) -> dict[str, str] | None:

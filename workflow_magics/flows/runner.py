@@ -2,21 +2,20 @@
 
 import asyncio
 import graphlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from workflow_magics.fingerprint import digest
-from workflow_magics.flows import conditions, fingerprints, placeholders, samples, schema
-from workflow_magics.flows.ordering import waits
-from workflow_magics.flows.phases import BEHAVIOURS
+from workflow_magics.flows import conditions, fingerprints, placeholders, schema
+from workflow_magics.flows.definition import shapes
+from workflow_magics.flows.definition.ordering import waits
+from workflow_magics.flows.definition.plan import Plan
 from workflow_magics.flows.placeholders import Path
-from workflow_magics.flows.plan import Plan
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
-from workflow_magics.flows.work import Work
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records.flow_events import FlowPhaseEnd, FlowPhaseStart, FlowStart
-from workflow_magics.records.flow_state import by_claim_to_output
+from workflow_magics.records.state.flows import by_claim_to_output
 from workflow_magics.runtime import tracebacks
 from workflow_magics.runtime.ambient import adjusted, ambient
 from workflow_magics.runtime.branch import PHASE, Branch, enter
@@ -28,14 +27,17 @@ UNMET = "Condition not met"
 # A phase that a gate sends back runs inside the gate, and must not take these from it.
 _SET_BY_A_PHASE = ("fresh", "max_age", "retry")
 
+# Does one phase's work, given its branch, its call options and a place for its warnings.
+Perform = Callable[["FlowRun", schema.Phase, Branch, dict[str, Any], dict[str, None]], Awaitable[Result]]
+
 
 class FlowRun:
     """`inherited` are the call options of the phase that runs it, which its own phases may override."""
 
-    def __init__(self, plan: Plan, prefix: str = "", inherited: dict[str, Any] | None = None) -> None:
-        self.plan, self.prefix, self._inherited = plan, prefix, inherited or {}
+    def __init__(self, plan: Plan, perform: Perform, prefix: str = "", inherited: dict[str, Any] | None = None) -> None:
+        self.plan, self.prefix, self._behaviour, self._inherited = plan, prefix, perform, inherited or {}
         self.phases = {phase.id: phase for phase in plan.flow.phases}
-        self.shapes = samples.shapes(plan)
+        self.shapes = shapes.shapes(plan)
         self.results: dict[str, Result] = {}
         self.steps: dict[str, Any] = {}
         self.stopped: str | None = None  # why, if a budget or a gate halted it
@@ -78,9 +80,9 @@ class FlowRun:
         async with Subflow(self.prefix.rstrip("/"), {axis: cap for axis, cap in axes.items() if cap is not None}):
             await self.run()
 
-    def child(self, plan: Plan, work: Work[schema.Phase]) -> "FlowRun":
-        inherited = {name: value for name, value in work.options.items() if name != "tools"}
-        return FlowRun(plan, f"{self.prefix}{work.phase.id}/", inherited)
+    def child(self, plan: Plan, phase: schema.Phase, options: dict[str, Any]) -> "FlowRun":
+        inherited = {name: value for name, value in options.items() if name != "tools"}
+        return FlowRun(plan, self._behaviour, f"{self.prefix}{phase.id}/", inherited)
 
     @property
     def outcome(self) -> Result:
@@ -124,13 +126,13 @@ class FlowRun:
         """Only the args of the run's own flow are sure to have come from a person."""
         return not self.prefix and all(path[0] == "args" for path in paths)
 
-    async def redo_dependencies(self, gate: Work[schema.Gate]) -> bool:
+    async def redo_dependencies(self, gate: schema.Gate, branch: Branch) -> bool:
         """Whether all of them are done again. A stop leaves what they gave before in place."""
         needs = self.plan.needs
         for name in graphlib.TopologicalSorter(needs).static_order():
-            if name in needs[gate.phase.id] and (before := self.results[name]).status != "skipped":
-                await self._perform(gate.branch, self.phases[name], if_stopped=before)
-                if gate.branch.stopping or not self._satisfied(name):
+            if name in needs[gate.id] and (before := self.results[name]).status != "skipped":
+                await self._perform(branch, self.phases[name], if_stopped=before)
+                if branch.stopping or not self._satisfied(name):
                     return False
         return True
 
@@ -181,9 +183,9 @@ class FlowRun:
         PHASE.set(self.prefix + phase.id)
         execution.record(FlowPhaseStart(t=execution.now(), flow=self._number, phase=phase.id, place=branch.place))
         try:
-            work = Work(self, phase, branch, await self._options(phase), warnings)
+            options = await self._options(phase)
             with adjusted(**self._around | _ambient(phase)):
-                return await BEHAVIOURS[type(phase)](work)
+                return await self._behaviour(self, phase, branch, options, warnings)
         except PhaseFailed as failure:
             return Result("failed", error=str(failure))
         except Exception as error:  # a group would turn it into `None`, and the flow would seem to have completed

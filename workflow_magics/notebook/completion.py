@@ -4,8 +4,9 @@ import re
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, completion_matcher
 
-from workflow_magics.api import commands, flags, prompts, saved
-from workflow_magics.api.cells import MAGICS
+from workflow_magics.api import commands, flags
+from workflow_magics.api.cells import MAGICS, PANEL_FLAGS
+from workflow_magics.api.sources import prompts, saved
 from workflow_magics.notebook.magics import command_names
 from workflow_magics.runtime.call_options import NAMES
 from workflow_magics.runtime.rewrite import GIVEN
@@ -40,7 +41,7 @@ def _flags_of(door: str) -> list[str]:
     if command := commands.COMMANDS.get(door):
         return re.findall(r"--[\w-]+", command.usage) + (flags.all_flags() if "FLAGS" in command.usage else [])
     refused = prompts.BUDGET_OPTIONS if door in prompts.MAGICS else frozenset()
-    own = {"fusion": prompts.PANEL_FLAGS, "defaults": ["--reset"]}.get(door, ())
+    own = {"fusion": PANEL_FLAGS, "defaults": ["--reset"]}.get(door, ())
     return [*own, *(flag for flag in flags.all_flags() if flags.option_named(flag) not in refused)]
 
 

@@ -2,7 +2,8 @@
 
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import RunState
-from workflow_magics.views import spend, summary, text
+from workflow_magics.views import text
+from workflow_magics.views.run import spend, summary
 
 
 class WorkflowEnding(Exception):

@@ -1,6 +1,7 @@
 """What `%%workflow?` and its kin show."""
 
-from workflow_magics.api import commands, prompts, reference
+from workflow_magics.api import commands, reference
+from workflow_magics.api.sources import prompts
 
 _CELLS = {
     "workflow": """Run the cell as a script that fans work out to model agents.

@@ -8,8 +8,9 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
-from workflow_magics.api import commands, flags, launch, plans, prompts, saved, saving
+from workflow_magics.api import commands, flags, launch, saving
 from workflow_magics.api.cells import Cell
+from workflow_magics.api.sources import plans, prompts, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.notebook import bridge, explore, help, live
 from workflow_magics.notebook.endings import WorkflowCancelled, ending_of
@@ -73,7 +74,7 @@ class WorkflowMagics:
                 raise Refused(f"%workflow run takes a saved workflow's name, and then flags. {names}.")
             [name] = flags.words(rest[: first.end], host.variables())
             given = flags.parse(rest[first.end :], host.variables())
-            plan = plans.of_cell(Cell.from_file(saved.find(name)), host.variables(), given, host.defaults)
+            plan = plans.of_cell(saved.find(name), host.variables(), given, host.defaults)
             plans.check_names(plan)
             return await self._run(plan)
 

@@ -9,10 +9,11 @@ from IPython.display import DisplayHandle, display
 
 from workflow_magics.analysis.alternatives import afresh, rounded
 from workflow_magics.analysis.what_if import Prediction, predict
-from workflow_magics.api.command import Shown
+from workflow_magics.api.commands.parsing import Shown
 from workflow_magics.budget.admission import POLICIES
 from workflow_magics.budget.axes import AXES
-from workflow_magics.views import budget, what_if
+from workflow_magics.views.predictions import what_if
+from workflow_magics.views.run import budget
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _NO_CAP = 0  # a slider takes `None` for no selection

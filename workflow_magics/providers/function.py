@@ -13,8 +13,8 @@ from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.providers.base import Brief, CannotStart, Conversation, Feedback, Turn
 from workflow_magics.providers.failures import failure_of
-from workflow_magics.providers.keys import Keys
 from workflow_magics.providers.workers import Workers
+from workflow_magics.records.keys import Keys
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,19 +10,19 @@ from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Brief, CannotStart, Priced, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
-from workflow_magics.providers.command import COMMAND, CommandProvider
-from workflow_magics.providers.endpoint import Endpoint, destination
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
-from workflow_magics.providers.keys import Keys
+from workflow_magics.providers.hosted.endpoint import Endpoint, destination
 from workflow_magics.providers.once import in_a_thread
+from workflow_magics.providers.processes import COMMAND, CommandProvider
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.providers.workers import Here, Workers
+from workflow_magics.records.keys import Keys
 from workflow_magics.records.store import Store
 
 if TYPE_CHECKING:
-    from workflow_magics.records.precedents import Precedents
+    from workflow_magics.records.replay.history import Precedents
 
 _Made = SimProvider | Priced
 
@@ -107,7 +107,7 @@ class Providers:
         if isinstance(provider, SimProvider):
             provider.hurry()
             return provider
-        from workflow_magics.providers.rehearsal import Rehearsal
+        from workflow_magics.providers.dry_run import Rehearsal
 
         return Rehearsal(provider, self._precedents)
 
@@ -171,13 +171,13 @@ class Providers:
 
 
 def _precedents(store: Store) -> "Precedents":
-    from workflow_magics.records.precedents import Precedents
+    from workflow_magics.records.replay.history import Precedents
 
     return Precedents(store)
 
 
 def _check_registered(provider: str) -> None:
     if provider not in ("openai", "openai-chat", "anthropic"):  # always installed, so a replay need not import them
-        from workflow_magics.providers.clients import provider_class
+        from workflow_magics.providers.hosted.clients import provider_class
 
         provider_class(provider)

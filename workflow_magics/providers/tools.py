@@ -14,7 +14,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.keys import Keys
+from workflow_magics.records.keys import Keys
 
 if TYPE_CHECKING:
     import pydantic_ai

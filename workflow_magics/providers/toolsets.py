@@ -17,9 +17,9 @@ from pydantic_ai.usage import RunUsage
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.keys import Keys
-from workflow_magics.providers.programs import describe_program
+from workflow_magics.providers.processes.programs import describe_program
 from workflow_magics.providers.tools import ToolCall, ToolResult, result_of
+from workflow_magics.records.keys import Keys
 
 _LOG_SHOWN = 600
 

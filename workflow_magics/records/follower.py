@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from workflow_magics.records import events, fold, journal
+from workflow_magics.records import events, journal
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.state import RunState
+from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
-from workflow_magics.records import events, fold, index_rows, journal
+from workflow_magics.records import events, index_rows, journal
 from workflow_magics.records.index_rows import LAYOUT, SCHEMA, TABLES, Recorded, unpacked
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.state import RunState
+from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
 
 __all__ = ["Claim", "Index", "Recorded", "salvaged"]

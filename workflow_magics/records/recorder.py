@@ -5,10 +5,11 @@ import sqlite3
 from collections.abc import Callable
 from datetime import datetime
 
-from workflow_magics.records import events, fold
+from workflow_magics.records import events
 from workflow_magics.records.index import Index
 from workflow_magics.records.journal import Journal
-from workflow_magics.records.samples import Samples
+from workflow_magics.records.replay.samples import Samples
+from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store
 
 

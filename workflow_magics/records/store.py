@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from workflow_magics.errors import Refused
-from workflow_magics.records import events, fold, journal
+from workflow_magics.records import events, journal
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.state import RunState
+from workflow_magics.records.state import RunState, fold
 
 # The start in UTC, down to the microsecond in hex, so that ids sort by age.
 is_run_id = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}").fullmatch

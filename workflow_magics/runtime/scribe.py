@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Callable
 from typing import cast
 
-from workflow_magics.records import events, fold
+from workflow_magics.records import events
 from workflow_magics.records.index import Index
 from workflow_magics.records.journal import FSYNC_SECONDS
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.records.samples import Samples
-from workflow_magics.records.state import RunState
+from workflow_magics.records.replay.samples import Samples
+from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder
 from workflow_magics.runtime import cancel_requests
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from workflow_magics.api import deployment
+from workflow_magics.api.options import deployment
 from workflow_magics.records.store import RunFolder, Store
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from workflow_magics.analysis.diff import Change, Diff
 from workflow_magics.records.state import Call, RunState
 from workflow_magics.spelling import common_length, counted
-from workflow_magics.views import budget, columns, explorer_data, render, summary, text
+from workflow_magics.views import columns, templating, text
+from workflow_magics.views.explorer import data
+from workflow_magics.views.run import budget, summary
 
 MAX_CHANGES = 30
 _EXCERPT, _LEAD_IN = 400, 60
@@ -24,7 +26,7 @@ class Pair:
 
 
 def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
-    template = render.templates().get_template("diff.html.j2")
+    template = templating.templates().get_template("diff.html.j2")
     pairs = list(map(_pair, diff.changes[:most]))
     return template.render(
         diff=diff, sections=_sections(diff), headline=_headline(diff), pairs=pairs, rest=_rest(diff, most)
@@ -105,7 +107,7 @@ def _pair(change: Change) -> Pair:
 
 def _outcome(call: Call) -> str:
     if call.status == "completed":
-        return explorer_data.as_text(call.answer)
+        return data.as_text(call.answer)
     return f"[{': '.join(filter(None, (call.status, call.cause, call.detail)))}]"
 
 

@@ -1,23 +1,22 @@
-"""The templates, filled in."""
+"""A run as a card, a report, a line or plain text."""
 
 import functools
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workflow_magics.records.state import RunState
-from workflow_magics.spelling import counted
-from workflow_magics.views import spend, summary, text
-
-if TYPE_CHECKING:
-    import jinja2
+from workflow_magics.views import text
+from workflow_magics.views.predictions import dry_run
+from workflow_magics.views.run import summary
+from workflow_magics.views.templating import templates
 
 
 def html(
     state: RunState, now: float, report: Path | None = None, *, stopping: bool = False, draining: bool = False
 ) -> str:
     """Inline styles only, and no theme variables: an untrusted notebook loses everything else."""
-    from workflow_magics.views import spend_chart, timeline, waiting
+    from workflow_magics.views.run import spend_chart, timeline, waiting
 
     link = Path(os.path.relpath(report)).as_posix() if report and report.is_relative_to(Path.cwd()) else None
     return _fill(
@@ -52,14 +51,17 @@ def plain(state: RunState, now: float) -> str:
 @functools.cache
 def load_templates() -> None:
     """And the modules that draw, which are left out of `%load_ext` to keep it quick."""
-    from workflow_magics.views import spend_chart, waiting  # noqa: F401
+    from workflow_magics.views.run import (
+        spend_chart,  # noqa: F401
+        waiting,  # noqa: F401
+    )
 
     for name in templates().list_templates():
         templates().get_template(name)
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
-    from workflow_magics.views import budget
+    from workflow_magics.views.run import budget
 
     end = state.end
     result = None if end is None else end.value if end.status == "completed" else end.partial
@@ -76,28 +78,7 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
             raises=budget.raises(state),
             why=summary.why(state),
             result=result,
+            dry_run=dry_run,
             **more,
         )
     )
-
-
-@functools.cache
-def templates() -> "jinja2.Environment":
-    import jinja2
-
-    from workflow_magics.views import budget, dry_run, flow
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__ or ""),
-        autoescape=jinja2.select_autoescape(["html.j2"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
-    environment.globals.update(
-        budget=budget, dry_run=dry_run, flow=flow, spend=spend, summary=summary, text=text, counted=counted
-    )
-    environment.filters.update(md=text.markdown, prose=text.prose, fenced=text.fenced)
-    return environment

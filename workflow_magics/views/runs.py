@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workflow_magics.records.listing import Entry
 from workflow_magics.spelling import counted
-from workflow_magics.views import columns, render, text
+from workflow_magics.views import columns, templating, text
 
 MAX_RUNS = 100
 
@@ -58,7 +58,7 @@ def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str
 def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
     shown = _latest(entries, most)
     helpers = {"status": status, "calls": calls, "cost": cost, "basis": basis, "age": age}
-    template = render.templates().get_template("runs.html.j2")
+    template = templating.templates().get_template("runs.html.j2")
     return template.render(entries=shown, caption=_caption(entries, shown, store), **helpers)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from workflow_magics.analysis.playback.takes import Reply, Take, exact_bound, takes
+from workflow_magics.analysis.playback.attempts import Reply, Take, exact_bound, takes
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage

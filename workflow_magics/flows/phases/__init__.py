@@ -5,15 +5,17 @@ from typing import Any
 
 from workflow_magics.flows import schema
 from workflow_magics.flows.phases import commands, contests, fan_outs, gates, loops, nesting
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import Result
-from workflow_magics.flows.work import Work
+from workflow_magics.flows.runner import FlowRun
+from workflow_magics.runtime.branch import Branch
 
 
 async def _agent(work: Work[schema.Agent]) -> Result:
     return work.result(await work.ask(work.prompt(work.phase.task)))
 
 
-BEHAVIOURS: dict[type[schema.Phase], Callable[[Work[Any]], Awaitable[Result]]] = {
+_BEHAVIOURS: dict[type[schema.Phase], Callable[[Work[Any]], Awaitable[Result]]] = {
     schema.Agent: _agent,
     schema.Parallel: fan_outs.parallel,
     schema.Map: fan_outs.map_over,
@@ -27,3 +29,9 @@ BEHAVIOURS: dict[type[schema.Phase], Callable[[Work[Any]], Awaitable[Result]]] =
     schema.Nested: nesting.flow,
     schema.Expand: nesting.expand,
 }
+
+
+async def perform(
+    run: FlowRun, phase: schema.Phase, branch: Branch, options: dict[str, Any], warnings: dict[str, None]
+) -> Result:
+    return await _BEHAVIOURS[type(phase)](Work(run, phase, branch, options, warnings))

@@ -5,11 +5,11 @@ import functools
 
 from workflow_magics.flows import placeholders, schema
 from workflow_magics.flows.answers import HoldsJson
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result
-from workflow_magics.flows.work import Work
 from workflow_magics.providers.contracts import Mismatch
 from workflow_magics.providers.failures import CannotStart, ChildFailed
-from workflow_magics.providers.process import run_command
+from workflow_magics.providers.processes.process import run_command
 from workflow_magics.runtime.steps import step
 
 DEFAULT_TIMEOUT_MS = 60_000

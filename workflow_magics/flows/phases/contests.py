@@ -3,10 +3,10 @@
 import functools
 
 from workflow_magics.flows import schema
-from workflow_magics.flows.fields import Task
 from workflow_magics.flows.phases.fan_outs import Outcome, ask_branch, attempted, side_by_side
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result
-from workflow_magics.flows.work import Work
+from workflow_magics.flows.schema.fields import Task
 from workflow_magics.patterns.fusion import synthesis_prompt
 from workflow_magics.patterns.race import first_success
 from workflow_magics.patterns.tournament import DEFAULT_RUBRIC, pick

@@ -7,9 +7,9 @@ from typing import Any
 
 from workflow_magics.flows import placeholders, schema
 from workflow_magics.flows.answers import json_in, json_or
-from workflow_magics.flows.fields import Task
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, joined, why_stopped
-from workflow_magics.flows.work import Work
+from workflow_magics.flows.schema.fields import Task
 from workflow_magics.runtime.group import Group
 from workflow_magics.runtime.items import item_name
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from workflow_magics.flows import conditions, placeholders, schema
 from workflow_magics.flows.answers import Prose, json_or
+from workflow_magics.flows.phases.verdicts import Verdict, read_score, read_verdict
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import Result
-from workflow_magics.flows.scorers import Score
-from workflow_magics.flows.verdicts import Verdict, read_score, read_verdict
-from workflow_magics.flows.work import Work
+from workflow_magics.flows.schema.scorers import Score
 from workflow_magics.runtime.approvals import approve
 
 _ONE_RETRY = schema.Retry(max=1)
@@ -25,7 +25,7 @@ async def gate(work: Work[schema.Gate]) -> Result:
     result = await _decide(work)
     while result.blocked and work.phase.on_block == "retry" and (pause := retry.pause(attempt)) is not None:
         attempt += 1
-        if not await work.may_retry_after(pause) or not await work.run.redo_dependencies(work):
+        if not await work.may_retry_after(pause) or not await work.run.redo_dependencies(work.phase, work.branch):
             break
         work.values = work.run.values(work.phase)
         result = await _decide(work)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.flows import conditions, placeholders, schema
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, why_stopped
-from workflow_magics.flows.work import Work
 from workflow_magics.patterns.loop import loop
 
 

@@ -2,18 +2,16 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from workflow_magics.errors import Refused
-from workflow_magics.flows import plan, schema, source
+from workflow_magics.flows import schema
 from workflow_magics.flows.answers import json_or
+from workflow_magics.flows.definition import plan, source
+from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.placeholders import as_text
 from workflow_magics.flows.results import PhaseFailed, Result
-from workflow_magics.flows.work import Work
+from workflow_magics.flows.runner import FlowRun
 from workflow_magics.runtime.subflow import Subflow
-
-if TYPE_CHECKING:
-    from workflow_magics.flows.runner import FlowRun
 
 
 async def flow(work: Work[schema.Nested]) -> Result:
@@ -32,7 +30,7 @@ async def _use(work: Work[schema.Nested], name: str) -> Result:
 
     async def run_flow(inner: plan.Plan) -> None:
         nonlocal child
-        child = work.run.child(inner, work)
+        child = work.run.child(inner, work.phase, work.options)
         await child.run()
 
     async with _narrowed(work):
@@ -69,13 +67,13 @@ def _inline(work: Work[schema.Nested | schema.Expand]) -> plan.Plan:
         raise PhaseFailed(f"its def cannot be run. {refusal}") from None
 
 
-async def _run(work: Work[schema.Phase], inner: plan.Plan) -> "FlowRun":
-    child = work.run.child(inner, work)
+async def _run(work: Work[schema.Phase], inner: plan.Plan) -> FlowRun:
+    child = work.run.child(inner, work.phase, work.options)
     await child.run_nested(work.phase.concurrency)
     return child
 
 
-def _result(inner: "FlowRun") -> Result:
+def _result(inner: FlowRun) -> Result:
     outcome = replace(inner.outcome, error=inner.stopped, blocked=False)
     outcome = replace(outcome, truncated=any(result.truncated for result in inner.results.values()))
     if inner.failure:

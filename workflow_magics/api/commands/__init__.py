@@ -1,0 +1,151 @@
+"""The commands on recorded runs, which `%workflow` and the command line share.
+
+Each imports its own views, so that loading the magics does not.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from workflow_magics.api import flags, lookup
+from workflow_magics.api.commands.parsing import Command, Given, Shown, path
+from workflow_magics.api.handle import Run
+from workflow_magics.api.options import deployment
+from workflow_magics.budget.quantities import parse_count
+from workflow_magics.errors import Refused
+from workflow_magics.spelling import counted
+from workflow_magics.views import render, runs, text
+
+_EXPORT_ROOM = 40_000_000
+
+
+def execute(name: str, words: Sequence[Any], door: str = "%workflow") -> Shown:
+    command = COMMANDS[name]
+    if any(isinstance(word, str) and word in ("--help", "-h") for word in words):
+        return Shown(f"{door} {command.usage} [--store DIR]\n{command.summary}")
+    return command.run(command.parse(words, door))
+
+
+def _runs(given: Given) -> Shown:
+    store, most = deployment.store(given.store), given.most(runs.MAX_RUNS)
+    entries = lookup.entries(store)
+    return Shown(runs.plain(entries, store.path, most), runs.html(entries, store.path, most))
+
+
+def _show(given: Given) -> Shown:
+    from workflow_magics.views.explorer import calls
+
+    number = given.value("--call", lambda value: parse_count(value, minimum=0))
+    targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
+    run = lookup.load(*given.words, store=given.store)
+    if number is not None and number >= len(run.calls):
+        raise Refused(f"Run {run.id} has {counted(len(run.calls), 'call')}, numbered from 0, so no call {number}.")
+    said = [_export(run, target, _EXPORTS[flag]) for flag, target in targets.items()]
+    if number is not None:
+        said.append(calls.details(run.state, number, run.elapsed))
+    if said:
+        return Shown("\n".join(said))
+    table = [calls.table(run.state, given.most(calls.MAX_CALLS))] if run.calls else []
+    return Shown("\n\n".join([render.plain(run.state, run.elapsed), *table]), run=run)
+
+
+def _target(given: Given, flag: str) -> Path | None:
+    target, suffix = given.value(flag, path), flag.replace("--", ".")
+    if target and target.suffix.lower() != suffix and target.exists():
+        raise Refused(f"{flag} will not write over {target}. Name a new file, or one that ends in {suffix}.")
+    return target
+
+
+def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(content(run), encoding="utf-8", newline="")
+    except OSError as error:
+        raise Refused(f"Cannot write {target}: {error.strerror}. Choose another file.") from None
+    return f"Wrote run {run.id} to {text.printable(str(target))}."
+
+
+def _as_page(run: Run) -> str:
+    from workflow_magics.views import explorer
+
+    return explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM)
+
+
+def _as_csv(run: Run) -> str:
+    from workflow_magics.views.explorer import calls
+
+    return "\ufeff" + calls.as_csv(run.state)  # without the mark, Excel does not read it as UTF-8
+
+
+def _diff(given: Given) -> Shown:
+    from workflow_magics.analysis.diff import diff
+    from workflow_magics.views import diff as diff_view
+
+    a, b = (lookup.load(name, store=given.store).state for name in [*given.words, "last"][:2])
+    found, most = diff(a, b), given.most(diff_view.MAX_CHANGES)
+    return Shown(diff_view.plain(found, most), diff_view.html(found, most))
+
+
+def _what_if(given: Given) -> Shown:
+    from workflow_magics.analysis import alternatives
+    from workflow_magics.analysis.what_if import predict
+    from workflow_magics.api.what_if import terms
+    from workflow_magics.views.predictions import what_if
+
+    asked, names = flags.unchecked(given.words)
+    if len(names) > 1:
+        raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
+    state = lookup.load(*names, store=given.store).state
+    given_terms = terms(state, asked, flags.flag)
+    chosen = given_terms if asked else alternatives.wider(state)
+    others = [] if asked else alternatives.alternatives(state)
+    prediction = next((each for each in others if each.terms == chosen), None) or predict(state, chosen)
+    table = what_if.table_html(others) if others else None
+    return Shown(what_if.plain(state, others or [prediction]), table, prediction=prediction)
+
+
+def _cancel(given: Given) -> Shown:
+    run = lookup.load(*given.words or [_the_live_run(given)], store=given.store)
+    if run.status != "running":
+        return Shown(f"Run {run.id} is not running. Its status is {run.status}.")
+    run.cancel(given.value("--reason", str) or f"{given.door} cancel")
+    return Shown(f"Asked run {run.id} to stop. Its finished answers are kept.")
+
+
+def _prune(given: Given) -> Shown:
+    from workflow_magics.api.commands.prune import prune
+
+    return prune(given)
+
+
+def _the_live_run(given: Given) -> Path:
+    """This kernel's own comes before another process's. Among several, a guess could stop the wrong one."""
+    store = deployment.store(given.store)
+    own = [path for path in lookup.live() if given.store is None or path.parent == store.path]
+    live = own or [folder.path for folder in map(store.folder, store.run_ids()) if folder.is_live()]
+    if not live:
+        raise Refused(f"No run is running in {store.path}. For another folder, give --store.")
+    if len(live) > 1:
+        raise Refused(f"{len(live)} runs are running. Name one of {', '.join(path.name for path in live)}.")
+    return live[0]
+
+
+_EXPORTS = {"--html": _as_page, "--csv": _as_csv}
+COMMANDS = {
+    "runs": Command("runs [--all]", "List the runs, with status, calls, cost and age", _runs),
+    "show": Command(
+        "show [RUN] [--call N] [--all] [--html FILE] [--csv FILE]",
+        "Explore a run's calls, or export them",
+        _show,
+        range(2),
+    ),
+    "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
+    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
+    "cancel": Command("cancel [RUN] [--reason TEXT]", "Stop a run, here or in another process", _cancel, range(2)),
+    "prune": Command(
+        "prune [RUN ...] [--keep N] [--older-than AGE] [--all] [--yes]",
+        "Say what deleting runs would lose, and with --yes delete them",
+        _prune,
+        range(1_000_000),
+    ),
+}

@@ -1,0 +1,93 @@
+"""Deleting runs, once the person has been told which paid answers go with them."""
+
+import contextlib
+import re
+import shutil
+import sqlite3
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from workflow_magics.analysis.losses import losses
+from workflow_magics.api import lookup
+from workflow_magics.api.commands.parsing import Given, Shown
+from workflow_magics.api.options import deployment
+from workflow_magics.budget.quantities import parse_count
+from workflow_magics.errors import Refused
+from workflow_magics.records import listing
+from workflow_magics.records.index import Index
+from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.spelling import counted
+from workflow_magics.views import losses as losses_view
+from workflow_magics.views import runs
+
+_MAX_RUNS = 20
+_AGE = re.compile(r"(\d{1,5}(?:\.\d{1,2})?) ?(min|h|hours?|d|days?|w|weeks?)")  # "m" could be minutes or months
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def prune(given: Given) -> Shown:
+    store, confirmed = deployment.store(given.store), "--yes" in given.flags
+    chosen = [listing.entry(store.folder(run_id)) for run_id in _chosen(given, store)]
+    kept = [f"Run {entry.id} is running, so it stays." for entry in chosen if _is_live(entry)]
+    going = [entry for entry in chosen if not _is_live(entry)]
+    if not going:
+        return Shown("\n".join([*kept, "There is nothing to prune."]))
+    lost = losses(store, {entry.id for entry in going})
+    listed = going[: given.most(_MAX_RUNS)]
+    lines = [
+        f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')}:",
+        runs.table(listed) + f"\nand {len(going) - len(listed):,} more." * (len(listed) < len(going)),
+        "",
+        losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS)),
+        *["Of a damaged run, only what can still be read is counted."] * any(entry.problem for entry in going),
+        *kept,
+        _delete(store, going) if confirmed else "Nothing was deleted. To go ahead, add --yes.",
+    ]
+    return Shown("\n".join(lines))
+
+
+def _chosen(given: Given, store: Store) -> list[str]:
+    """Each condition narrows the choice."""
+    keep = given.value("--keep", lambda value: parse_count(value, minimum=0)) or 0
+    age = given.value("--older-than", _age)
+    present = store.run_ids()
+    named = {lookup.find(name, given.store).path.resolve(): name for name in given.words}
+    ids = {store.folder(run_id).path.resolve(): run_id for run_id in present}
+    if outside := [path for path in named if path not in ids]:
+        raise Refused(f"{outside[0]} is not in the store {store.path}. For another folder, give --store.")
+    wanted = {ids[path] for path in named} or set(present)
+    before = f"{datetime.now(UTC) - age:%Y%m%d-%H%M%S}~" if age else "~"  # an id begins with its run's start
+    return [run_id for run_id in present[: max(0, len(present) - keep)] if run_id in wanted and run_id < before]
+
+
+def _age(value: Any) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if not (age := _AGE.fullmatch(str(value).strip().lower())):
+        raise ValueError(f"must be an age like 30min, 12h, 30d or 2w (got {value!s:.40})")
+    return timedelta(**{_UNITS[age[2][0]]: float(age[1])})
+
+
+def _is_live(entry: listing.Entry) -> bool:
+    """A run that has only just begun reads as damaged, and one that is writing its report as ended."""
+    return entry.status == "running" or RunFolder(entry.path).is_live()
+
+
+def _delete(store: Store, going: list[listing.Entry]) -> str:
+    for done, entry in enumerate(going):
+        try:
+            entry.path.unlink() if entry.path.is_symlink() or entry.path.is_file() else shutil.rmtree(entry.path)
+        except OSError as error:
+            _scrub(store)
+            raise Refused(f"Deleted {counted(done, 'run')}, but cannot delete {entry.id}: {error.strerror}.") from None
+    if _scrub(store):
+        return "Their text is gone from the replay index too."
+    return f"Their text may still be in {store.index}*, which is busy. Delete those files once no run is live."
+
+
+def _scrub(store: Store) -> bool:
+    try:
+        with contextlib.closing(Index(store)) as index:
+            return index.scrub()
+    except (OSError, sqlite3.Error):
+        return False

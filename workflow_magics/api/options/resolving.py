@@ -1,0 +1,31 @@
+"""Turns options into the budget and the providers that a run uses."""
+
+from workflow_magics.api.host import Host
+from workflow_magics.api.options import Options, deployment
+from workflow_magics.budget import axes
+from workflow_magics.errors import Refused
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.registry import Providers
+
+
+def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:
+    requested = {name: getattr(options, name) for name in axes.AXES}
+    return axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
+
+
+def providers_for(options: Options) -> Providers:
+    providers = Providers(
+        deployment.model() if options.model is None else options.model,
+        options.provider,
+        options.base_url,
+        options.api_key_env,
+        options.max_output_tokens,
+        price=options.price,
+        cluster=options.cluster,
+        dry_run=deployment.store(options.store) if options.dry_run else None,
+    )
+    try:
+        providers.check()
+    except CannotStart as error:
+        raise Refused(error.sentence) from None
+    return providers

@@ -1,0 +1,1 @@
+"""Any source to a plan: scripts, prompts, flows and saved workflows."""

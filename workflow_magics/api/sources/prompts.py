@@ -1,0 +1,75 @@
+"""`%%agent` and `%%fusion`, whose cell is a prompt: one child, or one panel."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from workflow_magics.api import flags
+from workflow_magics.api.options import Options
+from workflow_magics.api.options.resolving import providers_for
+from workflow_magics.budget.axes import AXES
+from workflow_magics.errors import Refused, refuse_all
+from workflow_magics.patterns.fusion import fusion
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.runtime.branch import current_branch
+from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.script import Script
+
+MAGICS = ("agent", "fusion")
+BUDGET_OPTIONS = frozenset({*AXES, "budget", "admission", "account"})
+AGENT_TIMEOUT_MS = 3_600_000
+
+# Whoever caps a notebook's spending by default means every cell. The other axes were chosen for scripts.
+_INHERITED = ("max_usd", "max_tokens", "admission", "account")
+
+
+def defaults_for(magic: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuses the budget flags among those given."""
+    if refused := [flags.flag(name) for name in given if name in BUDGET_OPTIONS]:
+        raise Refused(
+            f"%%{magic} takes no budget flags (got {', '.join(refused)}). To set a budget, "
+            f"use %%workflow and call {'agent()' if magic == 'agent' else 'wf.fusion()'} there."
+        )
+    return {name: value for name, value in defaults.items() if name not in BUDGET_OPTIONS or name in _INHERITED}
+
+
+def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[Any]]) -> tuple[Script, Options]:
+    if not (prompt := body.replace("\r\n", "\n").rstrip().lstrip("\n")):
+        raise Refused(f"The prompt is empty. Write it on the lines below %%{magic}.")
+    if magic == "agent":
+        _check({"--model": [options.model]}, options)
+        script = _script(f"agent({prompt!r})", lambda: agent(prompt))
+        return script, options.model_copy(update={"timeout_ms": AGENT_TIMEOUT_MS})
+    members, judges = panel["--member"], panel["--judge"] or [providers_for(options).model]
+    if len(members) < 2 or len(judges) > 1:
+        raise Refused("%%fusion needs two or more members and one judge: --member M --member M --judge M.")
+    _check({"--member": members, "--judge": judges}, options)
+    call = f"wf.fusion({prompt!r}, members=[{', '.join(map(_named, members))}], judge={_named(judges[0])})"
+    return _script(call, lambda: fusion(prompt, members, judges[0])), options
+
+
+def _check(models: Mapping[str, list[Any]], options: Options) -> None:
+    """Or the members would be paid for before a mistyped judge came to light."""
+    providers, problems = providers_for(options), []
+    for flag, named in models.items():
+        for model in named:
+            try:
+                providers.get(model)
+            except CannotStart as error:
+                problems.append(f"{flag}: {error.sentence}")
+    refuse_all(problems)
+
+
+def _named(model: Any) -> str:
+    return repr(model) if isinstance(model, str | None) else getattr(model, "__name__", type(model).__name__)
+
+
+def _script(call: str, ask: Callable[[], Awaitable[Any]]) -> Script:
+    async def main() -> Any:
+        """With no script to deal with a `None`, a failure has to end the run."""
+        answer, branch = await ask(), current_branch("A prompt")
+        if answer is None and not branch.stopping:
+            causes = (f"{each.cause}: {each.detail}" for each in reversed(branch.execution.state.calls) if each.cause)
+            branch.execution.fail(f"child agent run failed: {next(causes, 'there is no answer')}")
+        return answer
+
+    return Script(f"return await {call}\n", main)

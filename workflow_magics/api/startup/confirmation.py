@@ -1,0 +1,47 @@
+"""`--confirm`: the budget is shown, and the run exists only once somebody has said yes to it."""
+
+from workflow_magics.api.options import Options, meta
+from workflow_magics.api.options.resolving import budget_for, providers_for
+from workflow_magics.budget import axes
+from workflow_magics.errors import Refused
+from workflow_magics.runtime.approvals import Nobody, Operator
+from workflow_magics.views import text
+
+
+async def confirm(options: Options, operator: Operator) -> None:
+    if isinstance(operator, Nobody):
+        raise Refused(
+            f"--confirm needs somebody to answer, but {operator.because}. Nothing was started. "
+            "Leave it out to run, or use --dry-run for an estimate."
+        )
+    if not await operator(_question(options)):
+        raise Refused("The run was not confirmed, so nothing was started.")
+
+
+def _question(options: Options) -> str:
+    model = providers_for(options).model
+    budget, _ = budget_for(options)
+    rows = {"model": "chosen by each call" if model is None else _model(model, options)}
+    rows |= {axis: _limit(name, budget) for name, axis in axes.AXES.items()}
+    if budget.caps:
+        rows["admission"] = options.admission
+    if options.account:
+        rows["account"] = f"{options.account}, whose earlier runs count"
+    if options.fresh:
+        rows["replay"] = "none (--fresh)"
+    if options.dry_run or options.replay_only:
+        rows["spends"] = f"nothing ({'--dry-run' if options.dry_run else '--replay-only'})"
+    name = meta.resolve(options.meta, options.name, options.description)["name"]
+    return "\n".join([f"Start {name} with this budget?", *(f"  {row:<13}{value}" for row, value in rows.items())])
+
+
+def _model(model: object, options: Options) -> str:
+    if not isinstance(model, str):
+        return str(getattr(model, "__name__", None) or getattr(model, "model_name", type(model).__name__))
+    return f"{model} at {options.base_url}" if options.base_url else model
+
+
+def _limit(name: str, budget: axes.Budget) -> str:
+    if (limit := getattr(budget, name)) is None:
+        return axes.UNBOUNDED
+    return text.dollars(limit) if name == "max_usd" else text.limit(limit) if name.endswith("_ms") else f"{limit:,}"

@@ -1,0 +1,1 @@
+"""Reads and checks a flow's JSON, before anything runs."""

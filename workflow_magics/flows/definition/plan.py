@@ -1,0 +1,237 @@
+"""From JSON to a flow that can run, or to every reason why it cannot."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+from pydantic import ValidationError
+
+from workflow_magics.errors import Refused
+from workflow_magics.flows import placeholders
+from workflow_magics.flows.definition import arguments, source
+from workflow_magics.flows.definition.context import is_file, looks_like_a_path
+from workflow_magics.flows.definition.problems import described, json_path
+from workflow_magics.flows.definition.references import ROOTS, Links, strings
+from workflow_magics.flows.schema import Flow
+from workflow_magics.spelling import counted, did_you_mean
+
+MAX_PHASES = 1000
+MAX_INLINE_PHASES = 100
+MAX_INLINE_DEPTH = 5
+DEFAULT_MAX_NODES = 50
+_PROBLEMS_SHOWN = 50
+
+# These mean something only in a coding host.
+_HOST_FLOW_FIELDS = ("agentScope", "contextSharing", "idleTimeout", "incremental", "scriptCwd", "strictInterpolation")
+_HOST_PHASE_FIELDS = ("cwd", "idleTimeout", "shareContext", "thinking")
+_HOST_TOOLS = ("bash", "edit", "find", "glob", "grep", "ls", "multiedit", "read", "webfetch", "websearch", "write")
+
+
+class SavedFlow(NamedTuple):
+    """`args` are those that it was saved with."""
+
+    body: str | dict[str, Any]
+    args: dict[str, Any]
+
+
+class Library(Protocol):
+    """What a flow can name that is not in it. A layer above this one provides it."""
+
+    def read(self, name: str) -> SavedFlow | None:
+        """`None` for a saved workflow that is not a flow. Raises `Refused`."""
+
+    def enter(self, name: str, invoked: tuple[str, ...]) -> tuple[str, ...]:
+        """The saved workflows that are under way once this one has begun. Raises `Refused`."""
+
+    async def invoke(self, name: str, args: Any, run_flow: Callable[["Plan"], Awaitable[None]]) -> Any:
+        """As `wf.invoke`, except that a workflow that is a flow is handed to `run_flow`."""
+
+    def tools(self) -> dict[str, Any]:
+        """The notebook's functions and toolsets, by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a flow came from, which decides what it may do."""
+
+    library: Library
+    root: str = "$"
+    invoked: tuple[str, ...] = ()
+    inline_depth: int = 0
+    generated: bool = False
+    max_phases: int = MAX_PHASES
+
+    @property
+    def is_whole_run(self) -> bool:
+        return not self.invoked and not self.inline_depth
+
+    def saved(self, name: str) -> "Origin":
+        return replace(self, root=f"{name}: $", invoked=self.library.enter(name, self.invoked), max_phases=MAX_PHASES)
+
+    def inline(self, root: str, phase: Mapping[str, Any]) -> "Origin":
+        """A def that is filled in as the flow runs counts as a model's work, since its text may be an answer."""
+        most = phase.get("maxNodes", DEFAULT_MAX_NODES) if phase.get("type") == "expand" else None
+        return replace(
+            self,
+            root=root,
+            inline_depth=self.inline_depth + 1,
+            generated=self.generated or is_filled_in(phase["def"]),
+            max_phases=most if isinstance(most, int) else MAX_INLINE_PHASES,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    flow: Flow
+    definition: dict[str, Any]
+    origin: Origin
+    args: dict[str, Any]
+    needs: dict[str, list[str]]
+    tools: dict[str, Any]
+    ignored: list[str]
+
+
+def load(definition: Any, args: Mapping[str, Any], origin: Origin) -> Plan:
+    """Raises `Refused`, naming every problem."""
+    check = _Check()
+    plan = check.flow(definition, args, origin)
+    if problems := list(dict.fromkeys(check.problems)):
+        rest = [f"… and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
+        heading = f"The flow has {counted(len(problems), 'problem')}:"
+        raise Refused("\n  ".join([heading, *problems[:_PROBLEMS_SHOWN], *rest]))
+    assert plan
+    return plan
+
+
+def is_filled_in(value: Any) -> bool:
+    return isinstance(value, str) and any(path[0] in ROOTS for path in placeholders.paths(value))
+
+
+def as_flow(inline: Any, name: str) -> Any:
+    """An inline def may be only the phases, and needs no name."""
+    inline = {"phases": inline} if isinstance(inline, list) else inline
+    return {"name": name} | inline if isinstance(inline, dict) else inline
+
+
+@dataclass(slots=True)
+class _Check:
+    problems: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+
+    def flow(self, definition: Any, given: Mapping[str, Any], origin: Origin) -> Plan | None:
+        root = origin.root
+        if problem := _unworkable(definition, origin):
+            self.problems.append(problem)
+            return None
+        phases = definition["phases"] if isinstance(definition.get("phases"), list) else []
+        flow = self._shape(definition, root)
+        args = arguments.resolve(definition.get("args"), given, root, self.problems)
+        needs = Links(phases, args, root, self.problems).needs
+        objects = {json_path(root, "phases", n): phase for n, phase in enumerate(phases) if isinstance(phase, dict)}
+        finals = [place for place, phase in objects.items() if phase.get("final") is True]
+        self.problems += [f"{place}.final is true, as {finals[0]}.final is. Keep one." for place in finals[1:]]
+        for place, phase in objects.items():
+            if phase.get("as") in ROOTS:
+                self.problems.append(f"{place}.as would hide {{{phase['as']}…}}. Choose another name.")
+            if origin.generated:
+                self.problems += [f"{place}.{why}, which a generated flow may not." for why in _reaching_out(phase)]
+            if phase.get("type") in ("flow", "expand"):
+                self._nested(phase, place, origin)
+        if origin.is_whole_run and not any(map(_may_write_files, objects.values())):
+            self.problems += [problem for place, phase in objects.items() for problem in _absent_files(phase, place)]
+        tools = self._tools(objects, origin)
+        if flow is None:
+            return None
+        return Plan(flow, definition, origin, args, needs, tools, list(dict.fromkeys(self.ignored)))
+
+    def _tools(self, phases: dict[str, dict[str, Any]], origin: Origin) -> dict[str, Any]:
+        """A model's plan gets none, since a tool could do all that the plan itself may not."""
+        known, found = {} if origin.generated else origin.library.tools(), {}
+        for place, phase in phases.items():
+            for steps, name in strings(phase.get("tools")):
+                if name in known:
+                    found[name] = known[name]
+                elif origin.generated or name.lower().replace("_", "") in _HOST_TOOLS:
+                    self.ignored.append(f"the tool {name:.60}")
+                else:
+                    hint = did_you_mean(name[:80], known) or " Define a function of that name in the notebook."
+                    self.problems.append(
+                        f"{json_path(place, 'tools', *steps)} is {name!r:.60}, which is unknown.{hint}"
+                    )
+        return found
+
+    def _shape(self, definition: dict[str, Any], root: str) -> Flow | None:
+        ours = self._without(_HOST_FLOW_FIELDS, definition)
+        if isinstance(ours.get("phases"), list):
+            ours["phases"] = [self._without(_HOST_PHASE_FIELDS, phase) for phase in ours["phases"]]
+        try:
+            return Flow.model_validate(ours)
+        except ValidationError as error:
+            self.problems += described(error, root)
+            return None
+
+    def _without(self, names: tuple[str, ...], part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        self.ignored += [name for name in part if name in names]
+        ours = {name: value for name, value in part.items() if name not in names}
+        if isinstance(ours.get("branches"), list):
+            ours["branches"] = [self._without(_HOST_PHASE_FIELDS, branch) for branch in ours["branches"]]
+        return ours
+
+    def _nested(self, phase: dict[str, Any], place: str, origin: Origin) -> None:
+        """Whatever is known of a sub-flow now is checked now, before its parent has spent anything."""
+        given = phase["with"] if isinstance(phase.get("with"), dict) else {}
+        args = {name: arguments.NOT_YET_KNOWN if is_filled_in(value) else value for name, value in given.items()}
+        name, inline = phase.get("use"), phase.get("def")
+        try:
+            if isinstance(name, str) and not origin.generated:
+                saved, inner = origin.library.read(name), origin.saved(name)
+                if saved:
+                    self.flow(source.read(saved.body), args or saved.args, inner)
+            elif inline is not None and not is_filled_in(inline):
+                self.flow(as_flow(source.read(inline), "inline"), args, origin.inline(f"{place}.def", phase))
+        except Refused as refusal:
+            self.problems.append(f"{place}.{'def' if name is None else 'use'} cannot be run. {refusal}")
+
+
+def _unworkable(definition: Any, origin: Origin) -> str | None:
+    """A problem that makes it pointless to look for others."""
+    root = origin.root
+    if not isinstance(definition, dict):
+        return f"{root} must be an object, like {source.EXAMPLE}."
+    if "id" in definition and "phases" not in definition:
+        return f'{root} is a phase, and not a flow. Put it in {{"name": "…", "phases": […]}}.'
+    if origin.inline_depth > MAX_INLINE_DEPTH:
+        return f"{root} nests flows more than {MAX_INLINE_DEPTH} deep. Flatten it."
+    phases = definition.get("phases")
+    if isinstance(phases, list) and len(phases) > origin.max_phases:
+        return f"{root}.phases has {len(phases):,} phases, and may have {origin.max_phases:,}. Use a map for the like."
+    if phases == [] and not origin.generated:  # a planner may well find that there is nothing to do
+        return f'{root}.phases is empty. Add one, like {{"id": "greet", "task": "Say hello"}}.'
+    return None
+
+
+def _may_write_files(phase: dict[str, Any]) -> bool:
+    return phase.get("type") in ("script", "flow", "expand", "approval") or bool(phase.get("tools"))
+
+
+def _absent_files(phase: dict[str, Any], place: str) -> Iterator[str]:
+    for steps, entry in strings(phase.get("context")):
+        if len(steps) == 1 and "when" not in phase and looks_like_a_path(entry) and not is_file(entry, confined=False):
+            where = json_path(place, "context", *steps)
+            yield f"{where} names the file {entry:.200}, which does not exist. Check its path from the working folder."
+
+
+def _reaching_out(phase: dict[str, Any]) -> Iterator[str]:
+    if phase.get("type") == "script":
+        yield "type runs a command"
+    if "use" in phase:
+        yield "use runs a saved workflow"
+    if "://" in str(phase.get("model")):
+        yield "model runs a command"
+    if isinstance(cache := phase.get("cache"), dict) and cache.get("fingerprint"):
+        yield "cache.fingerprint reads files or the environment"
+    for steps, entry in strings(phase.get("context")):
+        if len(steps) == 1 and looks_like_a_path(entry):
+            yield f"{json_path('context', *steps)} reads a file"

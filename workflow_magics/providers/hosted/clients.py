@@ -1,0 +1,111 @@
+"""Builds pydantic-ai models whose clients never retry, never time out, and carry only the key meant for them."""
+
+import contextlib
+import importlib
+import os
+from typing import Any, cast
+
+import pydantic_ai
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.providers import Provider, infer_provider_class
+
+from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.hosted.endpoint import Endpoint
+from workflow_magics.spelling import did_you_mean
+
+pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
+
+_NO_KEY = "not-set"
+_COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "groq", "mistral", "openrouter")
+_OLLAMA_URL = "http://localhost:11434/v1"
+
+
+def provider_class(name: str) -> Any:
+    try:
+        return infer_provider_class(name)
+    except ValueError:
+        hint = did_you_mean(name, _COMMON_PROVIDERS) or " For a server of your own, add --base-url."
+        raise CannotStart(f'no subagent provider registered for "{name}".{hint}') from None
+    except ImportError as error:
+        raise CannotStart(f'the provider "{name}" needs a package that is not installed: {error}') from None
+
+
+def import_sdk(endpoint: Endpoint) -> None:
+    """Ahead of `build_model`, which says what is wrong if this does not work."""
+    importlib.import_module("workflow_magics.providers.hosted.chat")
+    vendor = "openai" if endpoint.vendor == "ollama" else endpoint.vendor
+    with contextlib.suppress(ImportError):
+        importlib.import_module(f"pydantic_ai.models.{vendor}")
+        importlib.import_module(f"{vendor}.resources")
+
+
+def build_model(endpoint: Endpoint) -> Model:
+    key = None
+    if endpoint.api_key_env and not (key := _key_in(endpoint.api_key_env)):
+        raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
+    try:
+        provider = _own_server(endpoint, key or _NO_KEY) if endpoint.base_url else _vendor(endpoint, key)
+        model = _model(endpoint, provider)
+    except (UserError, ImportError) as error:
+        raise CannotStart(str(error)) from None
+    if hasattr(provider.client, "max_retries"):
+        provider.client.max_retries, provider.client.timeout = 0, None
+    return model
+
+
+def _key_in(variable: str) -> str:
+    """A key that was pasted or read from a file may come with spaces or quotes."""
+    key = os.environ.get(variable, "").strip().strip("\"'")
+    if not (key.isascii() and key.isprintable()):
+        raise CannotStart(f"the key in {variable} has a line break or an invisible character in it. Copy it again")
+    return key
+
+
+def _model(endpoint: Endpoint, provider: Provider[Any]) -> Model:
+    if endpoint.base_url and endpoint.provider == "openai-chat":
+        from workflow_magics.providers.hosted.compatible import CompatibleChatModel
+
+        return CompatibleChatModel(endpoint.model, provider=provider)
+    return infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
+
+
+def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
+    name = endpoint.provider or ""
+    make = provider_class(name)
+    variables = make.credential_env_vars
+    key = key or next(filter(None, map(_key_in, variables)), None)
+    needs_key = CannotStart(
+        f"{endpoint.name} needs a key. Set {' or '.join(variables)}, "
+        "name another variable with --api-key-env, or try --model sim"
+    )
+    if not key and any(variable in os.environ for variable in variables):  # set, but blank
+        raise needs_key
+    arguments = {"api_key": key} if key else {}
+    if name == "ollama":
+        arguments["base_url"] = endpoint.address or _OLLAMA_URL
+    try:
+        return cast(Provider[Any], make(**arguments))
+    except UserError:
+        if variables and not key:
+            raise needs_key from None
+        raise
+
+
+def _own_server(endpoint: Endpoint, key: str) -> Provider[Any]:
+    provider: Provider[Any]
+    if endpoint.provider == "anthropic":
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        # This SDK adds /v1 itself.
+        provider = AnthropicProvider(base_url=endpoint.address.removesuffix("/v1"), api_key=key)
+    else:
+        from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+        from workflow_magics.providers.hosted.compatible import PROFILE
+
+        provider = OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=PROFILE)
+        provider.client.organization = provider.client.project = None
+    # Both SDKs fill this from a *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key.
+    provider.client._custom_headers = {}
+    return provider

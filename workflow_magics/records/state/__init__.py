@@ -1,0 +1,163 @@
+"""What the events of a run add up to. Every view reads this, live or from disk."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from workflow_magics.budget.usage import NOTHING, Charge, Spend
+from workflow_magics.records import events
+from workflow_magics.records.call import Call as Call
+from workflow_magics.records.call import CallStatus as CallStatus
+from workflow_magics.records.call import Span as Span
+from workflow_magics.records.flow_events import FlowEvent
+from workflow_magics.records.state.activity import Activity
+from workflow_magics.records.state.spending import Spending
+
+Status = Literal["running", "interrupted"] | events.Ending
+
+RECENT_CALLS = 3
+
+
+@dataclass(slots=True)
+class Tally:
+    """Calls by status, for the run, one phase or one subflow."""
+
+    statuses: Counter[CallStatus] = field(default_factory=Counter)
+    fresh: int = 0
+    replayed: int = 0
+    replayed_failures: int = 0
+    spend: Spend = field(default_factory=Spend)
+
+
+@dataclass(slots=True)
+class Peaks:
+    """The most of each axis that was used at once, or by one child."""
+
+    concurrency: int = 0
+    seconds: float | None = None
+    turns: int | None = None
+    tool_calls: int | None = None
+
+
+@dataclass(slots=True)
+class OpenGroup:
+    start: events.GroupStart
+    unbegun: int
+
+
+@dataclass(slots=True)
+class SubflowState:
+    """`tallies` are its own and those of the subflows around it."""
+
+    start: events.SubflowStart
+    tallies: tuple[Tally, ...]
+    stop: events.BudgetStop | None = None
+
+    @property
+    def tally(self) -> Tally:
+        return self.tallies[0]
+
+
+@dataclass(slots=True)
+class Approval:
+    asked: events.ApprovalAsked
+    answer: events.ApprovalAnswered | None = None
+
+
+@dataclass(slots=True)
+class RunState:
+    start: events.RunStart
+    spending: Spending
+    end: events.RunEnd | None = None
+    status: Status = "running"
+    t: float = 0.0
+    stop: events.BudgetStop | None = None
+    stopping_axes: set[str] = field(default_factory=set)
+    models: dict[str, None] = field(default_factory=dict)
+    simulated: bool = False
+    paid: bool = False  # whether a real model was asked
+    output_limit: int | None = None  # the run's own, once it has applied to a call
+    capped_subflows: bool = False
+    last_answer: Any = None
+    just_queued: int | None = None
+
+    calls: list[Call] = field(default_factory=list)
+    recent: deque[Call] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
+    setups: dict[str, events.Setup] = field(default_factory=dict)
+    narrowed_groups: dict[int, OpenGroup] = field(default_factory=dict)
+    logs: list[events.Log] = field(default_factory=list)
+    branch_errors: list[events.BranchError] = field(default_factory=list)
+    groups: list[events.GroupStart] = field(default_factory=list)
+    batches: dict[int, list[events.BranchesBegun]] = field(default_factory=dict)  # by group
+    skipped_groups: list[events.GroupSkipped] = field(default_factory=list)
+    races: list[events.RaceWon] = field(default_factory=list)
+    subflows: list[SubflowState] = field(default_factory=list)
+    open_subflows: dict[int, SubflowState] = field(default_factory=dict)
+    stopped_subflows: list[SubflowState] = field(default_factory=list)
+    steps: list[events.Step] = field(default_factory=list)
+    documents: dict[str, None] = field(default_factory=dict)
+    approvals: dict[int, Approval] = field(default_factory=dict)
+    flow: list[FlowEvent] = field(default_factory=list)
+
+    total: Tally = field(default_factory=Tally)
+    phases: dict[str, Tally] = field(default_factory=dict)
+    saved: Spend = field(default_factory=Spend)
+    made_up: Spend = field(default_factory=Spend)  # the simulated part of the total
+    made_up_saved: Spend = field(default_factory=Spend)
+    fresh_reasons: Counter[str] = field(default_factory=Counter)
+    bases: Counter[events.Basis] = field(default_factory=Counter)
+    workers: Counter[str] = field(default_factory=Counter)
+    causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
+    examples: dict[tuple[CallStatus, str], str] = field(default_factory=dict)
+    raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
+    requests_in_flight: int = 0
+    held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
+    throttles: int = 0
+    paused_until: float = 0.0
+    replayed_steps: int = 0
+    abandoned: int = 0
+    tool_errors: int = 0
+    unchecked_tools: int = 0
+
+    spans: list[Span] = field(default_factory=list)
+    running: dict[int, Span] = field(default_factory=dict)
+    free_lanes: list[int] = field(default_factory=list)
+    peaks: Peaks = field(default_factory=Peaks)
+    activity: Activity = field(default_factory=Activity)
+
+    @property
+    def mixed(self) -> bool:
+        return self.simulated and self.paid and not self.start.dry_run
+
+    @property
+    def real(self) -> Spend:
+        """The part of the total that somebody pays for."""
+        return self.total.spend.without(self.made_up)
+
+    @property
+    def charged(self) -> Charge:
+        """What this run counts against a cap, with the worst cases of the requests that reported nothing."""
+        total = NOTHING
+        for call in self.calls:
+            for exchange in call.exchanges:
+                bill = exchange.bill
+                total = total.plus(bill.measured).plus(bill.held)
+        return total
+
+    @property
+    def narrowed_by(self) -> str | None:
+        """The spend cap whose reservations keep a queued call from a free slot."""
+        spending = self.spending
+        if not spending.meters or not self.total.statuses["queued"]:
+            return None
+        return spending.full_axis if len(self.running) < int(self.start.budget["concurrency"]) else None
+
+    @property
+    def held_by_windows(self) -> int:
+        """Those of `held_by_groups` that are as good as queued."""
+        groups = self.narrowed_groups.values()
+        return sum(group.unbegun for group in groups if group.start.windowed or not group.start.concurrency)
+
+    @property
+    def waiting(self) -> int:
+        return self.total.statuses["queued"] + self.held_by_groups

@@ -1,0 +1,308 @@
+"""The one fold from events to state. It reads nothing but its arguments."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.budget.usage import Spend
+from workflow_magics.records import events
+from workflow_magics.records.call import Call, CallStatus, Exchange, Span
+from workflow_magics.records.flow_events import FlowEvent
+from workflow_magics.records.state import Approval, OpenGroup, RunState, SubflowState, Tally
+from workflow_magics.records.state.spending import Spending
+
+_WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd)  # so they change neither who runs nor who waits
+
+
+def begin(start: events.RunStart) -> RunState:
+    return RunState(start, Spending(start), phases={phase["title"]: Tally() for phase in start.meta.get("phases", [])})
+
+
+def apply(state: RunState, event: events.Event) -> None:
+    kind = type(event)
+    if kind not in _WITHIN_A_CHILD:
+        waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
+        state.activity.held(event.t, len(state.running), waiting)
+    if state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
+        state.spending.narrowing_axis = axis
+        state.spending.narrowed_seconds += event.t - state.t
+    state.t = event.t
+    state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
+    if step := _STEPS.get(kind):
+        step(state, event)
+
+
+def fold(start: events.RunStart, rest: Iterable[events.Event]) -> RunState:
+    state = begin(start)
+    for event in rest:
+        apply(state, event)
+    return state
+
+
+def interrupt(state: RunState) -> None:
+    """The journal stops short and its process is gone, so nothing that was open will end."""
+    state.status = "interrupted"
+    state.narrowed_groups, state.held_by_groups = {}, 0
+    for number, call in enumerate(state.calls):
+        if call.status in ("queued", "running"):
+            _agent_end(state, events.AgentEnd(t=state.t, call=number, status="cancelled", cause="interrupted"))
+
+
+def _passed_straight_through(state: RunState, event: events.Event) -> bool:
+    """Every call is queued first, but one that starts or replays at once has not waited."""
+    at_once = isinstance(event, events.AgentStart) or (isinstance(event, events.AgentEnd) and bool(event.replayed))
+    return at_once and getattr(event, "call", None) == state.just_queued
+
+
+def _tallies(state: RunState, call: Call) -> tuple[Tally, ...]:
+    queued = call.queued
+    tallies = (state.total,) if queued.phase is None else (state.total, state.phases[queued.phase])
+    return tallies if queued.subflow is None else tallies + state.subflows[queued.subflow].tallies
+
+
+def _spends(state: RunState, call: Call) -> list[Spend]:
+    spends = [call.spend, state.made_up] if call.simulated else [call.spend]
+    for tally in _tallies(state, call):
+        spends.append(tally.spend)
+    return spends
+
+
+def _move(state: RunState, call: Call, status: CallStatus) -> None:
+    for tally in _tallies(state, call):
+        tally.statuses[call.status] -= 1
+        tally.statuses[status] += 1
+    call.status = status
+
+
+def _name_phase(state: RunState, title: str | None) -> None:
+    if title is not None and title not in state.phases:
+        state.phases[title] = Tally()
+
+
+def _note_branch(state: RunState, place: tuple[int, ...]) -> None:
+    if place and (group := state.narrowed_groups.get(place[-2])):
+        _leave_unbegun(state, group, group.start.size - place[-1] - 1)
+
+
+def _leave_unbegun(state: RunState, group: OpenGroup, at_most: int) -> None:
+    if at_most < group.unbegun:
+        state.held_by_groups -= group.unbegun - at_most
+        group.unbegun = at_most
+
+
+def _setup(state: RunState, event: events.Setup) -> None:
+    state.setups[event.id] = event
+    state.models[event.model] = None
+    state.simulated |= event.simulated
+    state.paid |= not event.simulated
+
+
+def _group_start(state: RunState, event: events.GroupStart) -> None:
+    _note_branch(state, event.place)
+    state.groups.append(event)
+    if event.concurrency:
+        _hold(state, event, begun=event.concurrency)
+
+
+def _branches_begun(state: RunState, event: events.BranchesBegun) -> None:
+    state.batches.setdefault(event.group, []).append(event)
+    if group := state.narrowed_groups.get(event.group):
+        _leave_unbegun(state, group, group.start.size - event.begun)
+    else:
+        _hold(state, state.groups[event.group], event.begun)
+
+
+def _hold(state: RunState, start: events.GroupStart, begun: int) -> None:
+    group = state.narrowed_groups[start.group] = OpenGroup(start, max(0, start.size - begun))
+    state.held_by_groups += group.unbegun
+
+
+def _group_end(state: RunState, event: events.GroupEnd) -> None:
+    if group := state.narrowed_groups.pop(event.group, None):
+        _leave_unbegun(state, group, 0)
+
+
+def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
+    around = () if event.outer is None else state.subflows[event.outer].tallies
+    state.open_subflows[event.subflow] = subflow = SubflowState(event, (Tally(), *around))
+    state.subflows.append(subflow)
+    state.capped_subflows |= any(axis in event.budget for axis in SPEND_AXES)
+
+
+def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
+    if event.attempt > 1:
+        call = state.calls[event.call]
+        state.causes -= Counter([(call.status, call.cause or "")])
+        call.cause = call.detail = None
+        _move(state, call, "queued")
+        return
+    _name_phase(state, event.phase)
+    _note_branch(state, event.place)
+    setup = state.setups[event.setup]
+    call = Call(event, setup.model, setup.simulated or state.start.dry_run)
+    state.calls.append(call)
+    if event.limits and "ownOutputTokens" not in event.limits:
+        state.output_limit = call.output_limit or state.output_limit
+    for tally in _tallies(state, call):
+        tally.statuses["queued"] += 1
+
+
+def _agent_start(state: RunState, event: events.AgentStart) -> None:
+    call = state.calls[event.call]
+    span = Span(call, heapq.heappop(state.free_lanes) if state.free_lanes else len(state.running), event.t)
+    if call.fresh_because and not call.spans:
+        state.fresh_reasons[call.fresh_because] += 1
+    call.spans += (span,)
+    state.spans.append(span)
+    state.running[event.call] = span
+    state.peaks.concurrency = max(state.peaks.concurrency, len(state.running))
+    state.peaks.tool_calls = state.peaks.tool_calls or 0
+    _move(state, call, "running")
+    for tally in _tallies(state, call):
+        tally.fresh += 1
+
+
+def _request_start(state: RunState, event: events.RequestStart) -> None:
+    span = state.running[event.call]
+    span.turns += 1
+    state.requests_in_flight += 1
+    state.peaks.turns = max(state.peaks.turns or 0, span.turns)
+    exchange = Exchange(span, event.bound, event.t)
+    span.call.exchanges += (exchange,)
+    for spend in _spends(state, span.call):
+        spend.requests += 1
+    if state.spending.meters:
+        state.spending.reserve(event.t, exchange.worst)
+
+
+def _request_end(state: RunState, event: events.RequestEnd) -> None:
+    call = state.calls[event.call]
+    state.requests_in_flight -= 1
+    exchange = call.exchanges[-1]
+    exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
+    for spend in _spends(state, call):
+        spend.add(event.usage, billed=event.billed)
+    if state.spending.meters:
+        state.spending.settle(event.t, exchange.worst, exchange.bill)
+    if event.basis:
+        state.bases[event.basis] += 1
+    if event.worker:
+        exchange.span.worker = event.worker
+        state.workers[event.worker] += 1
+
+
+def _throttle(state: RunState, event: events.Throttle) -> None:
+    state.running[event.call].turns -= 1  # sending it again is the same turn
+    state.calls[event.call].exchanges[-1].sequel += (event,)
+    state.throttles += 1
+    state.paused_until = max(state.paused_until, event.t + event.seconds)
+
+
+def _clarification(state: RunState, event: events.Clarification) -> None:
+    call = state.calls[event.call]
+    call.clarifications += (event,)
+    call.exchanges[-1].sequel += (event,)
+
+
+def _tool_use(state: RunState, event: events.ToolUse) -> None:
+    span = state.running[event.call]
+    span.tool_calls += 1
+    span.call.tool_uses += (event,)
+    span.call.exchanges[-1].sequel += (event,)
+    state.peaks.tool_calls = max(state.peaks.tool_calls or 0, span.tool_calls)
+    state.tool_errors += event.error is not None
+
+
+def _agent_end(state: RunState, event: events.AgentEnd) -> None:
+    call = state.calls[event.call]
+    if call.in_flight:  # its child was abandoned, or its process died
+        _request_end(state, events.RequestEnd(t=event.t, call=event.call))
+    if span := state.running.pop(event.call, None):
+        span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
+        heapq.heappush(state.free_lanes, span.lane)
+        state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
+    call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
+    call.received += event.received
+    _move(state, call, event.status)
+    state.abandoned += event.abandoned
+    if event.status == "completed":
+        state.last_answer = event.answer
+    else:
+        state.causes[event.status, event.cause or ""] += 1
+        state.examples[event.status, event.cause or ""] = event.detail or ""
+    if event.replayed:
+        _replayed(state, call, event.replayed)
+    if (span or event.replayed) and call not in state.recent:
+        state.recent.append(call)
+
+
+def _replayed(state: RunState, call: Call, original: events.Original) -> None:
+    call.original = original
+    state.activity.replayed(state.t)
+    state.unchecked_tools += original.tool_calls > len(original.readings)
+    for tally in _tallies(state, call):
+        tally.replayed += 1
+        tally.replayed_failures += call.status == "failed"
+    for saved in (state.saved, state.made_up_saved) if state.setups[call.queued.setup].simulated else (state.saved,):
+        saved.requests += len(original.usage)
+        for usage in original.usage:
+            saved.add(usage)
+
+
+def _step(state: RunState, event: events.Step) -> None:
+    state.steps.append(event)
+    state.replayed_steps += event.replayed is not None
+    if event.worker and not event.replayed:
+        state.workers[event.worker] += 1
+
+
+def _approval_answered(state: RunState, event: events.ApprovalAnswered) -> None:
+    state.approvals[event.approval].answer = event
+
+
+def _budget_stop(state: RunState, event: events.BudgetStop) -> None:
+    if event.subflow is not None:
+        state.subflows[event.subflow].stop = event
+        state.stopped_subflows.append(state.subflows[event.subflow])
+        return
+    state.stopping_axes.add(event.axis)
+    if event.call is None:
+        state.stop = event
+
+
+def _run_end(state: RunState, event: events.RunEnd) -> None:
+    state.end, state.status = event, event.status
+    state.narrowed_groups, state.held_by_groups = {}, 0
+
+
+_STEPS: dict[type, Callable[[RunState, Any], object]] = {
+    events.Setup: _setup,
+    events.PhaseSet: lambda state, event: _name_phase(state, event.title),
+    events.Log: lambda state, event: state.logs.append(event),
+    events.GroupStart: _group_start,
+    events.BranchesBegun: _branches_begun,
+    events.GroupSkipped: lambda state, event: state.skipped_groups.append(event),
+    events.BranchError: lambda state, event: state.branch_errors.append(event),
+    events.GroupEnd: _group_end,
+    events.RaceWon: lambda state, event: state.races.append(event),
+    events.SubflowStart: _subflow_start,
+    events.SubflowEnd: lambda state, event: state.open_subflows.pop(event.subflow),
+    events.AgentQueued: _agent_queued,
+    events.AgentStart: _agent_start,
+    events.RequestStart: _request_start,
+    events.RequestEnd: _request_end,
+    events.Throttle: _throttle,
+    events.ToolUse: _tool_use,
+    events.Clarification: _clarification,
+    events.AgentEnd: _agent_end,
+    events.Step: _step,
+    events.Published: lambda state, event: state.documents.setdefault(event.name),
+    events.ApprovalAsked: lambda state, event: state.approvals.setdefault(event.approval, Approval(event)),
+    events.ApprovalAnswered: _approval_answered,
+    events.BudgetRaise: lambda state, event: state.raises.update([(event.axis, event.old, event.requested)]),
+    events.BudgetStop: _budget_stop,
+    events.RunEnd: _run_end,
+    **dict.fromkeys(get_args(FlowEvent), lambda state, event: state.flow.append(event)),
+}

@@ -1,0 +1,55 @@
+"""The explorer: one page that holds a run, and needs no kernel, server or network."""
+
+import base64
+import functools
+import hashlib
+import json
+from importlib import resources
+from pathlib import Path
+
+from workflow_magics.records.state import RunState
+from workflow_magics.views import render, templating
+from workflow_magics.views.explorer import data
+
+MAX_CALLS = 50_000
+ROOM = 6_000_000  # characters of prompts, answers and the like
+_SCRIPTS = ("parts.js", "timeline.js", "table.js", "details.js", "main.js")
+
+
+def page(
+    state: RunState, now: float | None = None, *, most: int = MAX_CALLS, room: int = ROOM, report: bool = True
+) -> str:
+    """A whole HTML document. In a frame, it takes `{page}` and `{theme}` messages from its parent."""
+    now = state.t if now is None else now
+    templates = templating.templates()
+    parts = vars(templates.get_template("parts.html.j2").module)
+    shown = data.data(state, now, most, room)
+    shown["marks"] = {kind: (glyph, parts["colour"][kind]) for kind, glyph in parts["glyph"].items()}
+    script = "".join(map(_asset, _SCRIPTS))
+    return templates.get_template("explorer.html.j2").render(
+        state=state,
+        report=render.html(state, now) if report else "",
+        style=_asset("style.css"),
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        # With no "<" in it, nothing in the data can end its element.
+        data=json.dumps(shown, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def frame(state: RunState, now: float) -> str:
+    """The calls alone, to go under `card` in a notebook."""
+    height = 480 if len(state.calls) <= 8 else 620
+    template = templating.templates().get_template("explorer_frame.html.j2")
+    return template.render(page=page(state, now, report=False), height=height)
+
+
+def card(state: RunState, now: float, report: Path, frame: str = "") -> str:
+    """The report, with its `frame` or else one in the next output. It stands alone wherever the frame is lost."""
+    template = templating.templates().get_template("explorer_card.html.j2")
+    return template.render(state=state, report=render.html(state, now, report), frame=frame)
+
+
+@functools.cache
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "page" / name).read_text(encoding="utf-8")

@@ -1,0 +1,100 @@
+"""A run's calls as plain text, and as CSV."""
+
+import csv
+import io
+import re
+import textwrap
+from typing import Any
+
+from workflow_magics.records.state import Call, RunState
+from workflow_magics.views import columns, text
+from workflow_magics.views.explorer import data
+from workflow_magics.views.run import summary
+
+MAX_CALLS = 40
+MAX_CELL = 32_000  # a spreadsheet spills a longer one into the next cells, where it could be read as a formula
+_FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|\t")
+_MEASURES = ("attempts", "turns", "tool_calls", "tokens")
+_COLUMNS = (
+    *("call", "label", "phase", "status", "cause", "detail", "replayed", "fresh_because", "model", "simulated"),
+    *(*_MEASURES, "cost", "usage_complete", "seconds", "prompt", "answer"),
+)
+
+
+def table(state: RunState, most: int | None = MAX_CALLS) -> str:
+    shown = map(summary.call_row, state.calls[:most])
+    rows = [
+        (str(number), row.kind, row.phase, text.line(row.name, 40), text.line(row.outcome, 50), row.seconds)
+        for number, row in enumerate(shown)
+    ]
+    headings = ("#", "Status", "Phase", "Call", "Answer or cause", "Time")
+    rest = f" For the other {len(state.calls) - len(rows):,}, add --all." if len(rows) < len(state.calls) else ""
+    return f"{columns.aligned([headings, *rows], right=(0, 5))}\nFor one call's details, add --call N.{rest}"
+
+
+def details(state: RunState, number: int, now: float) -> str:
+    call = data.call_data(state, number, now, data.LONGEST_TEXT)
+    setup = data.setup_data(state, call["setup"])
+    replayed = call.get("replayed")
+    sections = {
+        "label": call.get("label"),
+        "phase": text.line(state.calls[number].phase or ""),
+        "cause": ": ".join(call[name] for name in ("cause", "detail") if name in call),
+        "fresh because": call.get("because"),
+        "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
+        "model": setup["model"] + " (SIMULATED)" * setup["simulated"],
+        **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
+        **{name: call.get(name) for name in ("key", "limits", "prompt", "answer")},
+        "received": "\n".join(call.get("received", ())),
+        "asked again": "\n".join(call.get("clarifications", ())),
+        "tool calls": "\n".join(map(_tool_call, call.get("tools", ()))),
+        "attempts": "\n".join(map(_attempt, call.get("attempts", ()))),
+        "usage": "\n".join(map(_usage, call.get("usage", ()))),
+    }
+    lines = [f"{name:15}{textwrap.indent(value, ' ' * 15)[15:]}" for name, value in sections.items() if value]
+    return "\n".join([f"Call {number} of run {state.start.id}: {call['kind']}", *lines])
+
+
+def as_csv(state: RunState) -> str:
+    """A measure that is unknown is an empty cell."""
+    written = io.StringIO()
+    writer = csv.writer(written, quoting=csv.QUOTE_ALL)
+    writer.writerow(_COLUMNS)
+    writer.writerows(_csv_row(number, call) for number, call in enumerate(state.calls))
+    return written.getvalue()
+
+
+def _csv_row(number: int, call: Call) -> list[Any]:
+    answer = data.as_text(call.answer) if call.status == "completed" else None
+    return [
+        number,
+        *map(_as_text, (call.label, call.phase, call.status, call.cause, call.detail)),
+        call.replayed,
+        *map(_as_text, (call.fresh_because, call.model)),
+        call.simulated,
+        *(getattr(call, name) for name in _MEASURES),
+        None if call.cost is None else f"{call.cost:f}",
+        call.spend.tokens_complete and call.spend.cost_complete,
+        f"{call.seconds:.3f}",
+        *map(_as_text, (call.prompt, answer)),
+    ]
+
+
+def _as_text(value: str | None) -> str | None:
+    cell = data.clipped(value, MAX_CELL)
+    return f"'{cell}" if cell and _FORMULA.match(cell) else cell
+
+
+def _tool_call(use: dict[str, Any]) -> str:
+    return f"{use['name']}({use['given'] or ''}) " + (
+        f"raised {use['error']}" if use["error"] else f"-> {use['result']}"
+    )
+
+
+def _attempt(attempt: dict[str, Any]) -> str:
+    ending = ", ".join(filter(None, (attempt.get("status", "completed"), attempt.get("cause"), attempt.get("worker"))))
+    return f"{text.duration(attempt['end'] - attempt['start'])} from {text.duration(attempt['start'])}: {ending}"
+
+
+def _usage(figures: list[str]) -> str:
+    return "input {}, cached {}, output {}, cost {}".format(*figures) if figures else text.NOT_RECORDED

@@ -1,0 +1,1 @@
+"""The views of estimates: what-ifs and dry runs."""

@@ -1,0 +1,123 @@
+"""A what-if beside the run that it was played from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from workflow_magics.analysis.what_if import Prediction, Terms
+from workflow_magics.budget.axes import AXES, UNBOUNDED
+from workflow_magics.records.state import RunState
+from workflow_magics.spelling import counted
+from workflow_magics.views import columns, templating, text
+from workflow_magics.views.run import budget, spend_chart, summary, timeline
+
+HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
+
+
+@dataclass(frozen=True)
+class Side:
+    title: str
+    terms: str
+    state: RunState
+    mark: str
+    figures: dict[str, str]
+    total: summary.Counts
+    timeline: timeline.Timeline
+    charts: list[spend_chart.Chart]
+
+
+def html(prediction: Prediction) -> str:
+    """Both sides share one scale of time, and one of spend."""
+    recorded, played = prediction.recorded, prediction.played
+    length, charts = max(recorded.t, played.t), spend_chart.side_by_side(recorded, played)
+
+    def side(title: str, terms: Terms, state: RunState, status: str | None, figures: dict[str, str]) -> Side:
+        total, drawn = summary.counts(state.total), timeline.timeline(state, length)
+        return Side(title, _limits(terms), state, status or "queued", figures, total, drawn, charts[state is played])
+
+    sides = [
+        side("As it ran", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
+        side("What if", prediction.terms, played, prediction.status, figures(prediction)),
+    ]
+    template = templating.templates().get_template("what_if.html.j2")
+    return template.render(recorded=recorded, change=change(prediction), sides=sides, notes=notes(prediction))
+
+
+def table_html(predictions: Sequence[Prediction]) -> str:
+    template = templating.templates().get_template("what_if_table.html.j2")
+    rows = [(change(each), each.status or "queued", figures(each)) for each in predictions]
+    return template.render(headings=HEADINGS, rows=rows)
+
+
+def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
+    rows = [("", *HEADINGS), ("As it ran", *_recorded_figures(recorded).values())]
+    rows += [(f"What if {change(each)}", *figures(each).values()) for each in predictions]
+    said = dict.fromkeys(note for each in predictions for note in notes(each))
+    return "\n".join([columns.aligned(rows, right=range(2, len(rows[0]))), *said])
+
+
+def line(prediction: Prediction) -> str:
+    shown = figures(prediction)
+    basis = " (DRY RUN)" if prediction.recorded.start.dry_run else " (SIMULATED)" * prediction.recorded.simulated
+    return f"{change(prediction)}{basis}: {shown['Status']}, {shown['Fresh']} fresh, {shown['Cost']}, {shown['Time']}"
+
+
+def change(prediction: Prediction) -> str:
+    before, after = _described(Terms.of(prediction.recorded)), _described(prediction.terms)
+    if prediction.terms.budget.caps and before["maxUSD"] != after["maxUSD"]:
+        del before["admission"]  # so that a new cap is never shown without its policy
+    return ", ".join(f"{name} {value}" for name, value in after.items() if before.get(name) != value) or "run afresh"
+
+
+def figures(prediction: Prediction) -> dict[str, str]:
+    status = prediction.status or "beyond the record"
+    shown = _figures(prediction.played, f"blocked by {prediction.stopped_by}" if prediction.stopped_by else status)
+    if prediction.at_least:
+        for name in ("Fresh", "Peak", "Tokens", "Cost", "Time"):
+            shown[name] = "at least " * shown[name].lstrip("$")[0].isdigit() + shown[name]
+    return shown if prediction.status else shown | {"Skipped": "unknown"}
+
+
+def notes(prediction: Prediction) -> list[str]:
+    recorded, end = prediction.recorded, prediction.played.end
+    found = {
+        "This budget goes beyond what the run got to, so the figures are least ones.": prediction.at_least,
+        f"{counted(recorded.total.replayed, 'replayed call')} played as fresh, with the original usage and time.": (
+            recorded.total.replayed
+        ),
+        f"{counted(prediction.lost, 'answered call')} would fail. What the script would do then is not on record.": (
+            prediction.lost
+        ),
+        "The script made tasks of its own, whose order is inferred from their times.": prediction.has_tasks,
+        "This record has no worst cases, so each request reserves just what it used.": (
+            prediction.bounds_inferred and prediction.terms.budget.caps
+        ),
+        "It was a dry run, so its usage is an estimate and its calls took no time.": recorded.start.dry_run,
+    }
+    errors = [text.line(end.error, 300)] if end and end.error and prediction.status else []
+    return errors + [note for note, applies in found.items() if applies]
+
+
+def _recorded_figures(state: RunState) -> dict[str, str]:
+    return _figures(state, f"blocked by {text.line(state.stop.axis)}" if state.stop else state.status)
+
+
+def _figures(state: RunState, status: str) -> dict[str, str]:
+    total = summary.counts(state.total)
+    numbers = map(text.count, (total.fresh, total.failed, total.skipped, state.peaks.concurrency))
+    return dict(zip(HEADINGS, (status, *numbers, total.tokens, total.cost, text.duration(state.t)), strict=True))
+
+
+def _described(terms: Terms) -> dict[str, str]:
+    limits: dict[str, int | Decimal | None] = {axis: getattr(terms.budget, name) for name, axis in AXES.items()}
+    price, limit = terms.price, terms.max_output_tokens
+    return {axis: budget.applied(axis, float(cap)) if cap else UNBOUNDED for axis, cap in limits.items()} | {
+        "admission": terms.admission,
+        "output limit": f"{limit:,}" if isinstance(limit, int) else limit or "default",
+        "price": f"{price.input:f}/{price.output:f}" if price else "default",
+    }
+
+
+def _limits(terms: Terms) -> str:
+    shown = {name: value for name, value in _described(terms).items() if value not in (UNBOUNDED, "default")}
+    return " · ".join(f"{name} {value}" for name, value in shown.items() if terms.budget.caps or name != "admission")

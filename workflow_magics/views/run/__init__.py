@@ -1,0 +1,1 @@
+"""The parts of one run's card and report."""

@@ -1,0 +1,97 @@
+"""Each axis of a run's budget: what applied, beside what was used."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.records.state import RunState, Tally
+from workflow_magics.views import text
+from workflow_magics.views.run import spend
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    applied: str
+    used: str
+    measure: str
+    share: float | None  # of the limit; `None` if there is no limit
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class Subflow:
+    title: str
+    limits: str
+    tally: Tally
+    stopped_by: str | None
+
+
+def axes(state: RunState, now: float) -> list[Axis]:
+    peaks, total = state.peaks, state.total.spend
+    ages = [now - span.start for span in state.running.values()]
+    longest = max([*ages, peaks.seconds or 0]) if state.spans else None
+    live = state.status == "running"
+    width = len(state.running) if live else peaks.concurrency
+    estimated = "estimated " * state.start.dry_run
+    used: dict[str, tuple[float | None, str, str]] = {
+        "concurrency": (width, text.count(width), "running now" if live else "peak concurrency"),
+        "totalAgents": (state.total.fresh, text.count(state.total.fresh), "fresh children"),
+        "runtimeMs": (now * 1000, text.duration(now), "wall clock"),
+        "timeoutMs": (longest and longest * 1000, text.duration(longest), "longest fresh child"),
+        "toolCalls": (peaks.tool_calls, text.count(peaks.tool_calls), "most in one child"),
+        "turns": (peaks.turns, text.count(peaks.turns), "most in one child"),
+        "maxUSD": (None, text.cost(total), f"{estimated}cost"),
+        "maxTokens": (None, text.tokens(total), f"{estimated}tokens"),
+    }
+    if (carried := state.start.carried) and carried.agents:
+        children = carried.agents + state.total.fresh
+        used["totalAgents"] = (children, text.count(children), "fresh children, with those of the recovered run")
+    rows = []
+    for name, (amount, shown, measure) in used.items():
+        cap = state.start.budget.get(name, text.NOT_RECORDED)
+        if isinstance(cap, str):
+            rows.append(Axis(name, cap, shown, measure, None, stopped=False))
+        elif name in SPEND_AXES:
+            rows.append(_spend_axis(state, name, Decimal(str(cap))))
+        else:
+            share = min(1.0, (amount or 0) / cap)
+            rows.append(Axis(name, applied(name, cap), shown, measure, share, name in state.stopping_axes))
+    return rows
+
+
+def _spend_axis(state: RunState, axis: str, cap: Decimal) -> Axis:
+    measure = "cost" if axis == "maxUSD" else "tokens, less the provider's cached ones"
+    if meter := state.spending.meters.get(axis):
+        shown, spent = spend.used(meter), meter.spent
+    else:  # a dry run, which no cap stops
+        spent = state.charged.on(axis)
+        shown, measure = spend.amount(axis, spent), f"estimated {measure}"
+    return Axis(
+        axis, spend.amount(axis, cap), shown, measure, min(1.0, float(spent / cap)), axis in state.stopping_axes
+    )
+
+
+def subflows(state: RunState, most: int) -> list[Subflow]:
+    return [
+        Subflow(
+            text.line(each.start.title, 40),
+            ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in each.start.budget.items()) or "none",
+            each.tally,
+            each.stop.axis if each.stop else None,
+        )
+        for each in state.subflows[-most:]
+    ]
+
+
+def applied(axis: str, cap: float) -> str:
+    if axis in SPEND_AXES:
+        return spend.amount(axis, Decimal(str(cap)))
+    return text.limit(int(cap)) if axis.endswith("Ms") else text.count(int(cap))
+
+
+def raises(state: RunState) -> list[str]:
+    return [
+        f"{axis} raised from {old:,} to {requested:,}" + (f", in {calls:,} calls" if calls > 1 else "")
+        for (axis, old, requested), calls in state.raises.items()
+    ]

@@ -1,0 +1,150 @@
+"""Money and tokens in words: what was spent and saved, and how the run stands against its caps."""
+
+import math
+from dataclasses import replace
+from decimal import Decimal
+from typing import NamedTuple
+
+from workflow_magics.budget.admission import Meter
+from workflow_magics.budget.usage import Spend
+from workflow_magics.records.state import RunState
+from workflow_magics.records.state.spending import Point
+from workflow_magics.spelling import counted
+from workflow_magics.views import text
+
+HALTED = "Budget exceeded — run halted."
+_SAMPLES = 6
+_WORTH_A_NOTE = 0.2  # of the run's time, spent waiting on the ledger beside a free slot
+_OVERSHOOT = {
+    "reserve": "allows one request's worth",
+    "serial": "allows one request's worth, or one race's",
+    "eager": "allows a request for each slot",
+}
+
+
+class Row(NamedTuple):
+    title: str
+    calls: int | None
+    spend: Spend
+
+
+def amount(axis: str, figure: Decimal) -> str:
+    if not figure.is_finite():
+        return "no bound"
+    return text.dollars(figure) if axis == "maxUSD" else f"{figure:,.0f}"
+
+
+def with_unit(axis: str, figure: Decimal) -> str:
+    return amount(axis, figure) + " tokens" * (axis == "maxTokens")
+
+
+def used(meter: Meter) -> str:
+    """What was reported. What is only held against the cap is a guess, and is said apart."""
+    return "at least " * bool(meter.held) + amount(meter.axis, meter.carried + meter.measured)
+
+
+def rows(state: RunState) -> list[Row]:
+    """Made-up figures are never added to real ones."""
+    total = state.total
+    if not state.mixed:
+        fresh = "Fresh: would spend, estimated" if state.start.dry_run else "Fresh: spent now"
+        return [Row(fresh, total.fresh, total.spend), Row("Replayed: saved", total.replayed, state.saved)]
+    return [
+        Row("Fresh: spent now", total.fresh, state.real),
+        Row("Replayed: saved", total.replayed, state.saved.without(state.made_up_saved)),
+        Row("Simulated besides: fresh", None, state.made_up),
+        Row("Simulated besides: replayed", None, state.made_up_saved),
+    ]
+
+
+def headline(state: RunState) -> str:
+    """While a request is in flight its usage is not missing, only not in yet."""
+    spend, saved, *simulated = (row.spend for row in rows(state))
+    if state.status == "running":
+        calls = (span.call for span in state.running.values() if not (state.mixed and span.call.simulated))
+        spend = replace(spend, requests=spend.requests - sum(call.in_flight for call in calls))
+    parts = [
+        "tokens not recorded" if spend.tokens is None else f"{text.tokens(spend)} tokens",
+        "cost not recorded" if spend.cost is None else text.cost(spend),
+    ]
+    if state.start.dry_run:
+        parts[0] = f"estimated: {parts[0]}"
+    if saved.cost or saved.tokens:
+        parts.append(f"replay saved {text.cost(saved) if saved.cost else text.tokens(saved) + ' tokens'}")
+    if simulated and simulated[0].cost:
+        parts.append(f"{text.dollars(simulated[0].cost)} simulated besides")
+    return " · ".join(parts)
+
+
+def samples(state: RunState, axis: str) -> list[Point]:
+    """A few points of a cap's curve, ending with its last."""
+    points = state.spending.curves[axis].points
+    return points[:: -math.ceil(len(points) / _SAMPLES)][::-1]
+
+
+def rules(state: RunState) -> list[str]:
+    """The settings that decide when a request is sent, as far as they apply."""
+    start = state.start
+    capped = bool(state.spending.meters) or state.capped_subflows
+    return [
+        *([f"admission {start.admission}"] if capped else []),
+        *([f"output limit {state.output_limit:,} tokens"] if state.output_limit else []),
+        *([f"account {text.line(start.account, 40)}"] if start.account else []),
+        *([f"{counted(start.rpm, 'request')} a minute"] if start.rpm else []),
+    ]
+
+
+def way_on(state: RunState, axis: str) -> str:
+    flag, start = "--max-usd" if axis == "maxUSD" else "--max-tokens", state.start
+    if start.account or start.recovers:
+        covered = f"every run of the account {text.line(start.account, 40)}" if start.account else "the recovered run"
+        then = "" if start.account else ", drop --recover"
+        return f"The cap covers {covered} too. To go on, raise {flag}{then} and run it again."
+    if start.admission == "hard" and not state.total.fresh:
+        return f"To go on, raise {flag} or lower --max-output-tokens, and run it again."
+    return f"To go on, raise {flag} and run it again. Each run has the whole cap to spend."
+
+
+def narrowing(state: RunState, axis: str) -> str:
+    """Why the ledger keeps calls from free slots, and what would widen the run."""
+    worst = state.spending.latest_worst.on(axis)
+    if state.start.admission == "serial":
+        return "--admission serial sends one request at a time"
+    if not worst.is_finite():
+        hint = ". Give --max-output-tokens a number" if state.start.max_output_tokens == "none" else ""
+        return f"these requests have no worst case, so under {axis} they go one at a time{hint}"
+    return (
+        f"each request reserves up to {with_unit(axis, worst)} of {axis}. "
+        "A lower --max-output-tokens or a higher cap runs wider"
+    )
+
+
+def notes(state: RunState) -> list[str]:
+    spending, start = state.spending, state.start
+    found = [note for meter in spending.meters.values() for note in _meter_notes(state, meter)]
+    if spending.overruns:
+        found.append(
+            f"{counted(spending.overruns, 'request')} used more than was reserved, "
+            f"so --admission {start.admission} could not promise its bound."
+        )
+    if state.end and spending.narrowing_axis and spending.narrowed_seconds > _WORTH_A_NOTE * state.t:
+        waited = text.duration(spending.narrowed_seconds)
+        found.append(f"For {waited}, calls waited beside free slots: {narrowing(state, spending.narrowing_axis)}.")
+    return found
+
+
+def _meter_notes(state: RunState, meter: Meter) -> list[str]:
+    axis, start, found = meter.axis, state.start, []
+    if meter.carried and start.carried:
+        runs = counted(start.carried.runs, "earlier run")
+        found.append(f"{axis} includes {with_unit(axis, meter.carried)} carried over from {runs}.")
+    if meter.held:
+        found.append(
+            f"Up to {with_unit(axis, meter.held)} more may be billed for requests that ended without reporting "
+            f"usage. That is held against {axis}."
+        )
+    if meter.measured and (over := meter.carried + meter.measured - meter.cap) > 0:
+        allowed = _OVERSHOOT.get(start.admission or "")
+        policy = f" --admission {start.admission} {allowed}; hard allows none." if allowed else ""
+        found.append(f"Overshoot: {with_unit(axis, over)} past {axis}.{policy}")
+    return found

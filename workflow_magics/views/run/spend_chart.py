@@ -1,0 +1,81 @@
+"""The geometry of a cap's chart, in percent: spent, with reserved stacked on it, under the cap's line."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.records.state import RunState
+from workflow_magics.records.state.spending import Curve, Point
+from workflow_magics.views.run import spend
+from workflow_magics.views.run.timeline import SHORTEST_SECONDS, percent
+
+_HEADROOM = Decimal("1.15")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    left: float
+    width: float
+    spent: float
+    reserved: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    axis: str
+    stretches: list[Stretch]
+    cap_height: float
+    cap: str | None
+    spent: str
+    reserved: str
+
+
+def charts(state: RunState, now: float) -> list[Chart]:
+    return [
+        chart(axis, meter.cap, state.spending.curves[axis].points, now, spent=spend.used(meter))
+        for axis, meter in state.spending.meters.items()
+    ]
+
+
+def side_by_side(*states: RunState) -> list[list[Chart]]:
+    """Each run's charts, on one scale: for the axes that any of them caps, or else for the one that was measured."""
+    axes = [axis for axis in SPEND_AXES if any(axis in state.spending.meters for state in states)]
+    now, drawn = max(state.t for state in states), [list[Chart]() for _ in states]
+    for axis in axes or ["maxUSD" if any(state.total.spend.cost for state in states) else "maxTokens"]:
+        caps = [meter.cap if (meter := state.spending.meters.get(axis)) else None for state in states]
+        curves = [(state.spending.curves.get(axis) or _uncapped(state, axis)).points for state in states]
+        top = max(max((cap or 0) * _HEADROOM, points[-1].spent) for cap, points in zip(caps, curves, strict=True))
+        for own, state, cap, points in zip(drawn, states, caps, curves, strict=True) if top else ():
+            spent = spend.used(state.spending.meters[axis]) if cap else spend.amount(axis, points[-1].spent)
+            own.append(chart(axis, cap, points, now, spent=spent, top=top))
+    return drawn
+
+
+def _uncapped(state: RunState, axis: str) -> Curve:
+    curve, spent = Curve([Point(0, Decimal(0), Decimal(0))]), Decimal(0)
+    for exchange in sorted((each for call in state.calls for each in call.exchanges), key=lambda each: each.end or 0):
+        spent += exchange.bill.measured.on(axis)
+        curve.note(Point(exchange.end or 0, spent, Decimal(0)))
+    return curve
+
+
+def chart(
+    axis: str, cap: Decimal | None, points: Sequence[Point], now: float, *, spent: str, top: Decimal = Decimal(0)
+) -> Chart:
+    length, last = max(now, SHORTEST_SECONDS), points[-1]
+    top = max(top, (cap or 0) * _HEADROOM, last.spent)
+    stretches = []
+    for point, following in itertools.pairwise([*points, last._replace(t=length)]):
+        if point.spent or point.reserved:
+            stretches.append(
+                Stretch(
+                    percent(point.t, length),
+                    percent(following.t - point.t, length),
+                    percent(float(point.spent), float(top)),
+                    percent(float(min(point.reserved, top - point.spent)), float(top)),
+                )
+            )
+    cap_shown, reserved = spend.amount(axis, cap) if cap else None, spend.amount(axis, last.reserved)
+    return Chart(axis, stretches, percent(float(cap or 0), float(top)), cap_shown, spent, reserved)

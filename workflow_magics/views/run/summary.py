@@ -1,0 +1,197 @@
+"""What the views say about a run, worked out once for all of them. Its size does not grow with the run."""
+
+import itertools
+from dataclasses import dataclass
+
+from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.records.state import Approval, Call, RunState, Tally
+from workflow_magics.spelling import counted, snake_case
+from workflow_magics.views import text
+from workflow_magics.views.run import spend
+
+MAX_PHASES = 12
+MAX_TRACEBACKS = 3
+MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Counts:
+    title: str
+    calls: int
+    answered: int  # by a fresh child
+    recalled: int  # by a replay
+    fresh: int
+    replayed: int
+    failed: int
+    skipped: int
+    cancelled: int
+    running: int
+    queued: int
+    tokens: str
+    cost: str
+
+    @property
+    def ended(self) -> int:
+        return self.calls - self.running - self.queued
+
+
+@dataclass(frozen=True)
+class CallRow:
+    name: str
+    phase: str
+    kind: str  # fresh or replayed if it completed, otherwise its status
+    outcome: str
+    seconds: str
+    tokens: str
+
+
+def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
+    statuses = tally.statuses
+    recalled = tally.replayed - tally.replayed_failures
+    return Counts(
+        title=text.line(title, 40),
+        calls=statuses.total() + held,
+        answered=statuses["completed"] - recalled,
+        recalled=recalled,
+        fresh=tally.fresh,
+        replayed=tally.replayed,
+        failed=statuses["failed"],
+        skipped=statuses["skipped"],
+        cancelled=statuses["cancelled"],
+        running=statuses["running"],
+        queued=statuses["queued"] + held,
+        tokens=text.tokens(tally.spend),
+        cost=text.cost(tally.spend),
+    )
+
+
+def phases(state: RunState, most: int = MAX_PHASES) -> list[Counts]:
+    """The latest ones."""
+    latest = list(itertools.islice(reversed(state.phases.items()), most))
+    return [counts(tally, title) for title, tally in reversed(latest)]
+
+
+def call_row(call: Call) -> CallRow:
+    completed = call.status == "completed"
+    return CallRow(
+        name=text.line(call.label or call.prompt, 60),
+        phase=text.line(call.phase or "", 40),
+        kind=("replayed" if call.replayed else "fresh") if completed else call.status,
+        outcome=text.line(call.answer if completed else ": ".join(filter(None, (call.cause, call.detail))), 120),
+        seconds=text.duration(call.seconds) if call.spans and call.status != "running" else "",
+        tokens=text.tokens(call.spend) if call.spans else "",
+    )
+
+
+def models(state: RunState) -> str:
+    return text.line(", ".join(state.models), 80)
+
+
+def headline(state: RunState) -> str:
+    total = counts(state.total, held=state.held_by_groups)
+    parts = [f"{total.fresh:,} fresh", f"{total.replayed:,} replayed"]
+    parts += [
+        f"{number:,} {name}"
+        for name in ("running", "queued", "failed", "skipped", "cancelled")
+        if (number := getattr(total, name))
+    ]
+    if state.branch_errors:
+        parts.append(f"{counted(len(state.branch_errors), 'branch', 'branches')} raised")
+    return ", ".join(parts)
+
+
+def why(state: RunState) -> str:
+    """Why the run ended as it did, and how to go on. Empty for one that completed."""
+    kept = _kept(state)
+    if stop := state.stop:
+        if stop.axis in SPEND_AXES:
+            return f"{spend.HALTED}\nReason: {stop.reason} ({stop.message}).\n{spend.way_on(state, stop.axis)}{kept}"
+        if stop.axis not in state.start.budget:  # a flow's gate or approval
+            return text.block(stop.reason or stop.message, 1200)
+        cap = int(state.start.budget[stop.axis])
+        allowed = text.limit(cap) if stop.axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
+        flag = "--" + snake_case(stop.axis).replace("_", "-")
+        return (
+            f"The run was {stop.message}, which allows {allowed}{f': {stop.reason}' if stop.reason else ''}. "
+            f"If you intend this scale, raise {flag} and run it again.{kept}"
+        )
+    if state.status == "interrupted":
+        return f"Its process ended before the run did. Run it again to finish.{kept}"
+    if state.end and state.end.error:
+        error = text.block(state.end.error, 1200)
+        return f"{error}\n{kept.strip()}" if kept else error
+    return ""
+
+
+def _kept(state: RunState) -> str:
+    answers = state.total.statuses["completed"]
+    if not answers or state.start.dry_run:
+        return ""
+    condition = ", if you drop --fresh" if state.start.replay == "fresh" else ""
+    return f" {counted(answers, 'finished answer')} will replay for free{condition}."
+
+
+def problems(state: RunState) -> list[tuple[str, int, str, str]]:
+    """Status, number of calls, cause and the latest detail."""
+    return [
+        (status, number, cause, text.line(state.examples[status, cause], 240))
+        for (status, cause), number in state.causes.most_common()
+    ]
+
+
+def branch_tracebacks(state: RunState) -> list[str]:
+    """A few that differ, since one bug usually raises in every branch."""
+    different = dict.fromkeys(error.traceback for error in state.branch_errors)
+    return [text.block(traceback) for traceback in itertools.islice(different, MAX_TRACEBACKS)]
+
+
+def notes(state: RunState) -> list[str]:
+    found = spend.notes(state) + _stopped_subflows(state)
+    if state.mixed:
+        found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
+    if reasons := state.fresh_reasons.most_common():
+        found.append(f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
+    if state.steps:
+        found.append(f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed.")
+    if state.throttles:
+        found.append(f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge.")
+    if state.workers:
+        busiest = [f"{text.line(name, 60)} ({tasks:,})" for name, tasks in state.workers.most_common(MAX_NAMED)]
+        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {_some(busiest, len(state.workers))}.")
+    if state.unchecked_tools:
+        found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
+    if state.tool_errors:
+        found.append(f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each.")
+    if state.abandoned:
+        found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
+    return found
+
+
+def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
+    """The latest questions, each with its answer."""
+    latest = list(itertools.islice(reversed(state.approvals.values()), most))
+    return [(text.line(each.asked.question, 200), _verdict(state, each)) for each in reversed(latest)]
+
+
+def _verdict(state: RunState, approval: Approval) -> str:
+    if approval.answer is None:
+        return "waiting" if state.status == "running" else "not answered"
+    if approval.answer.approved:
+        return "approved"
+    return "declined" if approval.answer.operator else "declined, with no operator to ask"
+
+
+def _stopped_subflows(state: RunState) -> list[str]:
+    stopped = state.stopped_subflows
+    found = [
+        f"Subflow {text.line(each.start.title, 40)} was {stop.message}{f': {stop.reason}' if stop.reason else ''}."
+        for each in stopped[:MAX_NAMED]
+        if (stop := each.stop)
+    ]
+    if rest := len(stopped) - len(found):
+        found.append(f"{counted(rest, 'more subflow')} stopped too.")
+    return found
+
+
+def _some(named: list[str], total: int) -> str:
+    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")

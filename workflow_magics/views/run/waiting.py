@@ -1,0 +1,35 @@
+"""Why a live run's calls are not moving."""
+
+import itertools
+
+from workflow_magics.records.state import RunState
+from workflow_magics.views import text
+from workflow_magics.views.run import spend
+
+_MOST_SUBFLOWS = 3
+
+
+def reasons(state: RunState, now: float) -> list[str]:
+    found = _queued(state)
+    if held := state.held_by_groups - state.held_by_windows:
+        found.append(f"{held:,} held by their group's own concurrency")
+    if state.paused_until > now:
+        found.append(f"the provider is throttling, and asked for {text.duration(state.paused_until - now)} more")
+    elif state.start.rpm and (idle := len(state.running) - state.requests_in_flight):
+        found.append(f"{idle:,} between requests: --rpm is {state.start.rpm:,}")
+    return found
+
+
+def _queued(state: RunState) -> list[str]:
+    queued, width = state.total.statuses["queued"] + state.held_by_windows, int(state.start.budget["concurrency"])
+    if not queued or not state.running:
+        return []
+    if len(state.running) >= width:
+        return [f"{queued:,} queued for a free slot: --concurrency is {width}"]
+    if axis := state.narrowed_by:
+        return [f"{queued:,} queued beside free slots: {spend.narrowing(state, axis)}"]
+    limited = (each for each in state.open_subflows.values() if each.start.budget and each.tally.statuses["queued"])
+    return [
+        f"{each.tally.statuses['queued']:,} queued under the limits of subflow {text.line(each.start.title, 40)}"
+        for each in itertools.islice(limited, _MOST_SUBFLOWS)
+    ]
