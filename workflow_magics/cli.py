@@ -17,6 +17,7 @@ from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.approvals import HEADLESS
+from workflow_magics.runtime.interrupts import wait_in_foreground
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import render, text
 
@@ -137,20 +138,20 @@ def _printing_to_stderr() -> Iterator[None]:
 
 async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
     render.load_templates()
-    run, execution = await launch.launch(plan, HEADLESS)
+    run, control = await launch.launch(plan, HEADLESS)
     if not plan.options.quiet:
-        console.Commentary(execution)
+        console.ProgressLog(control)
 
     def terminate(*_: object) -> None:
-        execution.loop.call_soon_threadsafe(execution.cancel, TERMINATED_REASON)
+        control.loop.call_soon_threadsafe(control.cancel, TERMINATED_REASON)
         signal.raise_signal(signal.SIGINT)  # whose handler can break into a script that never yields
 
     displaced = signal.signal(signal.SIGTERM, terminate)
     try:
-        await launch.wait_in_foreground(execution)
+        await wait_in_foreground(control)
     finally:
         signal.signal(signal.SIGTERM, displaced)
-    return run, execution.state
+    return run, control.state
 
 
 def _conclude(run: Run, state: RunState, quiet: bool) -> None:

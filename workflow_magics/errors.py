@@ -1,5 +1,6 @@
-"""Refusals: bad input, named with its fix before anything is spent on it."""
+"""The exceptions that every layer shares, and the wording of bad input."""
 
+import asyncio
 import reprlib
 from collections.abc import Callable
 
@@ -12,6 +13,10 @@ class Refused(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython's hook. The message names the cause and the fix; our frames would only bury it.
         return [f"Refused: {self}"]
+
+
+class Halt(asyncio.CancelledError):
+    """Ends a branch or the script. As a cancellation it passes through `except Exception`."""
 
 
 def refuse_all(problems: list[str]) -> None:

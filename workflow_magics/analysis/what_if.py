@@ -11,14 +11,14 @@ from workflow_magics.budget.axes import Budget, OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
-from workflow_magics.records.state import RunState, fold
-from workflow_magics.runtime import collector
-from workflow_magics.runtime.ambient import ambient
-from workflow_magics.runtime.backstops import Backstops
-from workflow_magics.runtime.branch import current_branch
-from workflow_magics.runtime.execution import Execution
-from workflow_magics.runtime.scribe import Scribe
+from workflow_magics.records.keys import Keys
+from workflow_magics.records.recorder import Recorder
+from workflow_magics.records.state import RunState
+from workflow_magics.runtime.branches import current_branch
+from workflow_magics.runtime.branches.context import call_context
+from workflow_magics.runtime.lifecycle import collector
 from workflow_magics.runtime.script import Script
+from workflow_magics.runtime.start import start_script
 
 _RECORD_ENDS = "record"
 
@@ -72,16 +72,18 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
         max_output_tokens=terms.max_output_tokens,
         replay="fresh",
         dry_run=False,
+        backstops={"maxFailures": recorded.start.backstops.get("maxFailures")},
     )
-    prediction = Prediction(
-        recorded, terms, fold.fold(start, (replace(each, t=0) for each in recorded.setups.values()))
-    )
+    recorder = Recorder(start, Keys())
+    for setup in recorded.setups.values():
+        recorder.record(replace(setup, t=0))
+    prediction = Prediction(recorded, terms, recorder.state)
 
     def beyond() -> None:
         """Under a cap or a deadline, what is admitted next depends on the usage or the time that is not known."""
-        prediction.at_least, budget = True, ambient().budget
+        prediction.at_least, budget = True, call_context().budget
         if budget.caps or budget.runtime_ms:
-            current_branch("A what-if").execution.block(_RECORD_ENDS)
+            current_branch("A what-if").run.block(_RECORD_ENDS)
 
     outline, recording = Outline(recorded), Recording(recorded, terms.price, beyond)
     player = Player(recording, terms.max_output_tokens)
@@ -89,16 +91,15 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     async def script() -> None:
         await player.block(outline.script, 0.0)
         if recorded.end and recorded.end.status == "error" and not prediction.at_least:
-            current_branch("A what-if").execution.fail(recorded.end.error or "")
+            current_branch("A what-if").run.fail(recorded.end.error or "")
 
-    async def run() -> None:
-        backstops = Backstops(slice_ms=0, max_failures=start.backstops.get("maxFailures"))
-        execution = Execution(Script("", script), Scribe(prediction.played), terms.budget, backstops, Providers(), {})
-        await execution.done.wait()
-        if execution.exception:
-            raise execution.exception
+    async def play() -> None:
+        run = start_script(Script("", script), recorder, terms.budget, Providers(), {})
+        await run.closed.wait()
+        if run.exception:
+            raise run.exception
 
-    virtually(run)
+    virtually(play)
     prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
     prediction.bounds_inferred = recording.bounds_inferred
     return prediction

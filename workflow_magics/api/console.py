@@ -6,24 +6,24 @@ import sys
 from collections.abc import Callable
 
 from workflow_magics.records.state import Tally
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.lifecycle import RunControl
 from workflow_magics.views import render, text
 
 REFRESH_SECONDS = 0.2
 LOG_SECONDS = 10
 
 
-def refresh_until_settled(execution: Execution, refresh: Callable[[], None]) -> None:
+def refresh_until_settled(control: RunControl, refresh: Callable[[], None]) -> None:
     """On a timer, so that what it costs does not depend on how much is happening."""
     timer: asyncio.TimerHandle
 
     def tick() -> None:
         nonlocal timer
-        timer = execution.loop.call_later(REFRESH_SECONDS, tick)
+        timer = control.loop.call_later(REFRESH_SECONDS, tick)
         refresh()
 
     tick()
-    execution.on_settled.append(lambda: timer.cancel())
+    control.on_settled(lambda: timer.cancel())
 
 
 def overwrite(line: str) -> None:
@@ -31,32 +31,32 @@ def overwrite(line: str) -> None:
     print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="\r", file=sys.stderr, flush=True)
 
 
-def progress_line(execution: Execution, paused: Callable[[], bool] = bool) -> None:
+def progress_line(control: RunControl, paused: Callable[[], bool] = bool) -> None:
     def refresh() -> None:
         if not paused():
-            overwrite(render.line(execution.state, execution.now()))
+            overwrite(render.line(control.state, control.now()))
 
-    refresh_until_settled(execution, refresh)
-    execution.on_settled.append(lambda: overwrite(""))
+    refresh_until_settled(control, refresh)
+    control.on_settled(lambda: overwrite(""))
 
 
-class Commentary:
+class ProgressLog:
     """Phases and logs as they come. Where a line cannot be overwritten, the counts too, now and then."""
 
-    def __init__(self, execution: Execution) -> None:
-        self._execution, self._terminal = execution, sys.stderr.isatty()
-        self._unbegun = set(execution.state.phases)  # those that `--meta` plans
+    def __init__(self, control: RunControl) -> None:
+        self._control, self._terminal = control, sys.stderr.isatty()
+        self._unbegun = set(control.state.phases)  # those that `--meta` plans
         self._announced: set[str] = set()
         self._logs = 0
         self._counted_at = 0.0
-        self._say(f"run {execution.state.start.id} started")
-        refresh_until_settled(execution, self._catch_up)
+        self._say(f"run {control.state.start.id} started")
+        refresh_until_settled(control, self._catch_up)
         if self._terminal:
-            progress_line(execution)
-        execution.on_settled.append(self._catch_up)
+            progress_line(control)
+        control.on_settled(self._catch_up)
 
     def _catch_up(self) -> None:
-        state, now = self._execution.state, self._execution.now()
+        state, now = self._control.state, self._control.now()
         self._unbegun = {title for title in self._unbegun if state.phases[title] == Tally()}
         phases = [title for title in state.phases if title not in self._announced and title not in self._unbegun]
         logs, self._logs = state.logs[self._logs :], len(state.logs)

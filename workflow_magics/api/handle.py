@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import Call, RunState, Status
 from workflow_magics.records.store import RunFolder
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.lifecycle import RunControl
 from workflow_magics.views import frames, render
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ POLL_SECONDS = 0.5
 class Run:
     """A measure that is unknown is `None`, never 0. Awaiting a run gives it back once it has settled."""
 
-    def __init__(self, folder: RunFolder, state: RunState, execution: Execution | None = None) -> None:
-        self._folder, self._state, self._execution = folder, state, execution
+    def __init__(self, folder: RunFolder, state: RunState, control: RunControl | None = None) -> None:
+        self._folder, self._state, self._control = folder, state, control
 
     @property
     def id(self) -> str:
@@ -98,7 +98,7 @@ class Run:
     @property
     def elapsed(self) -> float:
         """In seconds."""
-        return self._execution.now() if self._execution and not self._state.end else self._state.t
+        return self._control.now() if self._control and not self._state.end else self._state.t
 
     @property
     def tokens(self) -> int | None:
@@ -149,17 +149,17 @@ class Run:
         """Stop the run, from any thread or process. Once it has settled this changes nothing."""
         if self.status != "running":
             return
-        if self._execution is None:
+        if self._control is None:
             self._folder.request_cancel(reason)
         else:
-            self._execution.on_loop(self._execution.cancel, reason)
+            self._control.cancel(reason)
 
     def __await__(self) -> Generator[Any, None, "Run"]:
         return self._settled().__await__()
 
     async def _settled(self) -> "Run":
-        if self._execution and not self._execution.done.is_set():
-            await self._execution.done.wait()
+        if self._control and not self._control.closed.is_set():
+            await self._control.closed.wait()
         while self.status == "running":  # in another process
             await asyncio.sleep(POLL_SECONDS)
             self._state = self._folder.read()

@@ -16,9 +16,8 @@ from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.registry import Providers
-from workflow_magics.runtime.ambient import adjusted, ambient
-from workflow_magics.runtime.branch import PHASE, current_branch, enter
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.branches import PHASE, Branch, current_branch, enter
+from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.progress import log
 from workflow_magics.runtime.subflow import Subflow
 
@@ -66,14 +65,14 @@ async def _invoke(caller: _Caller, name: str, args: Any, run_flow: saved.RunFlow
         plan = _plan(caller, name, args)
         to_json(plan.options.args, "args")
         options = _inheriting(plan.options, _OPTIONS.get() or caller.plan.options)
-        providers = _providers(caller, invoked, options, branch.execution)
+        providers = _providers(caller, invoked, options, branch)
     except (Refused, NotJson) as error:
         await branch.fault(f"wf.invoke(): {error}")
     own_args = {} if options.args is None else copy.deepcopy(options.args)
     caps = {axis: cap for axis in AXES if (cap := getattr(options, axis)) is not None}
     result, phase, token = None, PHASE.get(), _OPTIONS.set(options)
     try:
-        with adjusted(args=own_args, providers=providers, invoked=invoked, fresh=options.fresh or ambient().fresh):
+        with adjusted(args=own_args, providers=providers, invoked=invoked, fresh=options.fresh or call_context().fresh):
             async with Subflow(invoked[-1], caps):
                 cell = caller.cells[name]
                 result = await (run_flow(cell.body, own_args) if cell.magic == "taskflow" else plan.script.run())
@@ -110,10 +109,10 @@ def _inheriting(own: Options, callers: Options) -> Options:
     return own.model_copy(update=taken | {name: getattr(callers, name) for name in ("cluster", "dry_run", "store")})
 
 
-def _providers(caller: _Caller, invoked: tuple[str, ...], options: Options, execution: Execution) -> Providers:
+def _providers(caller: _Caller, invoked: tuple[str, ...], options: Options, branch: Branch) -> Providers:
     if invoked not in caller.providers:
-        caller.providers[invoked] = providers_for(options)
-        execution.own(caller.providers[invoked])
+        caller.providers[invoked] = providers_for(options, branch.shared.keys)
+        branch.run.close_later(caller.providers[invoked].closers)
     return caller.providers[invoked]
 
 

@@ -16,9 +16,9 @@ from workflow_magics.api.sources.plans import Plan, Source
 from workflow_magics.api.startup import start_run
 from workflow_magics.api.startup.confirmation import confirm
 from workflow_magics.errors import Refused
-from workflow_magics.runtime import interrupts
-from workflow_magics.runtime.approvals import Nobody, Operator
-from workflow_magics.runtime.execution import PARENT_REASON, Execution
+from workflow_magics.runtime.approvals import OPERATOR, Nobody, Operator
+from workflow_magics.runtime.interrupts import wait_in_foreground
+from workflow_magics.runtime.lifecycle import RunControl
 
 _INTERRUPT_HANDOVER_SECONDS = 0.1
 
@@ -30,12 +30,12 @@ async def run(source: Source, **options: Any) -> Run:
     Raises `Refused` if the run cannot begin. After that, how it ended is in `Run.status`.
     """
     plan = _plan(source, options)
-    started, execution = await launch(plan, operator_for(plan.options))
+    started, control = await launch(plan, operator_for(plan.options))
     if not plan.options.background:
-        await wait_in_foreground(execution)
-        if execution.interrupted:
+        await wait_in_foreground(control)
+        if control.interrupted:
             # The interrupt was meant for the caller too. Keeping it would let a loop of runs go on spending.
-            execution.loop.call_soon(signal.raise_signal, signal.SIGINT)
+            control.loop.call_soon(signal.raise_signal, signal.SIGINT)
             await asyncio.sleep(_INTERRUPT_HANDOVER_SECONDS)
     return started
 
@@ -59,24 +59,12 @@ def operator_for(options: Options) -> Operator:
     return Host.current.operator(background=options.background)
 
 
-async def launch(plan: Plan, operator: Operator) -> tuple[Run, Execution]:
-    """The script takes its first step once the caller next yields."""
+async def launch(plan: Plan, operator: Operator) -> tuple[Run, RunControl]:
+    """Starts a run, once it is confirmed if need be. The script takes its first step once the caller next yields."""
     draft = _draft(plan)
     if plan.options.confirm:
         await confirm(plan.options, operator)
     return _open(plan, operator, draft)
-
-
-async def wait_in_foreground(execution: Execution) -> None:
-    """An interrupt cancels the run, and so does cancelling the caller."""
-    with interrupts.cancelling(execution):
-        try:
-            await execution.done.wait()
-        except asyncio.CancelledError:
-            if not execution.children_cancelled:
-                execution.cancel(PARENT_REASON)
-            await execution.done.wait()
-            raise
 
 
 def _plan(source: Source, keywords: dict[str, Any]) -> Plan:
@@ -88,12 +76,12 @@ def _draft(plan: Plan) -> Draft | None:
     return Draft(plan, plan.options.save) if plan.options.save else None
 
 
-def _open(plan: Plan, operator: Operator, draft: Draft | None) -> tuple[Run, Execution]:
+def _open(plan: Plan, operator: Operator, draft: Draft | None) -> tuple[Run, RunControl]:
     context = contextvars.copy_context()
     context.run(invoke.prepare, plan)
+    context.run(OPERATOR.set, operator)
     with draft.written() if draft else contextlib.nullcontext():
-        started, execution = context.run(start_run, plan.script, plan.options)
-    execution.operator = operator
+        started, control = context.run(start_run, plan.script, plan.options)
     if draft and not plan.options.quiet:
         print(draft.notice)
-    return started, execution
+    return started, control

@@ -21,7 +21,7 @@ class _Ended(Run):
     """Reads its journal only when asked for more than a listing has."""
 
     def __init__(self, entry: Entry) -> None:
-        self._entry, self._folder, self._execution = entry, RunFolder(entry.path), None
+        self._entry, self._folder, self._control = entry, RunFolder(entry.path), None
 
     @functools.cached_property
     def _state(self) -> RunState:  # type: ignore[override]

@@ -31,13 +31,13 @@ class Reservation:
 class Ticket:
     """One request. A child's first also claims a slot, and is charged to the agent cap.
 
-    `decided` is called once, with `None` on admission, and never for a ticket that was withdrawn.
+    `decided` is called once, with the ticket on admission or else with the stop, and never if it was withdrawn.
     `age` marks a later request: it is the number of children that started before this one.
     """
 
     gate: "Gate"
     worst: Charge
-    decided: Callable[[Stop | None], None]
+    decided: Callable[["Ticket | Stop"], None]
     withdrawn: Callable[[], bool]
     rank: Rank = ()
     age: int | None = None
@@ -66,12 +66,14 @@ class Gate:
         outer: "Gate | None" = None,
         carried: Charge = NOTHING,
         carried_agents: int = 0,
+        dry_run: bool = False,
     ) -> None:
-        self._clock, self._on_stop = clock, on_stop
+        self._clock, self._on_stop, self._dry_run = clock, on_stop, dry_run
+        caps = {} if dry_run else budget.caps  # a dry run is there to find the whole cost
         self._chain: tuple[Gate, ...] = (self, *(outer._chain if outer else ()))
         self.policy = policy
-        self.ledger = Ledger(budget.caps, policy, carried) if budget.caps else None
-        self.capped_axes: tuple[str, ...] = tuple({**budget.caps, **dict.fromkeys(outer.capped_axes if outer else ())})
+        self.ledger = Ledger(caps, policy, carried) if caps else None
+        self.capped_axes: tuple[str, ...] = tuple({**caps, **dict.fromkeys(outer.capped_axes if outer else ())})
         self._free_slots = budget.concurrency
         self._agents_left = budget.total_agents and max(0, budget.total_agents - carried_agents)
         self._deadline = clock() + budget.runtime_ms / 1000 if budget.runtime_ms else None
@@ -80,7 +82,7 @@ class Gate:
         self._waiting: dict[Ticket, None] = {}  # those that must pass it, wherever they wait
 
     def inside(self, budget: Budget, on_stop: Callable[[Stop], None]) -> "Gate":
-        return Gate(budget, self.policy, self._clock, on_stop, outer=self)
+        return Gate(budget, self.policy, self._clock, on_stop, outer=self, dry_run=self._dry_run)
 
     @property
     def stop(self) -> Stop | None:
@@ -202,7 +204,7 @@ class Gate:
             ticket.reservation.left -= 1
         elif ticket.age is None:
             self._charge(1)
-        ticket.decided(None)
+        ticket.decided(ticket)
 
     def _charge(self, children: int) -> None:
         for gate in self._chain:

@@ -6,17 +6,17 @@ from workflow_magics.flows.definition.plan import Plan
 from workflow_magics.flows.phases import perform
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
 from workflow_magics.flows.runner import FlowRun
-from workflow_magics.runtime.branch import PHASE, current_branch
+from workflow_magics.runtime.branches import PHASE, current_branch
 from workflow_magics.runtime.progress import log
 
 
 async def as_a_run(plan: Plan) -> Any:
-    execution, flow = current_branch("A flow").execution, FlowRun(plan, perform)
+    run, flow = current_branch("A flow").run, FlowRun(plan, perform)
     try:
         return await _value_of(flow)
     except FlowFailed as failure:
-        execution.last_finished = flow.value
-        execution.fail(str(failure))  # and not raised, since a traceback would show only our own lines
+        run.partial = flow.value
+        run.fail(str(failure))  # and not raised, since a traceback would show only our own lines
         return flow.value
 
 
@@ -28,7 +28,7 @@ async def invoked(plan: Plan) -> Any:
 
 async def _value_of(flow: FlowRun) -> Any:
     warning = f"warning: ignored, as only a coding host has them: {', '.join(flow.plan.ignored)}."
-    logs = current_branch("A flow").execution.state.logs
+    logs = current_branch("A flow").run.state.logs
     if flow.plan.ignored and all(each.message != warning for each in logs):
         log(warning)
     try:

@@ -14,12 +14,12 @@ from workflow_magics.flows.definition.plan import Plan
 from workflow_magics.flows.placeholders import Path
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.records.flow_events import FlowPhaseEnd, FlowPhaseStart, FlowStart
+from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
 from workflow_magics.records.state.flows import by_claim_to_output
-from workflow_magics.runtime import tracebacks
-from workflow_magics.runtime.ambient import adjusted, ambient
-from workflow_magics.runtime.branch import PHASE, Branch, enter
+from workflow_magics.runtime.branches import PHASE, Branch, enter
+from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.group import Group, contained
+from workflow_magics.runtime.script import tracebacks
 from workflow_magics.runtime.subflow import Subflow
 
 UPSTREAM = "Upstream dependency not satisfied"
@@ -47,13 +47,12 @@ class FlowRun:
     async def run(self) -> None:
         """Raises `PhaseFailed` if it cannot begin. Otherwise `outcome` and `failure` say how it went."""
         parent = await enter("A flow")
-        execution = self._execution = parent.execution
+        run = self._run = parent.run
         self._check_models()
-        self._around = {name: getattr(ambient(), name) for name in _SET_BY_A_PHASE}
-        self._number = len(execution.state.flow)
-        execution.record(
+        self._around = {name: getattr(call_context(), name) for name in _SET_BY_A_PHASE}
+        self._number = len(run.state.flow)
+        run.record(
             FlowStart(
-                t=execution.now(),
                 flow=self._number,
                 prefix=self.prefix,
                 place=parent.place,
@@ -64,9 +63,8 @@ class FlowRun:
             )
         )
         phases = self.plan.flow.phases
-        group = Group(parent, "flow", len(phases), lambda index: self._in_turn(phases[index]), None)
-        group.name_branches(digest(phase.id) for phase in phases)
-        await group.run(as_partial=False)
+        names = (digest(phase.id) for phase in phases)
+        await Group(parent, "flow", len(phases), lambda index: self._in_turn(phases[index]), names=names).run()
         self.stopped = why_stopped(parent) if parent.stopping else None
 
     async def run_nested(self, concurrency: int | None = None) -> None:
@@ -176,15 +174,15 @@ class FlowRun:
             result = replace(result, is_data=True)
         self._settle(phase, result, tuple(warnings))
         if result.blocked:
-            self._execution.block(phase.type, reason=f"{phase.type} {self.prefix}{phase.id} blocked: {result.error}")
+            self._run.block(phase.type, reason=f"{phase.type} {self.prefix}{phase.id} blocked: {result.error}")
 
     async def _behave(self, phase: schema.Phase, warnings: dict[str, None]) -> Result:
-        branch, execution = await enter("A flow"), self._execution
+        branch = await enter("A flow")
         PHASE.set(self.prefix + phase.id)
-        execution.record(FlowPhaseStart(t=execution.now(), flow=self._number, phase=phase.id, place=branch.place))
+        branch.run.record(FlowPhaseStart(flow=self._number, phase=phase.id, place=branch.place))
         try:
             options = await self._options(phase)
-            with adjusted(**self._around | _ambient(phase)):
+            with adjusted(**self._around | _context_fields(phase)):
                 return await self._behaviour(self, phase, branch, options, warnings)
         except PhaseFailed as failure:
             return Result("failed", error=str(failure))
@@ -200,9 +198,8 @@ class FlowRun:
 
     def _settle(self, phase: schema.Phase, result: Result, warnings: tuple[str, ...] = ()) -> None:
         self.results[phase.id], self.steps[phase.id] = result, result.as_step()
-        self._execution.record(
+        self._run.record(
             FlowPhaseEnd(
-                t=self._execution.now(),
                 flow=self._number,
                 phase=phase.id,
                 status=result.status,
@@ -220,12 +217,12 @@ class FlowRun:
         for phase in self.phases.values():
             try:
                 if phase.model:
-                    ambient().providers.get(phase.model, None)
+                    call_context().providers.get(phase.model, None)
             except CannotStart as error:
                 raise PhaseFailed(f"phase {phase.id} cannot start its model: {error.sentence}") from None
 
 
-def _ambient(phase: schema.Phase) -> dict[str, Any]:
+def _context_fields(phase: schema.Phase) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if phase.cache.scope != "cross-run":
         fields["fresh"] = True

@@ -77,7 +77,9 @@ class ShellHost(Host):
             return operators.Buttons() if reachable else Nobody("clicks cannot reach a run inside another magic")
         if background:
             return Nobody("a background run has no use of the terminal")
-        return operators.Prompt() if sys.stdin.isatty() and sys.stdout.isatty() else Nobody("there is no terminal")
+        return (
+            operators.TerminalPrompt() if sys.stdin.isatty() and sys.stdout.isatty() else Nobody("there is no terminal")
+        )
 
     def store(self) -> Path | None:
         return self.defaults.get("store")

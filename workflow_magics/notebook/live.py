@@ -4,13 +4,14 @@ import contextvars
 import functools
 import sys
 
-from IPython.display import DisplayHandle, display
+from IPython.display import display
 
 from workflow_magics.api import console
 from workflow_magics.api.handle import Run
 from workflow_magics.notebook import bridge, operators
 from workflow_magics.notebook.host import ShellHost
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.approvals import Operator
+from workflow_magics.runtime.lifecycle import RunControl, Stage
 from workflow_magics.views import render
 
 BUTTON_REASON = "the Stop button was pressed"
@@ -19,20 +20,20 @@ BUTTON_REASON = "the Stop button was pressed"
 class View:
     """It is made before the run, since that is slow and must not come out of the run's time."""
 
-    def __init__(self, host: ShellHost, *, background: bool) -> None:
-        self._host, self._background = host, background
+    def __init__(self, host: ShellHost, operator: Operator, *, background: bool) -> None:
+        self._host, self._operator, self._background = host, operator, background
         render.load_templates()
         watched = host.in_kernel and host.mode() == "interactive"
-        self._widget = _Widget(buttons=background or not bridge.is_nested()) if watched else None
+        self._widget = _Widget(operator, buttons=background or not bridge.is_nested()) if watched else None
 
-    def show(self, run: Run, execution: Execution) -> None:
+    def show(self, run: Run, control: RunControl) -> None:
         if self._widget:
-            self._widget.show(run, execution)
+            self._widget.show(run, control)
         elif self._host.in_kernel:  # nobody is watching, and widget state would be saved into the notebook
-            handle = display(_static(run, execution), raw=True, display_id=True)
-            execution.on_settled.append(lambda: _replace(handle, run, execution))
+            handle = display(_static(run), raw=True, display_id=True)
+            control.on_settled(lambda: handle.update(_static(run), raw=True))
         else:
-            _in_terminal(execution, progress=sys.stderr.isatty() and not self._background)
+            _in_terminal(control, self._operator, progress=sys.stderr.isatty() and not self._background)
 
     def discard(self) -> None:
         """For a run that never began."""
@@ -41,9 +42,10 @@ class View:
 
 
 class _Widget:
-    def __init__(self, *, buttons: bool) -> None:
+    def __init__(self, operator: Operator, *, buttons: bool) -> None:
         import ipywidgets
 
+        self._operator = operator
         # One grid cell holds both, which puts the button in the card's corner.
         self._card = ipywidgets.HTML(layout={"grid_area": "2 / 1", "margin": "0", "min_width": "0"})
         self._stop = ipywidgets.Button(
@@ -58,42 +60,39 @@ class _Widget:
             layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
         )
 
-    def show(self, run: Run, execution: Execution) -> None:
-        self._run, self._execution = run, execution
+    def show(self, run: Run, control: RunControl) -> None:
+        self._run, self._control = run, control
         self._stop.on_click(lambda _: run.cancel(BUTTON_REASON))
-        if isinstance(execution.operator, operators.Buttons):
-            execution.operator.slot = self._questions
-        console.refresh_until_settled(execution, self._refresh)
+        if isinstance(self._operator, operators.Buttons):
+            self._operator.slot = self._questions
+        console.refresh_until_settled(control, self._refresh)
         self._handle = display(self._box, display_id=True)
         # In the cell's own context, which is how the kernel knows whose output this is.
-        execution.on_settled.append(functools.partial(contextvars.copy_context().run, self._give_way))
+        control.on_settled(functools.partial(contextvars.copy_context().run, self._give_way))
 
     def close(self) -> None:
         operators.close(self._box)
         operators.close(self._stop)
 
     def _refresh(self) -> None:
-        execution = self._execution
+        run, stage = self._run, self._control.stage
         self._card.value = render.html(
-            execution.state, execution.now(), stopping=execution.stopping, draining=execution.draining
+            run.state, run.elapsed, stopping=stage > Stage.RUNNING, draining=stage is Stage.DRAINING
         )
 
     def _give_way(self) -> None:
         """A saved widget reopens as "model not found", so none may be left in the output."""
-        _replace(self._handle, self._run, self._execution)
+        self._handle.update(_static(self._run), raw=True)
         self.close()
 
 
-def _in_terminal(execution: Execution, progress: bool) -> None:
+def _in_terminal(control: RunControl, operator: Operator, progress: bool) -> None:
     if progress:
-        operator = execution.operator
-        console.progress_line(execution, paused=operator.is_asking if isinstance(operator, operators.Prompt) else bool)
-    execution.on_settled.append(lambda: print(render.plain(execution.state, execution.state.t)))
+        console.progress_line(
+            control, paused=operator.is_asking if isinstance(operator, operators.TerminalPrompt) else bool
+        )
+    control.on_settled(lambda: print(render.plain(control.state, control.state.t)))
 
 
-def _static(run: Run, execution: Execution) -> dict[str, str]:
-    return {"text/html": run._repr_html_(), "text/plain": render.plain(execution.state, run.elapsed)}
-
-
-def _replace(handle: DisplayHandle, run: Run, execution: Execution) -> None:
-    handle.update(_static(run, execution), raw=True)
+def _static(run: Run) -> dict[str, str]:
+    return {"text/html": run._repr_html_(), "text/plain": render.plain(run.state, run.elapsed)}

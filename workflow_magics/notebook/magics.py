@@ -15,6 +15,7 @@ from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.notebook import bridge, explore, help, live
 from workflow_magics.notebook.endings import WorkflowCancelled, ending_of
 from workflow_magics.notebook.host import ShellHost
+from workflow_magics.runtime.interrupts import wait_in_foreground
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import text
 
@@ -79,10 +80,10 @@ class WorkflowMagics:
             return await self._run(plan)
 
     async def _run(self, plan: plans.Plan) -> Any:
-        options = plan.options
-        view = None if options.quiet else live.View(self._host, background=options.background)
+        options, operator = plan.options, launch.operator_for(plan.options)
+        view = None if options.quiet else live.View(self._host, operator, background=options.background)
         try:
-            run, execution = await launch.launch(plan, launch.operator_for(options))
+            run, control = await launch.launch(plan, operator)
         except BaseException as error:
             if view:
                 view.discard()
@@ -90,13 +91,13 @@ class WorkflowMagics:
                 raise WorkflowCancelled("The cell was interrupted before its run started.") from None
             raise
         if view:
-            view.show(run, execution)
+            view.show(run, control)
         if options.background:
             return None
-        await launch.wait_in_foreground(execution)
+        await wait_in_foreground(control)
         # An interrupt asks for everything to stop, whatever the flags say.
-        if (ending := ending_of(execution.state)) and (execution.interrupted or not options.no_raise):
-            raise ending from execution.exception
+        if (ending := ending_of(control.state)) and (control.interrupted or not options.no_raise):
+            raise ending from control.exception
         if (
             plan.cell
             and plan.cell.magic in prompts.MAGICS

@@ -90,7 +90,7 @@ def close(widget: Any) -> None:
             part.close()
 
 
-class Prompt:
+class TerminalPrompt:
     """Unlike `input()` it leaves the loop running, so that other branches go on."""
 
     def __init__(self) -> None:

@@ -8,10 +8,10 @@ from workflow_magics.errors import Refused
 from workflow_magics.patterns.judging import check_judge, numbered
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.runtime import call_options
+from workflow_magics.runtime.branches.context import panel
+from workflow_magics.runtime.branches.items import take
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, contained, opening
-from workflow_magics.runtime.items import take
-from workflow_magics.runtime.panel import panel
+from workflow_magics.runtime.group import Group, contained, enter_group
 from workflow_magics.runtime.progress import log
 from workflow_magics.spelling import counted
 
@@ -27,9 +27,9 @@ async def fusion(question: str = "", members: Iterable[Any] = (), judge: Any = N
     `options` are those of `agent()`: `schema` and `choice` are the judge's alone, and `tools` the members'.
     No member starts unless `totalAgents` has room for all the fresh ones and the judge.
     """
-    parent = await opening("wf.fusion()")
+    parent = await enter_group("wf.fusion()")
     try:
-        models = take(members, parent.execution.max_items) if isinstance(members, list | tuple) else []
+        models = take(members, parent.shared.max_items) if isinstance(members, list | tuple) else []
         if len(models) < 2:
             raise Refused(f"needs a list of two or more models as its members (got {reprlib.repr(members)}).")
         if "model" in options:
@@ -45,8 +45,8 @@ async def fusion(question: str = "", members: Iterable[Any] = (), judge: Any = N
         own = {"model": models[index], "label": f"{prefix}member {index + 1}", "schema": None, "choice": None}
         return agent(question, **options | own)
 
-    with panel(legs=len(models)):
-        answers = await Group(parent, "fusion", len(models), ask_member, None).run()
+    with panel(len(models)):
+        answers = await Group(parent, "fusion", len(models), ask_member).run(as_partial=True)
         if not (heard := [answer for answer in answers if answer is not None]):
             return None
         if len(heard) < len(models):

@@ -7,7 +7,7 @@ from typing import Any
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import CannotStart
-from workflow_magics.runtime.ambient import ambient
+from workflow_magics.runtime.branches.context import call_context
 
 
 def numbered(task: str, answers: Iterable[Any]) -> str:
@@ -20,6 +20,6 @@ def numbered(task: str, answers: Iterable[Any]) -> str:
 def check_judge(model: Any, provider: str | None = None) -> None:
     """A judge is asked last, but a mistake in its name should cost nothing."""
     try:
-        ambient().providers.get(model, provider)
+        call_context().providers.get(model, provider)
     except CannotStart as error:
         raise Refused(f"could not start its judge: {error.sentence}") from None

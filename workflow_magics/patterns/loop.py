@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.runtime import tracebacks
-from workflow_magics.runtime.ambient import observed
-from workflow_magics.runtime.branch import enter
-from workflow_magics.runtime.group import contained, opening
-from workflow_magics.runtime.items import arity, count, discard_unstarted, item_name, outcome
+from workflow_magics.runtime.branches import enter
+from workflow_magics.runtime.branches.context import observed
+from workflow_magics.runtime.branches.items import arity, count, discard_unstarted, item_name, outcome
+from workflow_magics.runtime.group import contained, enter_group
 from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.script import tracebacks
 
 
 async def loop(
@@ -27,7 +27,7 @@ async def loop(
     The first `previous` is `start`. A round that gives `None` ends the loop, and one that raises is an error,
     unless the body takes `(previous, failure)`: then the next round is told what went wrong.
     """
-    parent = await opening("wf.loop()")
+    parent = await enter_group("wf.loop()")
     try:
         for name, function in (("body", body), ("until", until or bool)):
             if not callable(function):

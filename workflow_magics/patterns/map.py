@@ -10,10 +10,10 @@ from workflow_magics.fingerprint import digest
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.records.call import Call
 from workflow_magics.runtime import call_options
-from workflow_magics.runtime.ambient import observed
+from workflow_magics.runtime.branches.context import observed
+from workflow_magics.runtime.branches.items import width
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, opening
-from workflow_magics.runtime.items import width
+from workflow_magics.runtime.group import Group, enter_group
 from workflow_magics.runtime.progress import log
 from workflow_magics.spelling import counted
 
@@ -32,7 +32,7 @@ async def map(
     Gives a DataFrame of the same length, order and index: `answer`, or one column for each field of the schema,
     then `call_status`, `call_cause` and `call_model`. A row with a missing value is skipped.
     """
-    parent = await opening("wf.map()")
+    parent = await enter_group("wf.map()")
     try:
         if not importlib.util.find_spec("pandas"):
             raise Refused("gives a DataFrame, so it needs pandas: pip install pandas")
@@ -60,12 +60,10 @@ async def map(
             finally:
                 calls[row] = made[-1] if made else None
 
-    group = Group(parent, "map", len(asked), ask, at_once, single_calls=True)
-    group.name_branches(digest(fields) for _, fields in asked)
-    await group.run(as_partial=False)
+    await Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked)).run()
     endings = [_ending(call, answer) if fields else ("skipped", MISSING, None)
                for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
-    frame = parent.execution.last_finished = _frame(index, names, answers, endings)
+    frame = parent.run.partial = _frame(index, names, answers, endings)
     return frame
 
 

@@ -6,15 +6,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
-from workflow_magics.errors import Refused
+from workflow_magics.errors import Halt, Refused
 from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.runtime.ambient import adjusted, ambient, observed, racing
-from workflow_magics.runtime.branch import UNNAMED, Branch
-from workflow_magics.runtime.group import Group, opening
-from workflow_magics.runtime.items import discard_unstarted, outcome, take_branches
-from workflow_magics.runtime.scope import Halt
+from workflow_magics.runtime.branches import UNNAMED, Branch
+from workflow_magics.runtime.branches.context import adjusted, call_context, observed
+from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches
+from workflow_magics.runtime.group import Group, enter_group
 
 
 class Winner(NamedTuple):
@@ -29,11 +28,11 @@ async def race(branches: Iterable[Awaitable[Any] | Callable[[], Any]] = (), *une
     """
     taken: list[Any] = []
     try:
-        parent = await opening("wf.race()")
+        parent = await enter_group("wf.race()")
         try:
             if unexpected:
                 raise Refused("takes one list of branches: write wf.race([a, b]).")
-            taken = take_branches(branches, parent.execution.max_items)
+            taken = take_branches(branches, parent.shared.max_items)
         except Refused as error:
             await parent.fault(f"wf.race() {error}")
         winner = await first_success(parent, taken)
@@ -47,7 +46,7 @@ async def first_success(
 ) -> Winner | None:
     """`key` is JSON that tells this race from others. By default, the branches' code and arguments do."""
     request = digest([_described(branch) for branch in branches] if key is None else [key, len(branches)])
-    with racing(), observed() as calls:
+    with adjusted(race=call_context().race or object()), observed() as calls:
         return await _Race(parent, branches, request, calls, cancel_losers).run()
 
 
@@ -57,23 +56,22 @@ class _Race:
     def __init__(
         self, parent: Branch, branches: list[Any], request: str, calls: list[Call], cancel_losers: bool
     ) -> None:
-        execution = self._execution = parent.execution
+        run = self._run = parent.run
         self._branches, self._calls, self._cancel_losers = branches, calls, cancel_losers
-        self._group = Group(parent, "race", len(branches), self._compete, None)
         # Named before any of them asks, so that a loser cannot take the winner's sample of an equal request.
-        self._group.name_branches(UNNAMED for _ in branches)
+        self._group = Group(parent, "race", len(branches), self._compete, names=[UNNAMED] * len(branches))
         self._request, self._position = request, f"{parent.position}#{parent.ordinal(request)}"
-        replays = execution.state.start.replay != "fresh" and not ambient().fresh
-        self._favourites = list(execution.scribe.samples.past_winners(request, self._position)) if replays else []
+        replays = run.state.start.replay != "fresh" and not call_context().fresh
+        self._favourites = list(parent.shared.samples.past_winners(request, self._position)) if replays else []
         self._successes: dict[int, Any] = {}
         self._made_calls: set[int] = set()
         self._winner: Winner | None = None
         self._may_spend = asyncio.Event()
         self._turn = asyncio.Lock()
-        self._outer_hold = ambient().before_fresh
+        self._outer_hold = call_context().before_fresh
 
     async def run(self) -> Winner | None:
-        await self._group.run(as_partial=False)
+        await self._group.run()
         return self._winner
 
     async def _compete(self, index: int) -> None:
@@ -116,10 +114,9 @@ class _Race:
             self._may_spend.set()
 
     def _won(self, winner: Winner) -> None:
-        execution, self._winner = self._execution, winner
-        execution.record(
+        self._winner = winner
+        self._run.record(
             events.RaceWon(
-                t=execution.now(),
                 group=self._group.id,
                 winner=winner.branch,
                 # A branch that made no call, such as a deadline, has nothing to replay and must win again.

@@ -10,7 +10,7 @@ import pandas
 from pydantic import BaseModel
 
 from workflow_magics.errors import Refused
-from workflow_magics.runtime.items import take
+from workflow_magics.runtime.branches.items import take
 from workflow_magics.spelling import did_you_mean
 
 # Rows that are already in memory have no cap. A generator must end somewhere.

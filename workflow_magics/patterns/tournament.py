@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from workflow_magics.errors import Refused
 from workflow_magics.patterns.judging import check_judge, numbered
-from workflow_magics.runtime.branch import Branch
+from workflow_magics.runtime.branches import Branch
+from workflow_magics.runtime.branches.items import count
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, contained, opening
-from workflow_magics.runtime.items import count
+from workflow_magics.runtime.group import Group, contained, enter_group
 from workflow_magics.runtime.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
@@ -30,11 +30,11 @@ async def tournament(
 
     `options` are those of `agent()`, for the variants. If the judge is skipped or fails, the first survivor wins.
     """
-    parent = await opening("wf.tournament()")
+    parent = await enter_group("wf.tournament()")
     name = options.pop("label", None)
     judged_with = {option: options[option] for option in _SHARED if option in options}
     try:
-        size, cap = count("variants", variants), parent.execution.max_items
+        size, cap = count("variants", variants), parent.shared.max_items
         if not 2 <= size <= cap:
             raise Refused(f"takes from 2 to {cap:,} variants (got {size:,}).")
         if not isinstance(judge, str) or not judge.strip():
@@ -46,10 +46,10 @@ async def tournament(
         await parent.fault(f"wf.tournament() {error}")
     prefix = f"{name}: " if name else ""
     entries = await Group(
-        parent, "tournament", size, lambda index: agent(prompt, label=f"{prefix}variant {index + 1}", **options), None
-    ).run()
+        parent, "tournament", size, lambda index: agent(prompt, label=f"{prefix}variant {index + 1}", **options)
+    ).run(as_partial=True)
     verdict = await pick(parent, prompt, entries, judge, label=f"{prefix}judge", **judged_with)
-    winner = parent.execution.last_finished = None if verdict.entry is None else entries[verdict.entry]
+    winner = parent.run.partial = None if verdict.entry is None else entries[verdict.entry]
     return winner
 
 

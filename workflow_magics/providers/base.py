@@ -20,10 +20,10 @@ NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
 
 
 @dataclass(slots=True)
-class Brief:
-    """What a child is given."""
+class Prompt:
+    """Everything that a model is given for one call."""
 
-    prompt: str
+    text: str
     contract: Contract
     system: str | None = None
     tools: tuple[Tool, ...] = ()
@@ -42,6 +42,10 @@ class Turn:
     worker: str | None = None
     basis: Basis | None = None
 
+    @property
+    def is_blank(self) -> bool:
+        return self.answer is None or (isinstance(self.answer, str) and not self.answer.strip())
+
 
 @dataclass(frozen=True, slots=True)
 class Pricing:
@@ -53,31 +57,39 @@ class Pricing:
 
 class Conversation(Protocol):
     def bound(self, feedback: Feedback) -> Bound:
-        """The most that `send(feedback)` could use, whatever the output limit."""
+        """Gives the most that `send(feedback)` could use, whatever the output limit."""
 
     async def send(self, feedback: Feedback) -> Turn:
-        """Make exactly one request. Raises `ChildFailed` or `CannotStart`."""
+        """Makes exactly one request. Raises `ChildFailed` or `CannotStart`."""
 
 
 class Provider(Protocol):
+    """One model. A provider that inherits from this gets the defaults below."""
+
     name: str
     identity: str  # changes whenever the answers could, and never with a key
-    simulated: bool
-    lacks: frozenset[str]  # the `agent()` options that it cannot honour or enforce
+    simulated: bool = False
+    lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
     pool: str  # equal for models that are throttled together
 
     def unmeasured(self, axis: str) -> str | None:
-        """Why `maxUSD` or `maxTokens` cannot be measured, and the fix."""
+        """Says why `maxUSD` or `maxTokens` cannot be measured, and the fix."""
 
     async def prepare(self) -> None:
-        """Do what is slow about a first `open`, without holding up the loop. Raises `CannotStart`."""
+        """Does what is slow about a first `open`, without holding up the loop. Raises `CannotStart`."""
+        return
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        """Sends nothing. Raises `CannotStart`. The numbers tell equal requests apart, for a seeded model."""
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        """Begins a child's conversation, and sends nothing. Raises `CannotStart`.
 
-    async def close(self) -> None: ...
+        The numbers tell equal requests apart, for a seeded model.
+        """
+
+    async def close(self) -> None:
+        """Closes its connections, once the run has ended."""
+        return
 
 
 class Priced(Provider, Protocol):
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        """Of one request with none of its input cached."""
+        """Prices one request with none of its input cached."""

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
@@ -135,6 +136,28 @@ class SchemaShape(Shape):
 
 
 TEXT = Contract()
+
+
+@dataclass(slots=True)
+class Answer:
+    data: Any  # as recorded
+    value: Any = None  # as the script gets it
+    error: Exception | None = None
+
+    @classmethod
+    def under(cls, contract: Contract, data: Any) -> "Answer":
+        """Checks `data`, and raises `Mismatch`. A bug in a user's validator is kept, for `deliver` to raise."""
+        try:
+            return cls(data, contract.value(data))
+        except Mismatch:
+            raise
+        except Exception as error:
+            return cls(data, error=error)
+
+    def deliver(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
 
 
 def contract_for(schema: Any, choice: Sequence[str] | None) -> Contract:

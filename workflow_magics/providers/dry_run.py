@@ -3,40 +3,43 @@
 from dataclasses import replace
 
 from workflow_magics.budget.usage import Bound, Usage
-from workflow_magics.providers.base import Brief, Conversation, Feedback, Priced, Pricing, Turn
+from workflow_magics.providers.base import Conversation, Feedback, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.once import Once
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Basis
-from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS, Precedent, Precedents
+from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS, PastUsage, UsageHistory
 
 
-class Rehearsal:
-    """It has the real model's name and identity, so that the real model's answers replay."""
+class DryRunProvider(Provider):
+    """Answers in place of a real model. It has that model's name and identity, so that its answers replay."""
 
-    def __init__(self, real: Priced, precedents: Once[Precedents]) -> None:
-        self._real, self._loading = real, precedents
+    def __init__(self, real: Priced, history: Once[UsageHistory]) -> None:
+        self._real, self._loading = real, history
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
-        self.simulated, self.lacks, self.unmeasured = real.simulated, real.lacks, real.unmeasured
+        self.lacks = real.lacks
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
 
-    async def prepare(self) -> None:
-        self._precedents = await self._loading()
+    def unmeasured(self, axis: str) -> str | None:
+        return self._real.unmeasured(axis)
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        placeholder = self._placeholders.open(replace(brief, tools=(), max_output_tokens=None), sample, failures)
-        return _Estimate(placeholder, brief, *self._estimate(brief))
+    async def prepare(self) -> None:
+        self._history = await self._loading()
+
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        placeholder = self._placeholders.open(replace(prompt, tools=(), max_output_tokens=None), sample, failures)
+        return _Estimate(placeholder, prompt, *self._estimate(prompt))
 
     async def close(self) -> None:
         await self._real.close()
 
-    def _estimate(self, brief: Brief) -> tuple[Usage, Basis, int]:
+    def _estimate(self, prompt: Prompt) -> tuple[Usage, Basis, int]:
         """A whole child's usage, what that rests on, and the length of its answer."""
-        like, basis = self._precedents.nearest(self.identity, brief.prompt) or _assumed(brief)
+        like, basis = self._history.nearest(self.identity, prompt.text) or _assumed(prompt)
         requests = like.requests / like.calls
-        longer = (len(brief.prompt) - like.prompt_characters / like.calls) / CHARACTERS_PER_TOKEN
+        longer = (len(prompt.text) - like.prompt_characters / like.calls) / CHARACTERS_PER_TOKEN
         sent = max(1, round(like.input_tokens / like.calls + longer * requests))
         received = round(like.output_tokens / like.calls)
-        received = min(received, round((brief.max_output_tokens or received) * requests))
+        received = min(received, round((prompt.max_output_tokens or received) * requests))
         cost = self._real.cost(sent, received)
         # A function or a command may report a cost of its own.
         if cost is None and basis != "other-model" and like.priced_calls:
@@ -45,9 +48,9 @@ class Rehearsal:
 
 
 class _Estimate:
-    def __init__(self, placeholder: Conversation, brief: Brief, usage: Usage, basis: Basis, length: int) -> None:
+    def __init__(self, placeholder: Conversation, prompt: Prompt, usage: Usage, basis: Basis, length: int) -> None:
         self._placeholder, self._usage, self._basis = placeholder, usage, basis
-        self._length = 0 if brief.contract.schema or brief.contract.sample else length
+        self._length = 0 if prompt.contract.schema or prompt.contract.sample else length
 
     def bound(self, feedback: Feedback) -> Bound:
         return Bound(self._usage.input_tokens, self._usage.output_tokens)
@@ -58,13 +61,13 @@ class _Estimate:
         return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
 
 
-def _assumed(brief: Brief) -> tuple[Precedent, Basis]:
-    told = len(brief.system or "") + len(brief.prompt) + len(brief.contract.instruction)
-    output = min(ASSUMED_OUTPUT_TOKENS, brief.max_output_tokens or ASSUMED_OUTPUT_TOKENS)
-    like = Precedent(
+def _assumed(prompt: Prompt) -> tuple[PastUsage, Basis]:
+    told = len(prompt.system or "") + len(prompt.text) + len(prompt.contract.instruction)
+    output = min(ASSUMED_OUTPUT_TOKENS, prompt.max_output_tokens or ASSUMED_OUTPUT_TOKENS)
+    like = PastUsage(
         calls=1,
         requests=1,
-        prompt_characters=len(brief.prompt),
+        prompt_characters=len(prompt.text),
         answer_characters=output * CHARACTERS_PER_TOKEN,
         input_tokens=told // CHARACTERS_PER_TOKEN,
         output_tokens=output,

@@ -11,10 +11,9 @@ from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
-from workflow_magics.providers.base import Brief, CannotStart, Conversation, Feedback, Turn
+from workflow_magics.providers.base import CannotStart, Conversation, Feedback, Priced, Prompt, Turn
+from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import failure_of
-from workflow_magics.providers.workers import Workers
-from workflow_magics.records.keys import Keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +26,11 @@ class Reply:
     cost: Decimal | float | None = None
 
 
-class FunctionProvider:
-    simulated = False
+class FunctionProvider(Priced):
     lacks = frozenset({"tools", "settings", "max_output_tokens"})
 
-    def __init__(self, function: Callable[[str], Any], price: Price | None, keys: Keys, workers: Workers) -> None:
-        self._function, self._price, self._keys, self._workers = function, price, keys, workers
+    def __init__(self, function: Callable[[str], Any], price: Price | None, workers: Workers) -> None:
+        self._function, self._price, self._workers = function, price, workers
         self.name = self.pool = f"function:{function_name(function)}"
         self.identity = function_digest(function)
 
@@ -52,25 +50,22 @@ class FunctionProvider:
     async def prepare(self) -> None:
         await self._workers.prepare()
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return Exchange(functools.partial(self._workers.run, self._function), brief, self._price, self._keys)
-
-    async def close(self) -> None:
-        """A function holds nothing of ours."""
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        return TextConversation(functools.partial(self._workers.run, self._function), prompt, self._price)
 
 
-class Exchange:
-    """For a model that takes one string, into which the system prompt, contract and correction are joined."""
+class TextConversation:
+    """Joins the system prompt, the contract and any correction into one string, for a model that takes no more."""
 
     def __init__(
-        self, ask: Callable[[str], Awaitable[tuple[Any, str | None]]], brief: Brief, price: Price | None, keys: Keys
+        self, ask: Callable[[str], Awaitable[tuple[Any, str | None]]], prompt: Prompt, price: Price | None
     ) -> None:
-        self._ask, self._price, self._keys = ask, price, keys
-        self._parts = [part for part in (brief.system, brief.prompt, brief.contract.instruction) if part]
+        self._ask, self._price = ask, price
+        self._parts = [part for part in (prompt.system, prompt.text, prompt.contract.instruction) if part]
         self._last: Any = None
 
     def bound(self, feedback: Feedback) -> Bound:
-        """There is no knowing what it does with a prompt."""
+        """Gives the price alone, since there is no knowing what a function does with a prompt."""
         return Bound(None, None, self._price) if self._price else UNKNOWN
 
     async def send(self, feedback: Feedback) -> Turn:
@@ -80,14 +75,12 @@ class Exchange:
         except CannotStart:
             raise
         except Exception as error:
-            failure = failure_of(error)
-            failure.detail = self._keys.without(failure.detail)
-            raise failure from None
+            raise failure_of(error) from None
         usage = None
         if isinstance(answer, Reply):
             answer, usage = answer.text, usage_of(answer, self._price)
-        self._parts, self._last = parts, self._keys.without_in(answer)
-        return Turn(self._last, usage, worker=worker)
+        self._parts, self._last = parts, answer
+        return Turn(answer, usage, worker=worker)
 
 
 def check_signature(function: Callable[..., Any]) -> None:

@@ -2,14 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
-from workflow_magics.providers.base import Brief, CannotStart, Priced, Pricing, Provider
+from workflow_magics.providers.base import CannotStart, Priced, Pricing, Provider
 from workflow_magics.providers.cluster import Cluster
+from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.hosted import HostedProvider
 from workflow_magics.providers.hosted.endpoint import Endpoint, destination
@@ -17,12 +18,11 @@ from workflow_magics.providers.once import in_a_thread
 from workflow_magics.providers.processes import COMMAND, CommandProvider
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
-from workflow_magics.providers.workers import Here, Workers
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.store import Store
 
 if TYPE_CHECKING:
-    from workflow_magics.records.replay.history import Precedents
+    from workflow_magics.records.replay.history import UsageHistory
 
 _Made = SimProvider | Priced
 
@@ -44,14 +44,15 @@ class Providers:
     price: Price | None = None
     cluster: Any = None
     dry_run: Store | None = None  # the store whose calls its estimates come from
+    run_keys: Keys | None = None  # which learn each key that these providers do
     # Keyed by id, since models need not be hashable. Holding the model keeps its id from being reused.
     _made: dict[object, tuple[Any, Provider]] = field(default_factory=dict, init=False)
     _tools: dict[object, Tool] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self._keys = Keys(self.api_key_env)
-        self._workers: Workers = Here() if self.cluster is None else Cluster(self.cluster)
-        self._precedents = self.dry_run and in_a_thread(functools.partial(_precedents, self.dry_run))
+        self.keys = Keys(self.api_key_env, self.run_keys)
+        self.workers = Workers() if self.cluster is None else Cluster(self.cluster)
+        self._history = self.dry_run and in_a_thread(functools.partial(_history, self.dry_run))
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
@@ -68,54 +69,40 @@ class Providers:
             from workflow_magics.providers.toolsets import Toolset
 
             if (id(given), reads) not in self._tools:
-                self._tools[id(given), reads] = Toolset(given, self._keys, reads=reads)
+                self._tools[id(given), reads] = Toolset(given, self.keys, reads=reads)
             return self._tools[id(given), reads]
-        tool = FunctionTool(given, self._keys, reads=reads)
+        tool = FunctionTool(given, reads=reads)
         return self._tools.setdefault((id(given), tool.digest, reads), tool)
-
-    async def open_tools(self, provider: Provider, brief: Brief) -> None:
-        """Raises `CannotStart`. A simulation runs no tool, so it starts no server."""
-        for tool in () if provider.simulated or self.dry_run else brief.tools:
-            await tool.open()
-
-    async def run_step(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:
-        """Gives the result and the worker's name. Raises what the function does, `CannotStart` or `ChildFailed`."""
-        return await self._workers.run(function, *args)
-
-    def without_keys(self, text: str) -> str:
-        return self._keys.without(text)
 
     def check(self) -> None:
         """Find what is wrong with the run's own model before there is a run."""
         if self.model is not None:
             self.get()
-        if isinstance(self._workers, Cluster):
-            self._workers.check()
+        if isinstance(self.workers, Cluster):
+            self.workers.check()
         if self.provider not in (None, "sim") and not self.base_url:
             _check_registered(self.provider)
 
-    async def close(self) -> None:
-        for _, provider in self._made.values():
-            await provider.close()
-        for tool in self._tools.values():
-            await tool.close()
-        await self._workers.close()
+    def closers(self) -> list[Callable[[], Awaitable[None]]]:
+        """Gives the `close` of everything that may hold a connection or a process."""
+        providers = [provider.close for _, provider in self._made.values()]
+        return [*providers, *(tool.close for tool in self._tools.values()), self.workers.close]
 
     def _for_this_run(self, provider: _Made) -> Provider:
-        if not self._precedents:
+        if not self._history:
             return provider
         if isinstance(provider, SimProvider):
             provider.hurry()
             return provider
-        from workflow_magics.providers.dry_run import Rehearsal
+        from workflow_magics.providers.dry_run import DryRunProvider
 
-        return Rehearsal(provider, self._precedents)
+        return DryRunProvider(provider, self._history)
 
     def _make(self, model: Any, provider: str | None) -> _Made:
         if model is None and (provider or self.provider) != "sim":
             raise CannotStart(NO_MODEL)
         if isinstance(model, str) and (declared := COMMAND.fullmatch(model)):
-            return CommandProvider(declared, self.price, self._keys, self._workers)
+            return CommandProvider(declared, self.price, self.keys, self.workers)
         if model is None or isinstance(model, str):
             name = self._full_name(model or "sim", provider)
             own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)
@@ -128,17 +115,17 @@ class Providers:
     def _for_name(self, name: str, pricing: Pricing) -> _Made:
         if name.partition(":")[0] == "sim":
             return SimProvider(Sim(), pricing)
-        return HostedProvider(self._endpoint(name), pricing, self._keys)
+        return HostedProvider(self._endpoint(name), pricing, self.keys)
 
     def _for_object(self, model: Any, pricing: Pricing) -> _Made:
         if isinstance(model, Sim):
             return SimProvider(model, pricing)
         models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this
         if models and isinstance(model, models.Model):
-            return HostedProvider(model, pricing, self._keys)
+            return HostedProvider(model, pricing, self.keys)
         if callable(model) and not isinstance(model, type):
             check_signature(model)
-            return FunctionProvider(model, self.price, self._keys, self._workers)
+            return FunctionProvider(model, self.price, self.workers)
         raise CannotStart(
             f"a model is a name, a wf.Sim(), a pydantic-ai Model or an async function (got {type(model).__name__})"
         )
@@ -170,10 +157,10 @@ class Providers:
         return destination(name, None, self.base_url) == destination(self.model, self.provider, self.base_url)
 
 
-def _precedents(store: Store) -> "Precedents":
-    from workflow_magics.records.replay.history import Precedents
+def _history(store: Store) -> "UsageHistory":
+    from workflow_magics.records.replay.history import UsageHistory
 
-    return Precedents(store)
+    return UsageHistory(store)
 
 
 def _check_registered(provider: str) -> None:

@@ -17,7 +17,16 @@ from workflow_magics.budget.quantities import CountOrZero
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.fingerprint import digest, function_digest
-from workflow_magics.providers.base import NEEDS_PRICE, Brief, ChildFailed, Conversation, Feedback, Pricing, Turn
+from workflow_magics.providers.base import (
+    NEEDS_PRICE,
+    ChildFailed,
+    Conversation,
+    Feedback,
+    Pricing,
+    Prompt,
+    Provider,
+    Turn,
+)
 from workflow_magics.providers.failures import failure_of
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
@@ -56,10 +65,9 @@ class Sim(BaseModel):
         refuse_all(problems)
 
 
-class SimProvider:
+class SimProvider(Provider):
     name = pool = "sim"
     simulated = True
-    lacks: frozenset[str] = frozenset()
 
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
@@ -73,30 +81,24 @@ class SimProvider:
     def unmeasured(self, axis: str) -> str | None:
         return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
 
-    async def prepare(self) -> None:
-        """A simulation is always ready."""
-
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return _Simulation(self._sim, self._price, brief, sample, failures)
-
-    async def close(self) -> None:
-        """A simulation holds nothing."""
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        return _Simulation(self._sim, self._price, prompt, sample, failures)
 
 
 class _Simulation:
     """Asks for each of its tools once, one a turn, and then answers."""
 
-    def __init__(self, sim: Sim, price: Price | None, brief: Brief, sample: int, failures: int) -> None:
-        self._sim, self._price, self._brief, self._failures = sim, price, brief, failures
-        self._sent = _tokens(sim.input_tokens, (brief.system or "") + brief.prompt)
-        self._seed = digest(sim.seed, brief.system, brief.prompt, sample)
+    def __init__(self, sim: Sim, price: Price | None, prompt: Prompt, sample: int, failures: int) -> None:
+        self._sim, self._price, self._prompt, self._failures = sim, price, prompt, failures
+        self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.text)
+        self._seed = digest(sim.seed, prompt.system, prompt.text, sample)
         self._turns = 0
         self._read: list[str] = []
         self._placeholders: dict[str, Any] = {}
 
     def bound(self, feedback: Feedback) -> Bound:
         """Exact, unless the answer's length is up to a `reply` function."""
-        sim, tools = self._sim, self._brief.tools
+        sim, tools = self._sim, self._prompt.tools
         if self._turns < len(tools):
             return Bound(self._sent, _tokens(sim.output_tokens, tools[self._turns].name), self._price)
         if sim.reply or sim.output_tokens is not None:
@@ -104,20 +106,20 @@ class _Simulation:
         return Bound(self._sent, _tokens(None, _text(self._placeholder(feedback))), self._price)
 
     async def send(self, feedback: Feedback) -> Turn:
-        sim, brief, turn = self._sim, self._brief, self._turns
+        sim, prompt, turn = self._sim, self._prompt, self._turns
         self._turns += 1
         # Earlier failures change the luck, or a call that failed once would fail on every retry and rerun.
         luck = random.Random(f"{self._seed}/{self._failures}/{turn}")
         await asyncio.sleep(luck.uniform(*sim.latency) if isinstance(sim.latency, tuple) else sim.latency)
         if turn == 0 and luck.random() < sim.failure_rate:
             raise ChildFailed("transport", "simulated failure", self._usage(""))
-        if turn < len(brief.tools):
+        if turn < len(prompt.tools):
             self._read += _really_read(feedback)
-            call = _call(str(turn), brief.tools[turn], brief.prompt)
+            call = _call(str(turn), prompt.tools[turn], prompt.text)
             return Turn(None, self._usage(call.name), [call])
         answer = await self._answer(feedback)
         text = _text(answer)
-        limit = brief.max_output_tokens
+        limit = prompt.max_output_tokens
         if limit and _tokens(sim.output_tokens, text) > limit:
             return Turn(text[: limit * CHARACTERS_PER_TOKEN], self._usage(text), truncated=True)
         return Turn(answer, self._usage(text))
@@ -126,7 +128,7 @@ class _Simulation:
         if not self._sim.reply:
             return self._placeholder(feedback)
         try:
-            answer = self._sim.reply(self._brief.prompt)
+            answer = self._sim.reply(self._prompt.text)
             return await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             raise failure_of(error) from None
@@ -134,16 +136,16 @@ class _Simulation:
     def _placeholder(self, feedback: Feedback) -> Any:
         """It changes with what was read, as a real answer would."""
         read = self._read + _really_read(feedback)
-        seed, brief = digest(self._seed, read) if read else self._seed, self._brief
-        if not (shape := brief.contract.schema or brief.contract.sample):
-            return f"Simulated answer {seed[:6]} to: {' '.join(brief.prompt[:400].split()[:10]):.80}"
+        seed, prompt = digest(self._seed, read) if read else self._seed, self._prompt
+        if not (shape := prompt.contract.schema or prompt.contract.sample):
+            return f"Simulated answer {seed[:6]} to: {' '.join(prompt.text[:400].split()[:10]):.80}"
         if seed not in self._placeholders:  # the bound and the answer both need it
             self._placeholders[seed] = example(shape, random.Random(seed))
         return self._placeholders[seed]
 
     def _usage(self, output: str) -> Usage:
         received = _tokens(self._sim.output_tokens, output)
-        received = min(received, self._brief.max_output_tokens or received)
+        received = min(received, self._prompt.max_output_tokens or received)
         return Usage(self._sent, received, cost=cost_at(self._price, self._sent, received))
 
 

@@ -1,9 +1,10 @@
 """What a child may call."""
 
+import contextlib
 import functools
 import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -13,8 +14,8 @@ from pydantic import PydanticUserError
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.executor import EXECUTOR, is_async
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.records.keys import Keys
 
 if TYPE_CHECKING:
     import pydantic_ai
@@ -32,7 +33,7 @@ class ToolCall:
     simulated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResult:
     call: ToolCall
     content: str
@@ -40,25 +41,28 @@ class ToolResult:
 
 
 class Tool(Protocol):
-    """A function, or a whole toolset."""
+    """A function, or a whole toolset. One that inherits from this gets the defaults below."""
 
     name: str
     digest: str  # known without opening it, so that a replay needs no server
-    reads: bool
-    instructions: str
+    reads: bool = False
+    instructions: str = ""
 
     async def open(self) -> None:
-        """Raises `CannotStart`."""
+        """Connects to its server, if it has one. Raises `CannotStart`."""
+        return
 
     def offers(self, name: str) -> bool:
-        """A toolset knows once it is open."""
+        """Whether it has a tool of this name. A toolset knows once it is open."""
 
     def definitions(self) -> "list[pydantic_ai.ToolDefinition]": ...
 
     async def run(self, call: ToolCall) -> ToolResult:
-        """An exception goes to the model, which may try another way."""
+        """Calls it. An exception becomes the result, so that the model may try another way."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Ends what `open` began."""
+        return
 
 
 class Reads:
@@ -91,11 +95,9 @@ def is_tool(value: Any) -> bool:
     return (callable(value) and not isinstance(value, type)) or is_toolset(value)
 
 
-class FunctionTool:
-    instructions = ""
-
-    def __init__(self, function: Callable[..., Any], keys: Keys, *, reads: bool) -> None:
-        self._function, self._keys, self.reads = function, keys, reads
+class FunctionTool(Tool):
+    def __init__(self, function: Callable[..., Any], *, reads: bool) -> None:
+        self._function, self.reads = function, reads
         self.name = function_name(function)
         if not _NAME.fullmatch(self.name):
             raise Refused(f"tools need a plain name for the model to call, not {self.name!r}: use `def`.")
@@ -116,9 +118,6 @@ class FunctionTool:
     def required(self) -> list[str]:
         return list(self._described.function_schema.json_schema.get("required", ()))
 
-    async def open(self) -> None:
-        """A function is always open."""
-
     def offers(self, name: str) -> bool:
         return name == self.name
 
@@ -126,27 +125,34 @@ class FunctionTool:
         return [self._described.tool_def]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        return await result_of(call, self._call, self._keys)
-
-    async def close(self) -> None:
-        """A function holds nothing of ours."""
+        return await result_of(call, self._call, threaded=not is_async(self._function))
 
     async def _call(self, call: ToolCall) -> Any:
-        """A synchronous function runs in a thread."""
         signature = self._described.function_schema
         arguments = signature.validator.validate_json(call.arguments or "{}")
         return await signature.call(arguments, cast(Any, None))  # no tool of ours takes a context
 
 
-async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], keys: Keys) -> ToolResult:
-    """Without keys, since it goes to the journal and to a model that they may not be meant for."""
+async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], *, threaded: bool) -> ToolResult:
+    """Runs a tool, and gives its result or its exception as text. `threaded` says that it may need a thread."""
     try:
-        result = await run(call)
+        async with _executor_threads(call.name) if threaded else contextlib.nullcontext():
+            result = await run(call)
         if not isinstance(result, str):
             result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
     except Exception as error:
-        return ToolResult(call, keys.without(f"{type(error).__name__}: {error}"), failed=True)
-    return ToolResult(call, keys.without(result))
+        return ToolResult(call, f"{type(error).__name__}: {error}", failed=True)
+    return ToolResult(call, result)
+
+
+@contextlib.asynccontextmanager
+async def _executor_threads(name: str) -> AsyncIterator[None]:
+    """Makes pydantic-ai run synchronous functions in the run's executor."""
+    import pydantic_ai
+
+    async with EXECUTOR.get().place(name) as threads:
+        with pydantic_ai.Agent.using_thread_executor(threads):
+            yield
 
 
 def _for_a_model(value: Any) -> Any:

@@ -18,13 +18,13 @@ from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.processes.programs import describe_program
-from workflow_magics.providers.tools import ToolCall, ToolResult, result_of
+from workflow_magics.providers.tools import Tool, ToolCall, ToolResult, result_of
 from workflow_magics.records.keys import Keys
 
 _LOG_SHOWN = 600
 
 
-class Toolset:
+class Toolset(Tool):
     def __init__(self, toolset: AbstractToolset[Any], keys: Keys, *, reads: bool) -> None:
         self._given, self._keys, self.reads = toolset, keys, reads
         self._leaves: list[Any] = []
@@ -35,7 +35,6 @@ class Toolset:
             self._learn_keys(_transport(leaf))
         self.digest = digest(_describe(toolset, keys))
         self.name = toolset.id or f"{type(toolset).__name__}-{self.digest[:6]}"
-        self.instructions = ""
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._holder: asyncio.Task[None] | None = None
         self._opened = asyncio.Event()
@@ -48,7 +47,7 @@ class Toolset:
         self._holder = self._holder or asyncio.create_task(self._hold(), context=contextvars.Context())
         await self._opened.wait()
         if self._problem:
-            raise CannotStart(self._keys.without(f"the toolset {self.name} could not be opened: {self._problem}"))
+            raise CannotStart(f"the toolset {self.name} could not be opened: {self._problem}")
 
     def offers(self, name: str) -> bool:
         return name in self._tools
@@ -57,7 +56,7 @@ class Toolset:
         return [tool.tool_def for tool in self._tools.values()]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        return await result_of(call, self._call, self._keys)
+        return await result_of(call, self._call, threaded=not all(map(_transport, self._leaves)))
 
     async def close(self) -> None:
         if self._holder:

@@ -1,17 +1,15 @@
-"""The journal's events. Users keep these on disk, so a field may be added but never changed or removed.
-
-`t` is seconds since the run began, on the event loop's clock.
-"""
+"""The journal's events. Users keep these on disk, so a field may be added but never changed or removed."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, TypeVar, dataclass_transform
+from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
+
+from pydantic import Field
 
 from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Mode, OutputLimit
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
-from workflow_magics.records.flow_events import FlowEvent
 
 FORMAT = 1
 
@@ -19,6 +17,10 @@ Ending = Literal["completed", "blocked", "cancelled", "error"]
 CallEnding = Literal["completed", "failed", "cancelled", "skipped"]
 Basis = Literal["similar", "other-model", "other-prompts", "assumed"]
 ReplayMode = Literal["auto", "fresh", "replay-only"]
+PhaseEnding = Literal["done", "failed", "skipped"]
+
+# What `Run.stopped_by` says when a phase, and not a budget, halted the run.
+GATE_AXES = ("gate", "approval")
 
 T = TypeVar("T")
 
@@ -26,6 +28,13 @@ T = TypeVar("T")
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def event(cls: type[T]) -> type[T]:
     return dataclass(kw_only=True, slots=True)(cls)
+
+
+@event
+class Timed:
+    """`t` is seconds since the run began, on the event loop's clock. The run sets it as it records the event."""
+
+    t: Annotated[float, Field(ge=0, validate_default=True)] = -1.0  # so a journal's line always has it
 
 
 @event
@@ -43,11 +52,10 @@ class Carried:
 
 
 @event
-class RunStart:
+class RunStart(Timed):
     """`recovers` is the first run of the chain of recoveries that this one continues."""
 
     type: Literal["run_start"] = "run_start"
-    t: float
     format: int
     id: str
     started_at: str
@@ -75,11 +83,10 @@ class RunStart:
 
 
 @event
-class Setup:
+class Setup(Timed):
     """Everything in a request but its prompt and key. Written once, and shared by the calls that use it."""
 
     type: Literal["setup"] = "setup"
-    t: float
     id: str
     model: str
     model_digest: str
@@ -91,28 +98,25 @@ class Setup:
 
 
 @event
-class PhaseSet:
+class PhaseSet(Timed):
     type: Literal["phase"] = "phase"
-    t: float
     title: str
 
 
 @event
-class Log:
+class Log(Timed):
     type: Literal["log"] = "log"
-    t: float
     message: str
 
 
 @event
-class GroupStart:
+class GroupStart(Timed):
     """`place` is the branch that opened the group: pairs of group id and branch index, outermost first.
 
-    If it is `windowed`, its `concurrency` is not the script's choice, but how many calls we queue at a time.
+    Only earlier releases wrote `windowed`, which means that `concurrency` was the window and not the script's choice.
     """
 
     type: Literal["group_start"] = "group_start"
-    t: float
     group: int
     kind: str
     place: tuple[int, ...] = ()
@@ -122,46 +126,41 @@ class GroupStart:
 
 
 @event
-class BranchesBegun:
-    """A huge fan-out began more of its branches, which makes `begun` in all. Any other group begins as it starts."""
+class BranchesBegun(Timed):
+    """A large fan-out began another batch of its branches, which makes `begun` in all."""
 
     type: Literal["branches_begun"] = "branches_begun"
-    t: float
     group: int
     begun: int
 
 
 @event
-class GroupSkipped:
+class GroupSkipped(Timed):
     """A fan-out or pattern that a stop kept from beginning. Its branch ends there."""
 
     type: Literal["group_skipped"] = "group_skipped"
-    t: float
     place: tuple[int, ...] = ()
 
 
 @event
-class BranchError:
+class BranchError(Timed):
     type: Literal["branch_error"] = "branch_error"
-    t: float
     place: tuple[int, ...]
     error: str
     traceback: str
 
 
 @event
-class GroupEnd:
+class GroupEnd(Timed):
     type: Literal["group_end"] = "group_end"
-    t: float
     group: int
 
 
 @event
-class RaceWon:
+class RaceWon(Timed):
     """`request` and `position` recognise this race in the next run, which tries its winner first."""
 
     type: Literal["race_won"] = "race_won"
-    t: float
     group: int
     winner: int
     request: str
@@ -169,11 +168,10 @@ class RaceWon:
 
 
 @event
-class SubflowStart:
+class SubflowStart(Timed):
     """`outer` is the subflow around it, and `budget` holds the axes that it set."""
 
     type: Literal["subflow_start"] = "subflow_start"
-    t: float
     subflow: int
     outer: int | None = None
     place: tuple[int, ...] = ()
@@ -182,14 +180,13 @@ class SubflowStart:
 
 
 @event
-class SubflowEnd:
+class SubflowEnd(Timed):
     type: Literal["subflow_end"] = "subflow_end"
-    t: float
     subflow: int
 
 
 @event
-class AgentQueued:
+class AgentQueued(Timed):
     """Demand for one attempt at a call. Exactly one `agent_end` follows.
 
     In `limits`, `maxOutputTokens` is the output limit that applied, and `ownOutputTokens` the call's own.
@@ -197,7 +194,6 @@ class AgentQueued:
     """
 
     type: Literal["agent_queued"] = "agent_queued"
-    t: float
     call: int
     attempt: int = 1
     place: tuple[int, ...] = ()
@@ -219,29 +215,26 @@ class AgentQueued:
 
 
 @event
-class AgentStart:
+class AgentStart(Timed):
     type: Literal["agent_start"] = "agent_start"
-    t: float
     call: int
 
 
 @event
-class RequestStart:
+class RequestStart(Timed):
     type: Literal["request_start"] = "request_start"
-    t: float
     call: int
     bound: Bound = UNKNOWN
 
 
 @event
-class RequestEnd:
+class RequestEnd(Timed):
     """`billed` is false only when the request never left, or the provider answered with an error status.
 
     In a dry run nothing was sent, and `basis` says which recorded calls the usage was estimated from.
     """
 
     type: Literal["request_end"] = "request_end"
-    t: float
     call: int
     usage: Usage | None = None
     billed: bool = True
@@ -250,20 +243,18 @@ class RequestEnd:
 
 
 @event
-class Throttle:
+class Throttle(Timed):
     """The request that just ended was turned away. It will be sent again, after a pause of `seconds`."""
 
     type: Literal["throttle"] = "throttle"
-    t: float
     call: int
     seconds: float
     detail: str
 
 
 @event
-class ToolUse:
+class ToolUse(Timed):
     type: Literal["tool_call"] = "tool_call"
-    t: float
     call: int
     started: float
     name: str
@@ -274,9 +265,8 @@ class ToolUse:
 
 
 @event
-class Clarification:
+class Clarification(Timed):
     type: Literal["clarification"] = "clarification"
-    t: float
     call: int
     problem: str
     submissions_allowed: int
@@ -312,11 +302,10 @@ class Original:
 
 
 @event
-class AgentEnd:
+class AgentEnd(Timed):
     """`received` keeps the text that was paid for but did not become the answer."""
 
     type: Literal["agent_end"] = "agent_end"
-    t: float
     call: int
     attempt: int = 1
     status: CallEnding
@@ -329,11 +318,10 @@ class AgentEnd:
 
 
 @event
-class Step:
+class Step(Timed):
     """The result of a `wf.step`. `replayed` is the run that worked it out, if this one did not."""
 
     type: Literal["step"] = "step"
-    t: float
     place: tuple[int, ...] = ()
     name: str
     request: str
@@ -347,37 +335,50 @@ class Step:
 
 
 @event
-class Published:
+class Published(Timed):
     """`name` is the document's path under `outputs/`."""
 
     type: Literal["published"] = "published"
-    t: float
     name: str
 
 
 @event
-class ApprovalAsked:
+class ThreadOverran(Timed):
+    """A user's function is still running although its call has ended. It holds its place in the run's width."""
+
+    type: Literal["thread_overran"] = "thread_overran"
+    name: str
+
+
+@event
+class ThreadReleased(Timed):
+    """That place is free again: the function has ended, or was `left_running`."""
+
+    type: Literal["thread_released"] = "thread_released"
+    name: str
+    left_running: bool = False
+
+
+@event
+class ApprovalAsked(Timed):
     type: Literal["approval_asked"] = "approval_asked"
-    t: float
     approval: int
     question: str
 
 
 @event
-class ApprovalAnswered:
+class ApprovalAnswered(Timed):
     """Without an `operator`, nobody could be asked."""
 
     type: Literal["approval_answered"] = "approval_answered"
-    t: float
     approval: int
     approved: bool
     operator: bool = True
 
 
 @event
-class BudgetRaise:
+class BudgetRaise(Timed):
     type: Literal["budget_raise"] = "budget_raise"
-    t: float
     axis: str
     old: int
     requested: int
@@ -385,11 +386,10 @@ class BudgetRaise:
 
 
 @event
-class BudgetStop:
+class BudgetStop(Timed):
     """With a `call`, that child alone stopped. With neither that nor a `subflow`, the run did."""
 
     type: Literal["budget_stop"] = "budget_stop"
-    t: float
     axis: str
     message: str
     call: int | None = None
@@ -398,9 +398,8 @@ class BudgetStop:
 
 
 @event
-class RunEnd:
+class RunEnd(Timed):
     type: Literal["run_end"] = "run_end"
-    t: float
     status: Ending
     value: Any = None
     partial: Any = None
@@ -409,6 +408,50 @@ class RunEnd:
     stopped_by: str | None = None
 
 
+@event
+class FlowStart(Timed):
+    """`flow` is its number in the run. Its calls are filed under `prefix` and their phase's id.
+
+    `prefix` is empty when the flow is the whole run. `needs` maps each phase to those it waits for, implied ones too.
+    """
+
+    type: Literal["flow_start"] = "flow_start"
+    flow: int
+    prefix: str = ""
+    place: tuple[int, ...] = ()
+    args: dict[str, Any] = field(default_factory=dict)
+    definition: dict[str, Any]
+    needs: dict[str, list[str]]
+    waits: dict[str, list[str]] = field(default_factory=dict)  # `needs`, and the gates that may send one of them back
+
+
+@event
+class FlowPhaseStart(Timed):
+    """Its calls are those made at or under `place`. A phase starts again when a gate sends it back."""
+
+    type: Literal["flow_phase_start"] = "flow_phase_start"
+    flow: int
+    phase: str
+    place: tuple[int, ...] = ()
+
+
+@event
+class FlowPhaseEnd(Timed):
+    """`truncated` says that a limit cut it short, and `blocked` that it is the gate or approval that said no."""
+
+    type: Literal["flow_phase_end"] = "flow_phase_end"
+    flow: int
+    phase: str
+    status: PhaseEnding
+    output: str | None = None
+    json: Any = None
+    error: str | None = None
+    truncated: bool = False
+    blocked: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd
 Event = (
     RunStart
     | Setup
@@ -432,6 +475,8 @@ Event = (
     | AgentEnd
     | Step
     | Published
+    | ThreadOverran
+    | ThreadReleased
     | ApprovalAsked
     | ApprovalAnswered
     | BudgetRaise

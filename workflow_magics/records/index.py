@@ -44,8 +44,9 @@ class Claim(NamedTuple):
 
 
 class Index:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, on_read: Callable[[], object] = object) -> None:
+        """`on_read` is called when a lookup begins a transaction, which lasts until `release`."""
+        self._store, self._on_read = store, on_read
         # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
         self._turn = FileLock(store.index.with_suffix(".lock"))
         with self._turn:
@@ -79,7 +80,7 @@ class Index:
         return self._select(str, "id FROM setups ORDER BY run DESC LIMIT ?", most)
 
     def release(self) -> None:
-        """Lookups share one read transaction until this is called, since beginning one costs more than a lookup."""
+        """Ends the transaction that lookups share, since beginning one costs more than a lookup."""
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
 
@@ -110,6 +111,7 @@ class Index:
         try:
             if not self._db.in_transaction:
                 self._db.execute("BEGIN")
+                self._on_read()
             return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
         except (sqlite3.DatabaseError, ValueError) as error:
             with self._turn:

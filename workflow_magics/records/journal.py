@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -15,7 +14,7 @@ from workflow_magics.records.events import FORMAT, Event, RunStart
 FSYNC_SECONDS = 1.0
 
 _EVENTS: Codec[Event] = Codec(Annotated[Event, Field(discriminator="type")])
-_KINDS = {fields(kind)[0].default for kind in get_args(Event)}
+_KINDS = {kind.__dataclass_fields__["type"].default for kind in get_args(Event)}
 
 
 class UnreadableJournal(Exception):

@@ -1,12 +1,11 @@
-"""The keys that a run knows of, so that text which echoes one can be recorded and shown without it."""
+"""Removes API keys from text. Everything that a run records or shows passes through `Keys.redact`."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from workflow_magics.json_data import NotJson, to_json
+T = TypeVar("T")
 
 REMOVED = "[key removed]"
 _SHORTEST = 12  # anything shorter is a placeholder such as "ollama", which an answer may well contain
@@ -15,32 +14,50 @@ _HEADER = re.compile(r"auth|(?<!cache.)key|token|secret|cookie", re.IGNORECASE)
 
 
 class Keys:
-    def __init__(self, named: str | None = None) -> None:
+    """The keys in the environment, in the variable `named`, and any that are added. `outer` learns each one too."""
+
+    def __init__(self, named: str | None = None, outer: "Keys | None" = None) -> None:
+        self._named, self._outer = named, outer
         self._known: list[str] = []
-        for name in os.environ:
-            if name == named or _VARIABLE.search(name):
-                self.add(os.environ[name])
+        self._read_environment()
 
     def add(self, key: object) -> None:
         if isinstance(key, str) and len(key := key.strip().strip("\"'")) >= _SHORTEST and key not in self._known:
             self._known = sorted([*self._known, key], key=len, reverse=True)  # one key may be part of another
+            if self._outer:
+                self._outer.add(key)
 
     def add_headers(self, headers: Any) -> None:
         for name, value in headers.items() if isinstance(headers, Mapping) else ():
             if isinstance(value, str) and _HEADER.search(name):
                 self.add(value.strip().rpartition(" ")[2])  # what follows a scheme such as Bearer
 
-    def without(self, text: str) -> str:
-        for key in self._known:
-            text = text.replace(key, REMOVED)
-        return text
+    def redact(self, value: T) -> T:
+        """Gives text or JSON data without the keys. An event is changed in place."""
+        if len(os.environ) != self._variables:  # a script may load its keys itself
+            self._read_environment()
+        if not self._known:
+            return value
+        for name in getattr(value, "__slots__", ()):
+            if isinstance(field := getattr(value, name), str | dict | list | tuple):
+                setattr(value, name, self.without(field))
+        return self.without(value)
 
-    def without_in(self, answer: Any) -> Any:
-        """The same for text or data. What is not JSON is left for the contract to refuse."""
-        if isinstance(answer, str):
-            return self.without(answer)
-        try:
-            written = json.dumps(to_json(answer))
-        except NotJson:
-            return answer
-        return answer if (cleaned := self.without(written)) == written else json.loads(cleaned)
+    def without(self, value: T) -> T:
+        """Removes only the keys that are known so far, so that what replay matches on does not change mid-run."""
+        if isinstance(value, str):
+            text: str = value
+            for key in self._known:
+                text = text.replace(key, REMOVED)
+            return cast(T, text)
+        if isinstance(value, dict):
+            return cast(T, {self.without(name): self.without(item) for name, item in value.items()})
+        if isinstance(value, list | tuple):
+            return cast(T, type(value)(map(self.without, value)))
+        return value
+
+    def _read_environment(self) -> None:
+        self._variables = len(os.environ)
+        for name in os.environ:
+            if name == self._named or _VARIABLE.search(name):
+                self.add(os.environ[name])

@@ -1,69 +1,107 @@
-"""A live run's hold on its folder: journal, state, lock and index, opened and closed together."""
+"""Records a live run's events: without keys, into its state, and to its journal."""
 
+import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Callable
-from datetime import datetime
+from typing import cast
 
 from workflow_magics.records import events
 from workflow_magics.records.index import Index
-from workflow_magics.records.journal import Journal
+from workflow_magics.records.journal import FSYNC_SECONDS, Journal
+from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store
 
 
 class Recorder:
-    def __init__(self, store: Store, script: str, opening: Callable[[str, datetime], events.RunStart]) -> None:
+    """Keeps a run in memory alone, as a what-if needs. It has no samples to look up."""
+
+    on_disk_error: Callable[[OSError], None]
+
+    def __init__(self, start: events.RunStart, keys: Keys, index: Index | None = None) -> None:
+        self.keys, self.state = keys, fold.begin(start)
+        self.samples = Samples(cast(Index, index))
+
+    def record(self, event: events.Event) -> None:
+        fold.apply(self.state, self.keys.redact(event))
+
+    def close(self) -> None:
+        """Does nothing, since memory holds no file."""
+
+
+class DiskRecorder(Recorder):
+    """Creates the run's folder, and holds its journal, its lock and the store's index until `close`.
+
+    What happens in one turn of the loop shares a write and a read of the index. An fsync follows within a second.
+    """
+
+    def __init__(self, start: events.RunStart, keys: Keys, store: Store, script: str) -> None:
+        """Gives `start` its id and its time, which come with the folder."""
+        self._loop = asyncio.get_running_loop()
+        self._turn_end: asyncio.Handle | None = None
+        self._sync: asyncio.Handle | None = None
+        self._writable = True
         with contextlib.ExitStack() as held:
             try:
                 store.prepare()
-                self._index = held.enter_context(contextlib.closing(Index(store)))
+                self._index = held.enter_context(contextlib.closing(Index(store, on_read=self._end_turn_soon)))
                 self.folder, started_at = store.new_folder()
                 held.enter_context(self.folder.lock())
-                self.folder.script.write_text(script, encoding="utf-8", errors="backslashreplace")
+                self.folder.script.write_text(keys.redact(script), encoding="utf-8", errors="backslashreplace")
                 self._journal = held.enter_context(contextlib.closing(Journal(self.folder.journal)))
-                start = opening(self.folder.id, started_at)
-                self._journal.write(start)
+                start.id, start.started_at = self.folder.id, started_at.isoformat()
+                self._journal.write(keys.redact(start))
             except (OSError, sqlite3.Error) as error:
                 raise store.refusal(error) from None
             self._held = held.pop_all()
-        self.state = fold.begin(start)
-        self.samples = Samples(self._index)
-        self._writable = True
+        super().__init__(start, keys, self._index)
 
     def record(self, event: events.Event) -> None:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""
-        fold.apply(self.state, event)
+        super().record(event)
         if self._writable:
             self._journal.add(event)
             if not _can_wait(event):
                 self._flush()
+        self._end_turn_soon()
 
-    def pause(self) -> None:
-        """After a burst of events and lookups, which share one write and one read of the index."""
+    def close(self) -> None:
+        """Adds the run to the index, and lets go of its files."""
+        for pending in filter(None, (self._turn_end, self._sync)):
+            pending.cancel()
+        with contextlib.suppress(OSError), self._held as held:
+            held.callback(self._journal.sync)
+            self._index.add(self.state, self.samples.unchanged)
+
+    def _end_turn_soon(self) -> None:
+        if self._turn_end is None and not self.state.end:
+            self._turn_end = self._loop.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._turn_end = None
+        self._sync = self._sync or self._loop.call_later(FSYNC_SECONDS, self._sync_now)
         self._index.release()
         self._flush()
 
-    def sync(self) -> None:
-        self._flush()
-        self._journal.sync()
+    def _sync_now(self) -> None:
+        self._sync = None
+        try:
+            self._journal.sync()
+        except OSError as error:
+            self.on_disk_error(error)
 
     def _flush(self) -> None:
         try:
             self._journal.flush()
-        except OSError:
+        except OSError as error:
             self._writable = False  # anything after a torn line would make the whole journal unreadable
-            raise
-
-    def close(self) -> None:
-        with self._held:
-            self._index.add(self.state, self.samples.unchanged)
-            self.sync()
+            self.on_disk_error(error)
 
 
 def _can_wait(event: events.Event) -> bool:
-    """For the end of this turn of the loop. Nothing was paid for it, or is about to be before another event."""
+    """Whether it may be written at the end of this turn of the loop, because nothing was paid for it yet."""
     if isinstance(event, events.AgentEnd):
         return event.replayed is not None
-    return isinstance(event, (events.AgentQueued, events.AgentStart))
+    return isinstance(event, (events.AgentQueued, events.AgentStart, events.BranchesBegun))

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,6 +15,8 @@ from workflow_magics.errors import Refused
 from workflow_magics.records import events, journal
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
+
+CANCEL_POLL_SECONDS = 0.2
 
 # The start in UTC, down to the microsecond in hex, so that ids sort by age.
 is_run_id = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}").fullmatch
@@ -62,14 +65,22 @@ class RunFolder:
         """Ask the process that runs it to stop."""
         replace_text(self._cancel_request, reason or "")
 
-    def take_cancel_request(self) -> str | None:
-        """The reason, which may be empty, if somebody has asked."""
-        try:
-            reason = self._cancel_request.read_text(encoding="utf-8", errors="replace")
-            self._cancel_request.unlink()
-        except OSError:
-            return None
-        return reason
+    def watch_for_cancel(self, cancel: Callable[[str], None]) -> Callable[[], None]:
+        """Calls `cancel` with each request's reason, until the function that it gives is called.
+
+        It polls in a thread, so that an idle run leaves its loop idle.
+        """
+        over = threading.Event()
+
+        def poll() -> None:
+            while not over.wait(CANCEL_POLL_SECONDS):
+                with contextlib.suppress(OSError):
+                    reason = self._cancel_request.read_text(encoding="utf-8", errors="replace")
+                    self._cancel_request.unlink()
+                    cancel(reason)
+
+        threading.Thread(target=poll, name=f"workflow {self.id}", daemon=True).start()
+        return over.set
 
     def lock(self) -> FileLock:
         """Held for a run's life. The system frees it when the process dies, which is how a crash shows."""

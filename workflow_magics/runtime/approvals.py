@@ -1,12 +1,13 @@
 """`wf.approve`: a question for the person who is running the workflow."""
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from workflow_magics.records import events
-from workflow_magics.runtime.branch import current_branch, enter
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.branches import current_branch, enter
+from workflow_magics.runtime.lifecycle import ActiveRun
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Nobody:
 Operator = Callable[[str], Awaitable[bool]] | Nobody
 
 HEADLESS = Nobody("the run is headless")
+OPERATOR: contextvars.ContextVar[Operator] = contextvars.ContextVar("workflow operator", default=HEADLESS)
 
 
 async def approve(question: str) -> bool:
@@ -27,30 +29,28 @@ async def approve(question: str) -> bool:
     Other branches go on meanwhile. An answer is never replayed: each run asks again. A tool may ask too.
     """
     branch = current_branch("wf.approve()")
-    execution = branch.execution
-    if asyncio.get_running_loop() is not execution.loop:  # a synchronous tool, through asyncio.run()
-        asking = asyncio.run_coroutine_threadsafe(approve(question), execution.loop)
-        execution.on_settled.append(asking.cancel)  # no cancellation reaches a thread
-        if execution.state.end:  # it settled before this thread got that far
-            asking.cancel()
+    run = branch.run
+    if asyncio.get_running_loop() is not run.loop:  # a synchronous tool, through asyncio.run()
+        asking = asyncio.run_coroutine_threadsafe(approve(question), run.loop)
+        run.on_settled(asking.cancel)  # no cancellation reaches a thread
         return await asyncio.wrap_future(asking)
-    if not branch.leaf:
+    if not branch.is_leaf:
         branch = await enter("wf.approve()")
-    elif execution.aborted:
+    elif run.aborted:
         return False
     if not isinstance(question, str) or not question.strip():
         await branch.fault("wf.approve() requires a non-empty question string.")
-    return await _ask(execution, question)
+    return await _ask(run, branch.shared.keys.redact(question))
 
 
-async def _ask(execution: Execution, question: str) -> bool:
-    operator: Operator = execution.operator or HEADLESS
-    number = len(execution.state.approvals)
-    execution.record(events.ApprovalAsked(t=execution.now(), approval=number, question=question))
+async def _ask(run: ActiveRun, question: str) -> bool:
+    operator = OPERATOR.get()
+    number = len(run.state.approvals)
+    run.record(events.ApprovalAsked(approval=number, question=question))
     approved, asked = False, not isinstance(operator, Nobody)
     if not isinstance(operator, Nobody):
         approved = await operator(question)
     elif not number:
-        execution.record(events.Log(t=execution.now(), message=f"Every approval is answered no: {operator.because}."))
-    execution.record(events.ApprovalAnswered(t=execution.now(), approval=number, approved=approved, operator=asked))
+        run.record(events.Log(message=f"Every approval is answered no: {operator.because}."))
+    run.record(events.ApprovalAnswered(approval=number, approved=approved, operator=asked))
     return approved

@@ -1,16 +1,17 @@
 """`wf.publish`: a document that is kept with its run, and linked from the report."""
 
+import contextvars
 import re
 import reprlib
 from pathlib import Path, PurePath
 
 from workflow_magics.errors import Refused
 from workflow_magics.records import events
-from workflow_magics.records.store import replace_text
-from workflow_magics.runtime.ambient import ambient
-from workflow_magics.runtime.branch import current_branch
+from workflow_magics.records.store import RunFolder, replace_text
+from workflow_magics.runtime.branches import current_branch
 
 MAX_NAME_BYTES = 200
+FOLDER: contextvars.ContextVar[RunFolder] = contextvars.ContextVar("workflow folder")
 
 # A run's folder is copied between systems, so a name must suit them all. Lab serves nothing that starts with a dot.
 _PART = re.compile(r'(?![. ])[^<>:"\\|?*]+(?<![. ])')
@@ -21,23 +22,22 @@ def publish(name: str | PurePath, text: str) -> Path:
 
     `name` may have folders, as in "reviews/parser.md". Publishing a name again replaces its text.
     """
-    execution = current_branch("wf.publish()").execution
-    report = execution.scribe.folder.report
+    branch, report = current_branch("wf.publish()"), FOLDER.get().report
     document = _checked(name.as_posix() if isinstance(name, PurePath) else name, report.name)
     if not isinstance(text, str):
         hint = "A call that failed gives None." if text is None else "Convert it, as with json.dumps() or df.to_csv()."
         raise Refused(f"wf.publish() needs text for {document} (got {type(text).__name__}). {hint}")
-    if execution.state.end:
+    if branch.run.state.end:
         raise Refused(f"wf.publish() came too late for {document}: the run has ended.")
     path = report.parent / document
     try:
         if path.is_dir():
             raise Refused(f"wf.publish() cannot write {document}, which is a folder of other documents.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_text(path, ambient().providers.without_keys(text))
+        replace_text(path, branch.shared.keys.redact(text))
     except OSError as error:
         raise Refused(f"wf.publish() cannot write {document}: {error}.") from None
-    execution.on_loop(lambda: execution.record(events.Published(t=execution.now(), name=document)))
+    branch.run.record(events.Published(name=document))
     return path
 
 

@@ -6,9 +6,16 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import function_name
-from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, opening
-from workflow_magics.runtime.items import arity, discard_unstarted, item_name, outcome, take, take_branches, width
+from workflow_magics.runtime.branches.items import (
+    arity,
+    discard_unstarted,
+    item_name,
+    outcome,
+    take,
+    take_branches,
+    width,
+)
+from workflow_magics.runtime.group import Group, enter_group
 
 
 async def parallel(
@@ -21,17 +28,16 @@ async def parallel(
     """
     taken: list[Any] = []
     try:
-        parent = await opening("parallel()")
+        parent = await enter_group("parallel()")
         try:
             if unexpected:
                 raise Refused("takes one list of branches: write parallel([a, b]), and concurrency=N to narrow it.")
             at_once = width(concurrency)
-            taken = take_branches(branches, parent.execution.max_items)
+            taken = take_branches(branches, parent.shared.max_items)
         except Refused as error:
             await parent.fault(f"parallel() {error}")
-        if all(getattr(branch, "cr_code", None) is agent.__code__ for branch in taken):
-            return await Group(parent, "parallel", len(taken), taken.__getitem__, at_once, single_calls=True).run()
-        return await Group(parent, "parallel", len(taken), lambda index: outcome(taken[index]), at_once).run()
+        group = Group(parent, "parallel", len(taken), lambda index: outcome(taken[index]), at_once)
+        return await group.run(as_partial=True)
     finally:
         discard_unstarted([branches, taken, *unexpected])
 
@@ -42,19 +48,20 @@ async def pipeline(items: Iterable[Any], *stages: Callable[..., Any], concurrenc
     A stage takes `(previous)`, `(previous, item)` or `(previous, item, index)`. A `None` ends that item.
     `concurrency` limits how many items are under way at once.
     """
-    parent = await opening("pipeline()")
+    parent = await enter_group("pipeline()")
     try:
         if not stages:
             raise Refused("needs at least one stage after its items.")
         steps = [(stage, _stage_arity(stage)) for stage in stages]
         at_once = width(concurrency)
-        taken = take(items, parent.execution.max_items)
+        taken = take(items, parent.shared.max_items)
     except Refused as error:
         discard_unstarted([items, *stages])
         await parent.fault(f"pipeline() {error}")
-    group = Group(parent, "pipeline", len(taken), functools.partial(_through, steps, taken), at_once)
-    group.name_branches(map(item_name, taken))
-    return await group.run()
+    group = Group(
+        parent, "pipeline", len(taken), functools.partial(_through, steps, taken), at_once, map(item_name, taken)
+    )
+    return await group.run(as_partial=True)
 
 
 async def _through(steps: list[tuple[Callable[..., Any], int]], items: list[Any], index: int) -> Any:

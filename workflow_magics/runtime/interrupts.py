@@ -1,8 +1,9 @@
-"""Turns SIGINT into the cancellation of the runs that somebody is waiting for.
+"""Waits for a run in the foreground, where SIGINT cancels it.
 
 ipykernel's own handler only schedules a callback, which reaches neither an idle loop nor a spinning script.
 """
 
+import asyncio
 import contextlib
 import signal
 import threading
@@ -10,33 +11,43 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from workflow_magics.runtime import watchdog
-from workflow_magics.runtime.branch import CURRENT
-from workflow_magics.runtime.execution import SIGNAL_REASON, Execution
-from workflow_magics.runtime.scope import Halt
+from workflow_magics.errors import Halt
+from workflow_magics.runtime.branches import CURRENT
+from workflow_magics.runtime.lifecycle import PARENT_REASON, SIGNAL_REASON, RunControl, Stage
+from workflow_magics.runtime.script import watchdog
 
 # A loop that has not taken the cancellation by then is stalled.
 STALL_SECONDS = 0.25
-# Less than other stops allow, since somebody is waiting for their prompt.
-GRACE_SECONDS = 1.5
 
-_foreground: list[Execution] = []
+_foreground: list[RunControl] = []
 _displaced: Any = None
 
 
+async def wait_in_foreground(run: RunControl) -> None:
+    """Waits until the run has closed. An interrupt cancels it, and so does cancelling the caller."""
+    with _handling_interrupts(run):
+        try:
+            await run.closed.wait()
+        except asyncio.CancelledError:
+            if run.stage < Stage.CANCELLING:
+                run.cancel(PARENT_REASON)
+            await run.closed.wait()
+            raise
+
+
 @contextlib.contextmanager
-def cancelling(execution: Execution) -> Iterator[None]:
+def _handling_interrupts(run: RunControl) -> Iterator[None]:
     global _displaced
     if threading.current_thread() is not threading.main_thread():  # signals go nowhere else
         yield
         return
     if not _foreground:
         _displaced = signal.signal(signal.SIGINT, _on_interrupt) or signal.SIG_DFL
-    _foreground.append(execution)
+    _foreground.append(run)
     try:
         yield
     finally:
-        _foreground.remove(execution)
+        _foreground.remove(run)
         if not _foreground:
             watchdog.disarm()
             # If ours is no longer the handler, whoever replaced it has already put back the one before.
@@ -45,25 +56,16 @@ def cancelling(execution: Execution) -> Iterator[None]:
 
 
 def _on_interrupt(_: int, frame: FrameType | None) -> None:
-    for execution in _foreground:
-        execution.loop.call_soon_threadsafe(_cancel, execution, execution.aborted)
-        execution.interrupted = True
+    for run in _foreground:
+        run.interrupt()
     if not watchdog.arm(STALL_SECONDS, _break_stall) and frame and watchdog.in_user_code(frame) and _break_stall(frame):
         raise Halt
 
 
-def _cancel(execution: Execution, impatient: bool) -> None:
-    watchdog.disarm()
-    if impatient or not execution.aborted:
-        execution.cancel(SIGNAL_REASON)
-    timer = execution.loop.call_later(GRACE_SECONDS, execution.abandon)
-    execution.on_settled.append(timer.cancel)
-
-
 def _break_stall(_: FrameType) -> bool:
+    """Whether the code that holds up the loop belongs to an interrupted run, and not to one in the background."""
     branch = CURRENT.get()
-    if branch is None or not branch.execution.interrupted:  # a background run's code
-        return False
-    if not branch.execution.aborted:
-        branch.execution.cancel(SIGNAL_REASON)  # now, or the next branch in line would stall the loop again
-    return True
+    run = next((run for run in _foreground if branch and run is branch.run and run.interrupted), None)
+    if run and run.stage < Stage.DRAINING:
+        run.cancel(SIGNAL_REASON)  # now, or the next branch in line would stall the loop again
+    return run is not None

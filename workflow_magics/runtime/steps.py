@@ -1,7 +1,6 @@
 """`wf.step`: ordinary code whose result is recorded, and replayed as an answer is."""
 
 import functools
-import json
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -11,44 +10,47 @@ from workflow_magics.fingerprint import NotData, call_digest, digest, function_n
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
-from workflow_magics.runtime import recall
-from workflow_magics.runtime.ambient import ambient
-from workflow_magics.runtime.branch import CURRENT, Branch, enter
-from workflow_magics.runtime.items import discard_unstarted
+from workflow_magics.runtime.branches import Branch, enter
+from workflow_magics.runtime.branches.context import call_context
+from workflow_magics.runtime.branches.items import discard_unstarted
+from workflow_magics.runtime.children import replay
 
 
 async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keywords: Any) -> Any:
     """Call `fn(*args, **keywords)` and record its result as JSON. Later runs get that result without calling it.
 
     It is matched on the function's source, its arguments and `key`, and not on the variables or files that it reads.
-    It spends nothing. A function that is not async runs in a thread, so the run goes on meanwhile.
+    It spends nothing. A function that is not async runs in a thread, within the run's width.
     """
     branch = await enter("wf.step()")
-    execution, around = branch.execution, ambient()
     try:
         request = _request(fn, args, keywords, key)
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")
-    name, replay = function_name(fn), execution.state.start.replay
-    branch.name(request)
-    position = f"{branch.position}#{branch.ordinal(request)}"
-    sample, recorded = execution.scribe.samples.take(request, branch.path, position)
+    context, mode, position = call_context(), branch.run.state.start.replay, branch.position_of(request)
+    sample, recorded = branch.shared.samples.take(request, branch.path, position)
     event = events.Step(
-        t=0, place=branch.place, name=name, request=request, sample=sample, branch=branch.path, position=position
+        place=branch.place,
+        name=function_name(fn),
+        request=request,
+        sample=sample,
+        branch=branch.path,
+        position=position,
     )
-    if recorded and not (replay == "fresh" or around.fresh or recall.expired(recorded, around.max_age)):
+    if recorded and not (mode == "fresh" or context.fresh or replay.expired(recorded, context.max_age)):
         event.value, event.seconds, event.replayed = recorded.answer, recorded.original.seconds, recorded.original.run
     else:
-        if around.before_fresh:
-            await around.before_fresh()
-        if replay == "replay-only":
-            await branch.fault(
-                f"--replay-only found no record to replay for the step {name}. Run once without that flag to record it."
-            )
-        await _work_out(branch, event, functools.partial(fn, *args, **keywords))
-    event.t = execution.now()
-    execution.record(event)
+        with branch.calling():
+            if context.before_fresh:
+                await context.before_fresh()
+            if mode == "replay-only":
+                await branch.fault(
+                    f"--replay-only found no record to replay for the step {event.name}. "
+                    "Run once without that flag to record it."
+                )
+            await _run_fresh(branch, event, functools.partial(fn, *args, **keywords))
+    branch.run.record(event)
     return to_json(event.value)  # a copy, which the script may change
 
 
@@ -61,17 +63,15 @@ def _request(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any)
         raise Refused(f"needs JSON as its key: {error}") from None
 
 
-async def _work_out(branch: Branch, event: events.Step, work: Callable[[], Any]) -> None:
-    execution, providers = branch.execution, ambient().providers
-    began, token = execution.now(), CURRENT.set(execution.leaf)
+async def _run_fresh(branch: Branch, event: events.Step, work: Callable[[], Any]) -> None:
+    began = branch.run.now()
     try:
-        result, event.worker = await providers.run_step(work)
+        with branch.as_leaf():
+            result, event.worker = await call_context().providers.workers.run(work)
     except CannotStart as error:
         await branch.fault(f"wf.step() could not start {event.name}: {error.sentence}")
-    finally:
-        CURRENT.reset(token)
-    event.seconds = round(execution.now() - began, 6)
+    event.seconds = round(branch.run.now() - began, 6)
     try:
-        event.value = json.loads(providers.without_keys(json.dumps(to_json(result, "result"))))
+        event.value = to_json(result, "result")
     except NotJson as error:
         await branch.fault(f"wf.step() cannot record what {event.name} returned: {error}")

@@ -10,8 +10,8 @@ from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.quantities import parse_count, parse_dollars
 from workflow_magics.errors import Refused
 from workflow_magics.records import events
-from workflow_magics.runtime.ambient import AMBIENT, ambient
-from workflow_magics.runtime.branch import enter
+from workflow_magics.runtime.branches import enter
+from workflow_magics.runtime.branches.context import CALL_CONTEXT, call_context
 from workflow_magics.spelling import did_you_mean
 
 _OPTIONS = ("max_usd", "max_tokens", "concurrency")
@@ -50,11 +50,10 @@ class Subflow:
             axes = self._checked_axes()
         except Refused as error:
             await branch.fault(f"wf.subflow() {error}")
-        execution, around = branch.execution, ambient()
-        self._entered, self._execution, self._number = True, execution, len(execution.state.subflows)
-        execution.record(
+        run, around = branch.run, call_context()
+        self._entered, self._run, self._number = True, run, len(run.state.subflows)
+        run.record(
             events.SubflowStart(
-                t=execution.now(),
                 subflow=self._number,
                 outer=around.subflow,
                 place=branch.place,
@@ -62,18 +61,18 @@ class Subflow:
                 budget={AXES[name]: float(value) if name == "max_usd" else value for name, value in axes.items()},
             )
         )
-        own = execution.enforced(Budget(**{"concurrency": MAX_SAFE_INTEGER, **axes}))
+        own = Budget(**{"concurrency": MAX_SAFE_INTEGER, **axes})
         gate = around.gate.inside(own, self._stopped)
-        self._token = AMBIENT.set(
+        self._token = CALL_CONTEXT.set(
             replace(around, gate=gate, budget=around.budget.tightened(axes), subflow=self._number)
         )
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        execution, task = self._execution, asyncio.current_task()
-        AMBIENT.reset(self._token)
-        execution.record(events.SubflowEnd(t=execution.now(), subflow=self._number))
-        from_outside = execution.aborted or execution.interrupted or (task is not None and task.cancelling() > 0)
+        run, task = self._run, asyncio.current_task()
+        CALL_CONTEXT.reset(self._token)
+        run.record(events.SubflowEnd(subflow=self._number))
+        from_outside = run.aborted or (task is not None and task.cancelling() > 0)
         return self.blocked and isinstance(error, asyncio.CancelledError) and not from_outside
 
     def _checked_axes(self) -> dict[str, Any]:
@@ -92,11 +91,9 @@ class Subflow:
         return axes
 
     def _stopped(self, stop: Stop) -> None:
-        self._stop, execution = stop, self._execution
-        execution.record(
-            events.BudgetStop(
-                t=execution.now(), axis=stop.axis or "", message=stop.message, subflow=self._number, reason=stop.reason
-            )
+        self._stop = stop
+        self._run.record(
+            events.BudgetStop(axis=stop.axis or "", message=stop.message, subflow=self._number, reason=stop.reason)
         )
 
     def __repr__(self) -> str:

@@ -30,10 +30,10 @@ class Reply:
     detail: str = ""
 
 
-Take = list[Reply]
+Attempt = list[Reply]
 
 
-def takes(call: Call, timeout_ms: float) -> list[Take]:
+def attempts(call: Call, timeout_ms: float) -> list[Attempt]:
     """One for each child that it started. `timeout_ms` is the limit that it ran under."""
     if call.original:
         return _of_original(call, call.original)
@@ -48,14 +48,14 @@ def exact_bound(usage: Usage | None) -> Bound:
     return Bound(usage.input_tokens, usage.output_tokens, None if rate is None else Price(rate, rate))
 
 
-def _of_span(span: Span, timeout: float) -> Take:
-    take = [_of_exchange(each) for each in span.call.exchanges if each.span is span]
-    if not take or span.status == "completed":
-        return take
-    last = take[-1]
+def _of_span(span: Span, timeout: float) -> Attempt:
+    attempt = [_of_exchange(each) for each in span.call.exchanges if each.span is span]
+    if not attempt or span.status == "completed":
+        return attempt
+    last = attempt[-1]
     if span.cause == "timeout" and (span.detail or "").startswith("stopped by budget"):
         # It lasted for the whole timeout, even if a busy loop sent it late.
-        left = timeout - sum(each.seconds + sum(each.tools) + each.pause for each in take)
+        left = timeout - sum(each.seconds + sum(each.tools) + each.pause for each in attempt)
         if last.ending == "answer":
             last.ending, last.seconds = "unknown", last.seconds + max(0.0, left)
         elif last.tools:
@@ -67,7 +67,7 @@ def _of_span(span: Span, timeout: float) -> Take:
         last.cause, last.detail = span.cause or "", span.detail or ""
     elif last.ending == "answer":
         last.ending = "unknown"
-    return take
+    return attempt
 
 
 def _of_exchange(exchange: Exchange) -> Reply:
@@ -83,7 +83,7 @@ def _of_exchange(exchange: Exchange) -> Reply:
     return reply
 
 
-def _of_original(call: Call, original: events.Original) -> list[Take]:
+def _of_original(call: Call, original: events.Original) -> list[Attempt]:
     """A replay keeps the requests and the number of tool calls, but not which led to which."""
     if not (count := len(original.usage)):
         return []
@@ -91,15 +91,15 @@ def _of_original(call: Call, original: events.Original) -> list[Take]:
     replies = list(map(Reply, original.bounds or (UNKNOWN,) * count, durations, original.usage))
     tool_turns = min(original.tool_calls, count - 1)
     retries = min(count - 1 - tool_turns, call.queued.limits.get("attempts", 1) - 1)
-    failures, take = replies[:retries], replies[retries:]
+    failures, attempt = replies[:retries], replies[retries:]
     tool_seconds = round(max(0.0, original.seconds - sum(durations)) / (original.tool_calls or 1), 6)
-    for turn, reply in enumerate(take[:-1]):
+    for turn, reply in enumerate(attempt[:-1]):
         if turn < tool_turns:
             reply.ending, reply.tools = "tools", (tool_seconds,) * len(range(turn, original.tool_calls, tool_turns))
-        elif turn == len(take) - 2:
+        elif turn == len(attempt) - 2:
             reply.ending = "mismatch"
         else:
             reply.ending, reply.tools = "tools", (0.0,)
     if call.status == "failed":
-        take[-1] = replace(take[-1], ending="failed", cause=call.cause or "", detail=call.detail or "")
-    return [*([replace(each, ending="failed")] for each in failures), take]
+        attempt[-1] = replace(attempt[-1], ending="failed", cause=call.cause or "", detail=call.detail or "")
+    return [*([replace(each, ending="failed")] for each in failures), attempt]

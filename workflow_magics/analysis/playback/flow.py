@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from workflow_magics.analysis.playback.outline import Block, Fan, Outcome
+from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome
 from workflow_magics.flows.runner import UNMET, UPSTREAM
 from workflow_magics.flows.schema import Retry
-from workflow_magics.records.flow_events import FlowStart
-from workflow_magics.runtime.ambient import adjusted, ambient
-from workflow_magics.runtime.branch import enter
+from workflow_magics.records.events import FlowStart
+from workflow_magics.runtime.branches import enter
+from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.group import Group
 
 
 class Flow:
     """Conditions and gates decide as they did on record. `play_block` is given a block and its recorded beginning."""
 
-    def __init__(self, fan: Fan, start: FlowStart, play_block: Callable[[Block, float], Awaitable[Outcome]]) -> None:
+    def __init__(self, fan: FanOut, start: FlowStart, play_block: Callable[[Block, float], Awaitable[Outcome]]) -> None:
         self._fan, self._start, self._play_block = fan, start, play_block
         self._phases: list[dict[str, Any]] = start.definition["phases"]
         self._ended = {phase["id"]: asyncio.Event() for phase in self._phases}
@@ -24,9 +24,9 @@ class Flow:
 
     async def play(self) -> Outcome:
         parent = await enter("A flow")
-        await Group(parent, "flow", len(self._phases), self._in_turn, None).run(as_partial=False)
+        await Group(parent, "flow", len(self._phases), self._in_turn).run()
         if self._undone and not self._start.prefix:
-            parent.execution.fail(f"phase {next(iter(self._undone))} would fail")
+            parent.run.fail(f"phase {next(iter(self._undone))} would fail")
         return Outcome(not self._undone, bool(self._undone))
 
     async def _in_turn(self, index: int) -> None:
@@ -52,9 +52,9 @@ class Flow:
         stopped = ending is None or (ending.status == "skipped" and not str(ending.error).startswith((UNMET, UPSTREAM)))
         block = Block("branch", began, ending.t if ending else began, recorded.steps if recorded else {}, stopped)
         retry = Retry.model_validate(phase["retry"]) if phase.get("retry") else None
-        with adjusted(retry=(lambda end: retry.pause(end.attempt)) if retry else ambient().retry):
+        with adjusted(retry=(lambda end: retry.pause(end.attempt)) if retry else call_context().retry):
             outcome = await self._play_block(block, began)
         if outcome.lost and not phase.get("optional"):
             self._undone[phase["id"]] = None
         elif ending and ending.blocked and outcome.answers >= bool(block.steps):
-            (await enter("A flow")).execution.block(phase["type"], ending.error)
+            (await enter("A flow")).run.block(phase["type"], ending.error)

@@ -6,13 +6,22 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from workflow_magics.analysis.playback.attempts import Reply, Take, exact_bound, takes
+from workflow_magics.analysis.playback.attempts import Attempt, Reply, attempts, exact_bound
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
-from workflow_magics.providers.base import NEEDS_PRICE, Brief, ChildFailed, Conversation, Feedback, Throttled, Turn
+from workflow_magics.providers.base import (
+    NEEDS_PRICE,
+    ChildFailed,
+    Conversation,
+    Feedback,
+    Prompt,
+    Provider,
+    Throttled,
+    Turn,
+)
 from workflow_magics.providers.contracts import Contract, Mismatch
-from workflow_magics.providers.tools import ToolCall, ToolResult
+from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 
@@ -29,16 +38,10 @@ class _Verdicts(Contract):
         return submitted
 
 
-class _Waiting:
+class _Waiting(Tool):
     """Stands for every tool. Its argument is the seconds to take."""
 
-    name = digest = instructions = "recorded"
-    reads = False
-
-    async def open(self) -> None:
-        """It holds nothing."""
-
-    close = open
+    name = digest = "recorded"
 
     def offers(self, name: str) -> bool:
         return True
@@ -71,30 +74,30 @@ class Recording:
         self.price, self.beyond = price, beyond
         self.bounds_inferred = False
         timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
-        self.takes = [takes(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
+        self.attempts = [attempts(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
         self.models = {name: _Model() for name in state.models}
         self._largest: dict[str, Bound] = {}
         bounds_recorded = state.start.admission is not None and not state.bases  # neither too old nor estimated
-        for call, recorded in zip(state.calls, self.takes, strict=True):
+        for call, recorded in zip(state.calls, self.attempts, strict=True):
             had_bounds = bool(call.original.bounds) if call.original else bounds_recorded
-            for take in recorded:
-                self._learn(call, take, had_bounds)
+            for attempt in recorded:
+                self._learn(call, attempt, had_bounds)
         # Before its first child, a provider may have had an SDK to load.
         first = state.spans[0] if state.spans else None
         self.warm_up = (
             {first.call.model: first.start - first.call.queued.t} if first and not state.start.dry_run else {}
         )
 
-    def _learn(self, call: Call, take: Take, had_bounds: bool) -> None:
+    def _learn(self, call: Call, attempt: Attempt, had_bounds: bool) -> None:
         model = self.models[call.model]
-        for reply in take:
+        for reply in attempt:
             if not had_bounds:
                 reply.bound, self.bounds_inferred = exact_bound(reply.usage), True
             if reply.ending == "answer":
                 model.answered.append(reply.usage or Usage())
             if (size := reply.bound.input_tokens) is not None:
                 model.bounded = True
-                for key in (call.queued.setup, call.model) if reply is take[0] else ():
+                for key in (call.queued.setup, call.model) if reply is attempt[0] else ():
                     if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
                         self._largest[key] = reply.bound
 
@@ -103,14 +106,12 @@ class Recording:
         return self._largest.get(call.queued.setup) or self._largest.get(call.model)
 
 
-class Playback:
+class Playback(Provider):
     """One call's provider. Each child that it opens is the next that was recorded."""
-
-    __slots__ = ("_call", "_model", "_recording", "_takes", "identity", "lacks", "name", "pool", "simulated")
 
     def __init__(self, recording: Recording, call: Call) -> None:
         self._recording, self._call, self._model = recording, call, recording.models[call.model]
-        self._takes = iter(recording.takes[call.queued.call])
+        self._attempts = iter(recording.attempts[call.queued.call])
         self.name = self.identity = self.pool = call.model
         self.simulated = call.simulated
         takes_a_limit = self._model.bounded or not self._model.answered
@@ -131,18 +132,15 @@ class Playback:
             if model.ready_at > now:
                 await asyncio.sleep(model.ready_at - now)
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        return _Conversation(self._recording, self._call, next(self._takes, []), brief.max_output_tokens)
-
-    async def close(self) -> None:
-        """A recording holds nothing."""
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        return _Conversation(self._recording, self._call, next(self._attempts, []), prompt.max_output_tokens)
 
 
 class _Conversation:
     __slots__ = ("_call", "_limit", "_recording", "_replies")
 
-    def __init__(self, recording: Recording, call: Call, take: Take, limit: int | None) -> None:
-        self._recording, self._call, self._replies, self._limit = recording, call, take[::-1], limit
+    def __init__(self, recording: Recording, call: Call, attempt: Attempt, limit: int | None) -> None:
+        self._recording, self._call, self._replies, self._limit = recording, call, attempt[::-1], limit
 
     def bound(self, feedback: Feedback) -> Bound:
         recording = self._recording

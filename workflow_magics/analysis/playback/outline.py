@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.records.flow_events import FlowPhaseEnd, FlowStart
+from workflow_magics.records.events import FlowPhaseEnd, FlowStart
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length
 
@@ -22,14 +22,14 @@ class Block:
     kind: Kind
     start: float
     end: float = 0.0
-    steps: "dict[object, Call | Fan | Block]" = field(default_factory=dict)
+    steps: "dict[object, Call | FanOut | Block]" = field(default_factory=dict)
     cut_short: bool = False
     replayed: bool = True  # all of its calls, which therefore took no time
     subflow: events.SubflowStart | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Fan:
+class FanOut:
     """A group. Only the branches that left a trace are here."""
 
     group: events.GroupStart
@@ -50,7 +50,7 @@ class Fan:
         return self.branches[index]
 
 
-Step = Call | Fan | Block
+Step = Call | FanOut | Block
 
 
 class Outcome(NamedTuple):
@@ -70,7 +70,7 @@ class Outline:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.script = Block("script", 0.0, state.t, cut_short=state.status not in ("completed", "error"))
-        self._fans: dict[int, Fan] = {}
+        self._fans: dict[int, FanOut] = {}
         routes = [_route(call.queued) for call in state.calls]
         self.has_tasks = any(kind == "task" for route in routes for kind, _, _ in route)
         self._depths = self._subflow_depths(routes)
@@ -120,9 +120,9 @@ class Outline:
             block.replayed &= call.replayed
         block.steps[call.queued.call] = call
 
-    def _fan(self, number: int) -> Fan:
+    def _fan(self, number: int) -> FanOut:
         if number not in self._fans:
-            self._fans[number] = Fan(self._state.groups[number], self._state.batches.get(number, []))
+            self._fans[number] = FanOut(self._state.groups[number], self._state.batches.get(number, []))
         return self._fans[number]
 
     def _inner(self, outer: Block, kind: Kind, name: int | str, start: float) -> Block:

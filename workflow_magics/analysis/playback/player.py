@@ -5,20 +5,18 @@ import functools
 import heapq
 
 from workflow_magics.analysis.playback import model
-from workflow_magics.analysis.playback.outline import Block, Fan, Outcome, Step, interval
+from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome, Step, interval
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
 from workflow_magics.patterns.race import first_success
-from workflow_magics.providers.base import Brief
+from workflow_magics.providers.base import Prompt
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.runtime.ambient import ambient
-from workflow_magics.runtime.attempt import Attempt
-from workflow_magics.runtime.branch import Branch, current_branch, enter
+from workflow_magics.runtime.branches import Branch, current_branch, enter
+from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.calls import run_fresh
-from workflow_magics.runtime.group import Group, opening
-from workflow_magics.runtime.panel import panel
-from workflow_magics.runtime.request import Request
+from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.group import Group, enter_group
 from workflow_magics.runtime.subflow import Subflow
 
 # Anything shorter is the runtime's own work, and not the script's.
@@ -57,18 +55,18 @@ class Player:
         if tasks:
             clock = max(clock, await tasks.join(float("inf"), replayed_too=True))
         await _pause(block.end - clock)
-        if block.cut_short and not ambient().gate.stop:
+        if block.cut_short and not call_context().gate.stop:
             self._recording.beyond()
         return Outcome(outcome.answers, lost)
 
     async def _step(self, step: Step, within: str) -> Outcome:
         if isinstance(step, Call):
             return await self._call(step)
-        if isinstance(step, Fan):
+        if isinstance(step, FanOut):
             return await self._fan(step, within)
         if step.subflow is None:
-            legs = next(each.group.size for each in step.steps.values() if isinstance(each, Fan))
-            with panel(legs):
+            members = next(each.group.size for each in step.steps.values() if isinstance(each, FanOut))
+            with panel(members):
                 return await self.block(step, step.start)
         limits = {name: step.subflow.budget.get(axis) for name, axis in AXES.items()}
         async with Subflow(step.subflow.title, limits):
@@ -77,12 +75,11 @@ class Player:
 
     async def _call(self, call: Call) -> Outcome:
         branch = await enter("agent()")
-        execution, request, was = branch.execution, self._request(call), call.queued
-        limit = request.brief.max_output_tokens
+        run, spec, was = branch.run, self._spec(call), call.queued
+        limit = spec.prompt.max_output_tokens
         limits = {name: value for name, value in (was.limits | {"maxOutputTokens": limit}).items() if value}
         queued = events.AgentQueued(
-            t=execution.now(),
-            call=len(execution.state.calls),
+            call=len(run.state.calls),
             place=branch.place,
             label=was.label,
             phase=was.phase,
@@ -90,33 +87,34 @@ class Player:
             prompt=was.prompt,
             limits=limits,
             request=was.request,
-            subflow=request.ambient.subflow,
+            subflow=spec.context.subflow,
         )
-        end = (await run_fresh(branch, request, Attempt(execution, request, queued))).end
-        answered = end is not None and end.status == "completed"
+        with branch.calling():
+            run.record(queued)
+            answered = await run_fresh(branch, spec, queued) is not None
         lost = not answered and call.status == "completed"
         self.lost += lost
         return Outcome(answered, lost)
 
-    def _request(self, call: Call) -> Request:
-        was, around, provider = call.queued, ambient(), model.Playback(self._recording, call)
+    def _spec(self, call: Call) -> CallSpec:
+        was, around, provider = call.queued, call_context(), model.Playback(self._recording, call)
         own = was.limits
         limit = own.get("ownOutputTokens")
         if limit is None and "max_output_tokens" not in provider.lacks:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
-        brief = Brief(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
+        prompt = Prompt(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
         options = _options(own.get("attempts", 1), own.get("timeoutMs"), own.get("turns"), own.get("toolCalls"))
         limits, _ = around.budget.overridden(options.own_limits)
-        return Request(was.request, was.setup, provider, brief, options, limits, [], around)
+        return CallSpec(was.request, was.setup, provider, prompt, options, limits, [], around)
 
-    async def _fan(self, fan: Fan, within: str) -> Outcome:
+    async def _fan(self, fan: FanOut, within: str) -> Outcome:
         kind = fan.group.kind
         if fan.flow:
             from workflow_magics.analysis.playback.flow import Flow
 
             return await Flow(fan, fan.flow, self.block).play()
         # A judge, and what a flow's phase fans out, begin even after a stop. Their calls are then skipped.
-        parent = current_branch(kind) if kind in ("judge", "phase") or within == "phase" else await opening(kind)
+        parent = current_branch(kind) if kind in ("judge", "phase") or within == "phase" else await enter_group(kind)
         if kind == "race":
             return await self._race(fan, parent)
         began = _beginnings(fan)
@@ -127,11 +125,11 @@ class Player:
             return await self.block(fan.branches[index], began[index], kind) if index in fan.branches else Outcome()
 
         size, width = fan.group.size, None if fan.group.windowed else fan.group.concurrency
-        ended = await Group(parent, kind, size, branch, width, single_calls=fan.group.windowed).run(as_partial=False)
+        ended = await Group(parent, kind, size, branch, width).run()
         answers, lost = sum(bool(each and each.answers) for each in ended), any(each and each.lost for each in ended)
         return Outcome(answers, lost and kind != "judge" and not (answers and kind in _CONTESTS))
 
-    async def _race(self, fan: Fan, parent: Branch) -> Outcome:
+    async def _race(self, fan: FanOut, parent: Branch) -> Outcome:
         won_at = fan.won.t if fan.won else float("inf")
 
         async def compete(index: int) -> bool | None:
@@ -191,7 +189,7 @@ def _options(attempts: int, timeout_ms: int | None, turns: int | None, tool_call
 
 def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
     """A judge needs answers to judge."""
-    if isinstance(step, Fan) and step.group.kind == "judge" and isinstance(previous, Fan):
+    if isinstance(step, FanOut) and step.group.kind == "judge" and isinstance(previous, FanOut):
         return outcome.answers >= _CONTESTS.get(previous.group.kind, 0)
     return True
 
@@ -199,10 +197,10 @@ def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
 def _all_answered(step: Step) -> bool:
     if isinstance(step, Call):
         return step.status == "completed"
-    return all(map(_all_answered, (step.branches if isinstance(step, Fan) else step.steps).values()))
+    return all(map(_all_answered, (step.branches if isinstance(step, FanOut) else step.steps).values()))
 
 
-def _beginnings(fan: Fan) -> list[float]:
+def _beginnings(fan: FanOut) -> list[float]:
     """When each branch began on record. In a narrowed group, that was when an earlier one made room."""
     began: list[float] = []
     if fan.batches:

@@ -24,8 +24,8 @@ from workflow_magics.budget.quantities import (
 )
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
-from workflow_magics.runtime.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
 from workflow_magics.runtime.call_options import NO_SIZE_LIMIT
+from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
 from workflow_magics.spelling import did_you_mean, snake_case
 
 ALIASES = {"runtime": "runtime_ms", "timeout": "timeout_ms"}

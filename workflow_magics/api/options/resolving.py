@@ -6,6 +6,7 @@ from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
 from workflow_magics.providers.base import CannotStart
 from workflow_magics.providers.registry import Providers
+from workflow_magics.records.keys import Keys
 
 
 def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:
@@ -13,7 +14,7 @@ def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:
     return axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
 
 
-def providers_for(options: Options) -> Providers:
+def providers_for(options: Options, run_keys: Keys | None = None) -> Providers:
     providers = Providers(
         deployment.model() if options.model is None else options.model,
         options.provider,
@@ -23,6 +24,7 @@ def providers_for(options: Options) -> Providers:
         price=options.price,
         cluster=options.cluster,
         dry_run=deployment.store(options.store) if options.dry_run else None,
+        run_keys=run_keys,
     )
     try:
         providers.check()

@@ -13,7 +13,7 @@ from workflow_magics.flows.definition import plan, source
 from workflow_magics.flows.definition.plan import SavedFlow
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.tools import is_tool
-from workflow_magics.runtime.ambient import ambient
+from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.script import Script
 
 
@@ -33,7 +33,7 @@ def prepare(cell: Cell, options: Options, typed: Collection[str]) -> tuple[Scrip
 
 async def invoke(body: Body, args: Any) -> Any:
     """Run a saved flow inside the subflow that `wf.invoke` has opened for it."""
-    return await entries.invoked(_load(body, args, ambient().invoked))
+    return await entries.invoked(_load(body, args, call_context().invoked))
 
 
 def _load(body: Body, args: Any, invoked: tuple[str, ...], lines_above: int = 0) -> plan.Plan:
@@ -60,7 +60,9 @@ class _Surroundings:
         return saved.nested(name, invoked)
 
     async def invoke(self, name: str, args: Any, run_flow: Callable[[plan.Plan], Awaitable[None]]) -> Any:
-        return await saved.INVOKE.get()(name, args, lambda body, own: run_flow(_load(body, own, ambient().invoked)))
+        return await saved.INVOKE.get()(
+            name, args, lambda body, own: run_flow(_load(body, own, call_context().invoked))
+        )
 
     def tools(self) -> dict[str, Any]:
         return {name: value for name, value in Host.current.variables().items() if is_tool(value)}

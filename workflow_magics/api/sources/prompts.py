@@ -10,7 +10,7 @@ from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.providers.base import CannotStart
-from workflow_magics.runtime.branch import current_branch
+from workflow_magics.runtime.branches import current_branch
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.script import Script
 
@@ -68,8 +68,8 @@ def _script(call: str, ask: Callable[[], Awaitable[Any]]) -> Script:
         """With no script to deal with a `None`, a failure has to end the run."""
         answer, branch = await ask(), current_branch("A prompt")
         if answer is None and not branch.stopping:
-            causes = (f"{each.cause}: {each.detail}" for each in reversed(branch.execution.state.calls) if each.cause)
-            branch.execution.fail(f"child agent run failed: {next(causes, 'there is no answer')}")
+            causes = (f"{each.cause}: {each.detail}" for each in reversed(branch.run.state.calls) if each.cause)
+            branch.run.fail(f"child agent run failed: {next(causes, 'there is no answer')}")
         return answer
 
     return Script(f"return await {call}\n", main)

@@ -11,7 +11,7 @@ from typing import Any
 from workflow_magics.api.cells import Body, Cell
 from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
-from workflow_magics.runtime.ambient import ambient
+from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.spelling import counted, did_you_mean
 
 FOLDER = "workflows"
@@ -35,7 +35,7 @@ class SearchPath:
         return cls(Path(FOLDER).absolute())
 
 
-SEARCH_PATH: contextvars.ContextVar[SearchPath | None] = contextvars.ContextVar("workflow search_path", default=None)
+SEARCH_PATH: contextvars.ContextVar[SearchPath | None] = contextvars.ContextVar("workflow search path", default=None)
 
 RunFlow = Callable[[Body, Any], Awaitable[Any]]
 # The current run's way to invoke a saved workflow. A flow cannot import it, since invoking plans flows in turn.
@@ -94,7 +94,7 @@ def find(name: object) -> Cell:
 def nested(name: object, within: tuple[str, ...] | None = None) -> tuple[str, ...]:
     """The saved workflows that the current code would be inside, once it had entered this one."""
     stem, root, depth = plain_name(name), search_path().root, deployment.saved_depth()
-    invoked = (*(ambient().invoked if within is None else within), stem)
+    invoked = (*(call_context().invoked if within is None else within), stem)
     chain = [root, *invoked] if root else list(invoked)
     if stem in chain[:-1]:
         raise Refused(f"saved workflow {stem} may not invoke itself: recursion is refused ({' -> '.join(chain)}).")

@@ -1,4 +1,4 @@
-"""Opening a run. Everything that can be refused is refused here, before the run has a folder."""
+"""Gives a planned run its folder, and starts it. Whatever can be refused is refused first."""
 
 import contextlib
 import copy
@@ -16,57 +16,54 @@ from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.records import carried, events
-from workflow_magics.records.recorder import Recorder
+from workflow_magics.records.keys import Keys
+from workflow_magics.records.recorder import DiskRecorder
 from workflow_magics.records.store import Store
-from workflow_magics.runtime.backstops import Backstops
-from workflow_magics.runtime.branch import CURRENT
-from workflow_magics.runtime.execution import Execution
-from workflow_magics.runtime.scribe import DiskScribe
+from workflow_magics.runtime import documents
+from workflow_magics.runtime.branches import CURRENT
+from workflow_magics.runtime.lifecycle import RunControl
 from workflow_magics.runtime.script import Script
+from workflow_magics.runtime.start import start_script
 
 
-def start_run(source: Script, options: Options) -> tuple[Run, Execution]:
-    if (outer := CURRENT.get()) and not outer.execution.state.end:
+def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
+    if (outer := CURRENT.get()) and not outer.run.state.end:
         raise Refused("A run cannot start another run, which would spend outside its budget. Call a function instead.")
     budget, raises = budget_for(options)
-    args = {} if options.args is None else options.args
-    providers, store = providers_for(options), deployment.store(options.store)
+    args, keys = {} if options.args is None else options.args, Keys()
+    providers, store = providers_for(options, keys), deployment.store(options.store)
     start = _start(options, budget, args)
     if options.recover:
-        start.recovers = recovery.first_of_chain(options.recover, store, source.text, start.args, start.budget)
-
-    def opening(run_id: str, started_at: datetime) -> events.RunStart:
-        start.id, start.started_at = run_id, started_at.isoformat()
-        return start
-
+        start.recovers = recovery.first_of_chain(options.recover, store, script.text, start, keys)
     with contextlib.ExitStack() as held:
         if start.account or start.recovers:
             start.carried = _carried(store, start, held)
         own_args = copy.deepcopy(args)
-        recorder = Recorder(store, source.text, opening)
-        backstops = Backstops(options.max_items, options.slice, options.max_failures)
-        execution = Execution(source, DiskScribe(recorder), budget, backstops, providers, own_args)
-        execution.on_settled.append(held.pop_all().close)
+        recorder = DiskRecorder(start, keys, store, script.text)
+        documents.FOLDER.set(folder := recorder.folder)
+        control = start_script(script, recorder, budget, providers, own_args)
+        control.on_settled(held.pop_all().close)
+    control.on_settled(folder.watch_for_cancel(control.cancel))
     for axis, old, requested in raises:
-        execution.record(events.BudgetRaise(t=0, axis=axis, old=old, requested=requested))
-    started = Run(recorder.folder, recorder.state, execution)
+        control.record(events.BudgetRaise(axis=axis, old=old, requested=requested))
+    started = Run(folder, recorder.state, control)
 
     def settled() -> None:
         lookup.settled(started)
         try:
-            outputs.write(recorder.folder, recorder.state)
+            outputs.write(folder, recorder.state)
         except OSError as error:
             warnings.warn(f"The report could not be written ({error}). It is still in Run.report.", stacklevel=1)
 
-    execution.on_settled.append(settled)
+    control.on_settled(settled)
     lookup.began(started)
     if options.output:
         Host.current.variables()[options.output] = started
-    return started, execution
+    return started, control
 
 
 def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
-    """Its id and time come with its folder."""
+    """Makes the run's first event. Its id and time come with its folder."""
     try:
         recorded_args = to_json(args, "args")
     except NotJson as error:

@@ -19,9 +19,9 @@ async def confirm(options: Options, operator: Operator) -> None:
 
 
 def _question(options: Options) -> str:
-    model = providers_for(options).model
+    providers = providers_for(options)
     budget, _ = budget_for(options)
-    rows = {"model": "chosen by each call" if model is None else _model(model, options)}
+    rows = {"model": "chosen by each call" if providers.model is None else _model(providers.model, options)}
     rows |= {axis: _limit(name, budget) for name, axis in axes.AXES.items()}
     if budget.caps:
         rows["admission"] = options.admission
@@ -32,7 +32,8 @@ def _question(options: Options) -> str:
     if options.dry_run or options.replay_only:
         rows["spends"] = f"nothing ({'--dry-run' if options.dry_run else '--replay-only'})"
     name = meta.resolve(options.meta, options.name, options.description)["name"]
-    return "\n".join([f"Start {name} with this budget?", *(f"  {row:<13}{value}" for row, value in rows.items())])
+    lines = [f"Start {name} with this budget?", *(f"  {row:<13}{value}" for row, value in rows.items())]
+    return providers.keys.redact("\n".join(lines))
 
 
 def _model(model: object, options: Options) -> str:

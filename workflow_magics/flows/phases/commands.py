@@ -18,7 +18,7 @@ DEFAULT_TIMEOUT_MS = 60_000
 async def script(work: Work[schema.Script]) -> Result:
     """It runs every time, since it is there to look at the world or change it, unless it has a `cache`."""
     phase = work.phase
-    if work.branch.execution.state.start.dry_run and not phase.idempotent:
+    if work.branch.run.state.start.dry_run and not phase.idempotent:
         work.warn("A dry run leaves out a script that is not idempotent.")
         return Result(output="")
 

@@ -10,8 +10,8 @@ from workflow_magics.flows.answers import json_in, json_or
 from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, joined, why_stopped
 from workflow_magics.flows.schema.fields import Task
+from workflow_magics.runtime.branches.items import item_name
 from workflow_magics.runtime.group import Group
-from workflow_magics.runtime.items import item_name
 
 MAX_INLINE_ITEMS = 200
 _WRAPPERS = ("items", "results", "list", "data", "findings")
@@ -31,9 +31,8 @@ async def side_by_side(
     work: Work[schema.Phase], size: int, ask: Callable[[int], Awaitable[str]], names: Iterable[str | None] = ()
 ) -> list[Outcome]:
     phase = work.phase
-    group = Group(work.branch, phase.type, size, lambda index: attempted(lambda: ask(index)), phase.concurrency)
-    group.name_branches(list(names) or [None] * size)
-    return await group.run(as_partial=False)
+    group = Group(work.branch, phase.type, size, lambda index: attempted(lambda: ask(index)), phase.concurrency, names)
+    return await group.run()
 
 
 async def ask_branch(work: Work[schema.Phase], branch: Task) -> str:
@@ -49,7 +48,7 @@ async def parallel(work: Work[schema.Parallel]) -> Result:
 async def map_over(work: Work[schema.Map]) -> Result:
     phase, given = work.phase, _items(work)
     items = given[:MAX_INLINE_ITEMS] if work.run.plan.origin.inline_depth else given
-    if len(items) > (cap := work.branch.execution.max_items):
+    if len(items) > (cap := work.branch.shared.max_items):
         raise PhaseFailed(f"over has more than {cap:,} items. If you mean that, raise the cap with --max-items")
     if len(items) < len(given):
         work.warn(

@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from workflow_magics.fingerprint import function_name
+from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import WORKER, CannotStart, ChildFailed
 from workflow_magics.providers.once import Once
 
@@ -20,7 +21,7 @@ CHECK_SECONDS = 1
 STOP_SECONDS = 1
 
 
-class Cluster:
+class Cluster(Workers):
     def __init__(self, given: Any) -> None:
         """We connect for ourselves even when given a client, which may belong to another loop and outlives the run."""
         self._given = given

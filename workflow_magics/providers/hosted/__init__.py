@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workflow_magics.budget import prices
 from workflow_magics.fingerprint import digest, function_digest
-from workflow_magics.providers.base import NEEDS_PRICE, Brief, Conversation, Pricing
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt
 from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
 from workflow_magics.providers.once import in_a_thread
 from workflow_magics.records.keys import Keys
@@ -17,10 +17,7 @@ if TYPE_CHECKING:
     from workflow_magics.budget.usage import Price
 
 
-class HostedProvider:
-    simulated = False
-    lacks: frozenset[str] = frozenset()
-
+class HostedProvider(Priced):
     def __init__(self, source: "Endpoint | Model", pricing: Pricing, keys: Keys) -> None:
         self._source, self._pricing, self._keys = source, pricing, keys
         self._built: Model | None = None
@@ -53,11 +50,11 @@ class HostedProvider:
         if isinstance(self._source, Endpoint):
             await self._loaded()
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat
 
-        self._keys.add_headers(brief.settings.get("extra_headers"))
-        return Chat(self._model(), brief, self._tariff, self._keys)
+        self._keys.add_headers(prompt.settings.get("extra_headers"))
+        return Chat(self._model(), prompt, self._tariff, self._keys)
 
     async def close(self) -> None:
         """Only a client that we built: a user's `Model` outlives the run."""

@@ -15,9 +15,9 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import Brief, CannotStart, Feedback, Turn
+from workflow_magics.providers.base import CannotStart, Feedback, Prompt, Turn
 from workflow_magics.providers.hosted.errors import check_finished, translated
-from workflow_magics.providers.hosted.usage import Meter
+from workflow_magics.providers.hosted.usage import UsageReader
 from workflow_magics.providers.tools import ToolCall
 from workflow_magics.records.keys import Keys
 from workflow_magics.spelling import did_you_mean
@@ -27,19 +27,19 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n
 
 
 class Chat:
-    def __init__(self, model: Model, brief: Brief, tariff: Price | Listing | None, keys: Keys) -> None:
-        self._model, self._brief, self._keys = model, brief, keys
-        self._settings = _settings(model, brief, retries=getattr(getattr(model, "client", None), "max_retries", 0))
-        self._parameters = _parameters(brief)
-        self._system = "\n\n".join(filter(None, [brief.system, *(tool.instructions for tool in brief.tools)])) or None
-        self._meter = Meter(
-            replace(brief, system=self._system), self._parameters, {**(model.settings or {}), **self._settings}, tariff
+    def __init__(self, model: Model, prompt: Prompt, tariff: Price | Listing | None, keys: Keys) -> None:
+        self._model, self._prompt, self._keys = model, prompt, keys
+        self._settings = _settings(model, prompt, retries=getattr(getattr(model, "client", None), "max_retries", 0))
+        self._parameters = _parameters(prompt)
+        self._system = "\n\n".join(filter(None, [prompt.system, *(tool.instructions for tool in prompt.tools)])) or None
+        self._usage = UsageReader(
+            replace(prompt, system=self._system), self._parameters, {**(model.settings or {}), **self._settings}, tariff
         )
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
 
     def bound(self, feedback: Feedback) -> Bound:
-        return self._meter.bound(feedback)
+        return self._usage.bound(feedback)
 
     async def send(self, feedback: Feedback) -> Turn:
         asked = [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._system)]
@@ -51,11 +51,11 @@ class Chat:
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             raise translated(error, self._model.base_url, self._keys) from None
         self._messages = [*asked, response]
-        return self._turn(response, self._meter.read(feedback, response, sent))
+        return self._turn(response, self._usage.read(feedback, response, sent))
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
         if feedback is None:
-            return [messages.UserPromptPart(self._brief.prompt)]
+            return [messages.UserPromptPart(self._prompt.text)]
         # Every tool call needs a reply, the one that carried an answer included.
         note = feedback if isinstance(feedback, str) else "Read the tool results, then answer."
         parts: list[messages.ModelRequestPart] = [
@@ -73,27 +73,27 @@ class Chat:
 
     def _turn(self, response: messages.ModelResponse, usage: Usage | None) -> Turn:
         check_finished(response, usage, self._keys)
-        structured = self._brief.contract.schema is not None
+        structured = self._prompt.contract.schema is not None
         self._answer_calls = [call for call in response.tool_calls if structured and call.tool_name == ANSWER_TOOL]
         calls = [
-            ToolCall(call.tool_call_id, call.tool_name, self._keys.without(call.args_as_json_str()))
+            ToolCall(call.tool_call_id, call.tool_name, call.args_as_json_str())
             for call in response.tool_calls
             if call not in self._answer_calls
         ]
         answer = self._answer_calls[0].args_as_json_str() if self._answer_calls else response.text
-        return Turn(self._keys.without(answer or ""), usage, calls, truncated=response.finish_reason == "length")
+        return Turn(answer or "", usage, calls, truncated=response.finish_reason == "length")
 
 
-def _settings(model: Model, brief: Brief, retries: int) -> ModelSettings:
-    for name in brief.settings:
+def _settings(model: Model, prompt: Prompt, retries: int) -> ModelSettings:
+    for name in prompt.settings:
         own_prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
         if name not in ModelSettings.__annotations__ and not name.startswith(own_prefixes):
             hint = did_you_mean(name, ModelSettings.__annotations__) or " Pass a server's own in extra_body."
             raise CannotStart(f"pydantic-ai would ignore the setting {name!r}.{hint}")
-    settings = dict(brief.settings)
-    if brief.max_output_tokens:
-        settings["max_tokens"] = brief.max_output_tokens
-        _check_limit_holds(settings.get("extra_body"), brief.max_output_tokens)
+    settings = dict(prompt.settings)
+    if prompt.max_output_tokens:
+        settings["max_tokens"] = prompt.max_output_tokens
+        _check_limit_holds(settings.get("extra_body"), prompt.max_output_tokens)
     if retries:  # a client that the user built
         settings["max_retries"] = 0
     return cast(ModelSettings, settings)
@@ -109,12 +109,12 @@ def _check_limit_holds(extra_body: Any, limit: int) -> None:
             )
 
 
-def _parameters(brief: Brief) -> ModelRequestParameters:
-    tools = [definition for tool in brief.tools for definition in tool.definitions()]
-    names = [tool.name for tool in tools] + [ANSWER_TOOL] * (brief.contract.schema is not None)
+def _parameters(prompt: Prompt) -> ModelRequestParameters:
+    tools = [definition for tool in prompt.tools for definition in tool.definitions()]
+    names = [tool.name for tool in tools] + [ANSWER_TOOL] * (prompt.contract.schema is not None)
     if repeated := [name for name in names if names.count(name) > 1]:
         raise CannotStart(f"two tools are named {repeated[0]}. Rename one, or give a toolset a prefix with .prefixed()")
-    schema: Any = brief.contract.schema
+    schema: Any = prompt.contract.schema
     if schema is None:
         return ModelRequestParameters(function_tools=tools)
     return ModelRequestParameters(

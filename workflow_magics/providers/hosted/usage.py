@@ -10,7 +10,7 @@ from pydantic_ai.models import ModelRequestParameters
 
 from workflow_magics.budget.prices import Listing, cost_at
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import Brief, Feedback
+from workflow_magics.providers.base import Feedback, Prompt
 
 # No token is shorter than a byte. These allow, in tokens, for what a server adds to the bytes that we send.
 CHAT_TEMPLATE = 256
@@ -21,12 +21,12 @@ FRAMING = 32  # round each message, tool and tool call
 _VARIANTS = {"service_tier": "service_tier", "openai_service_tier": "service_tier", "anthropic_speed": "speed"}
 
 
-class Meter:
+class UsageReader:
     """For one conversation, since every request sends the earlier messages again."""
 
     def __init__(
         self,
-        brief: Brief,
+        prompt: Prompt,
         parameters: ModelRequestParameters,
         settings: Mapping[str, Any],
         tariff: Price | Listing | None,
@@ -34,10 +34,10 @@ class Meter:
         self._tariff = tariff
         self._variant = {key: str(settings[name]) for name, key in _VARIANTS.items() if name in settings}
         described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in parameters.function_tools]
-        if schema := brief.contract.schema:
+        if schema := prompt.contract.schema:
             described += [[schema], [schema]]  # some models get it in their instructions as well
         self._so_far = CHAT_TEMPLATE + (TOOL_PROMPT if described else 0)
-        self._so_far += _most(brief.system, brief.prompt, settings.get("extra_body"), *described)
+        self._so_far += _most(prompt.system, prompt.text, settings.get("extra_body"), *described)
 
     def bound(self, feedback: Feedback) -> Bound:
         tokens, tariff = self._input(feedback), self._tariff

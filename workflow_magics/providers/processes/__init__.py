@@ -11,31 +11,31 @@ from typing import Any
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import Price
 from workflow_magics.fingerprint import digest
-from workflow_magics.providers.base import NEEDS_PRICE, Brief, Conversation
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Prompt
+from workflow_magics.providers.cluster import Cluster
+from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import CannotStart, ChildFailed
-from workflow_magics.providers.function import Exchange, Reply, usage_of
+from workflow_magics.providers.function import Reply, TextConversation, usage_of
 from workflow_magics.providers.processes.process import run_command
 from workflow_magics.providers.processes.programs import describe_program
-from workflow_magics.providers.workers import Here, Workers
 from workflow_magics.records.keys import Keys
 
 COMMAND = re.compile(r"\s*cli((?:\+\w*)*)://(.*)", re.DOTALL)
 _FIGURES = ("input_tokens", "output_tokens", "cost")
 
 
-class CommandProvider:
+class CommandProvider(Priced):
     """`cli+tokens://`, `cli+cost://` and `cli+tokens+cost://` declare a JSON result with those figures."""
 
-    simulated = False
     lacks = frozenset({"tools", "settings", "max_output_tokens"})
 
     def __init__(self, declared: re.Match[str], price: Price | None, keys: Keys, workers: Workers) -> None:
-        self._price, self._keys, self._workers = price, keys, workers
+        self._price, self._workers = price, workers
         self._reports = set(declared[1].split("+")[1:])
         if not self._reports <= {"tokens", "cost"}:
             raise CannotStart("a command's model begins cli://, cli+tokens://, cli+cost:// or cli+tokens+cost://")
         self._words = _words(declared[2])
-        self.name = self.pool = keys.without(declared[0].strip())
+        self.name = self.pool = declared[0].strip()
         self.identity = digest("cli", describe_program(self._words, keys), bool(self._reports))
 
     def unmeasured(self, axis: str) -> str | None:
@@ -53,13 +53,10 @@ class CommandProvider:
     async def prepare(self) -> None:
         await self._workers.prepare()
 
-    def open(self, brief: Brief, sample: int, failures: int) -> Conversation:
-        if isinstance(self._workers, Here) and not shutil.which(self._words[0]):
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        if not isinstance(self._workers, Cluster) and not shutil.which(self._words[0]):
             raise CannotStart(f"the command {self._words[0]!r} was not found, or may not be run. Check its path")
-        return Exchange(self._ask, brief, self._price, self._keys)
-
-    async def close(self) -> None:
-        """Each process has ended with its request."""
+        return TextConversation(self._ask, prompt, self._price)
 
     async def _ask(self, prompt: str) -> tuple[Any, str | None]:
         (status, output, errors), worker = await self._workers.run(run_command, self._words, prompt)

@@ -23,7 +23,7 @@ _Key = tuple[str | None, str | None]
 
 
 @dataclass(slots=True)
-class Precedent:
+class PastUsage:
     """Sums over some answered calls."""
 
     calls: int = 0
@@ -48,11 +48,11 @@ class Precedent:
             self.cost += sum(costs)
 
 
-class Precedents:
+class UsageHistory:
     """From the latest runs' real calls. What a simulation used is no guide."""
 
     def __init__(self, store: Store) -> None:
-        self._sums: dict[_Key, Precedent] = defaultdict(Precedent)
+        self._sums: dict[_Key, PastUsage] = defaultdict(PastUsage)
         self._seen: set[tuple[str, int]] = set()
         entries = (listing.entry(store.folder(run_id)) for run_id in reversed(store.run_ids()))
         with_calls = (entry for entry in entries if not entry.dry_run and (entry.fresh or entry.replayed))
@@ -61,7 +61,7 @@ class Precedents:
                 for call in state.calls:
                     self._learn(call, state.setups[call.queued.setup].model_digest)
 
-    def nearest(self, model: str, prompt: str) -> tuple[Precedent, Basis] | None:
+    def nearest(self, model: str, prompt: str) -> tuple[PastUsage, Basis] | None:
         found = ((self._sums[key], basis) for basis, key in _keys(model, prompt).items() if key in self._sums)
         return next(found, None)
 

@@ -9,7 +9,6 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call as Call
 from workflow_magics.records.call import CallStatus as CallStatus
 from workflow_magics.records.call import Span as Span
-from workflow_magics.records.flow_events import FlowEvent
 from workflow_magics.records.state.activity import Activity
 from workflow_magics.records.state.spending import Spending
 
@@ -97,7 +96,7 @@ class RunState:
     steps: list[events.Step] = field(default_factory=list)
     documents: dict[str, None] = field(default_factory=dict)
     approvals: dict[int, Approval] = field(default_factory=dict)
-    flow: list[FlowEvent] = field(default_factory=list)
+    flow: list[events.FlowEvent] = field(default_factory=list)
 
     total: Tally = field(default_factory=Tally)
     phases: dict[str, Tally] = field(default_factory=dict)
@@ -116,6 +115,8 @@ class RunState:
     paused_until: float = 0.0
     replayed_steps: int = 0
     abandoned: int = 0
+    overrunning: Counter[str] = field(default_factory=Counter)  # by name, the functions that outlive their calls
+    left_running: Counter[str] = field(default_factory=Counter)
     tool_errors: int = 0
     unchecked_tools: int = 0
 

@@ -9,7 +9,6 @@ from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.budget.usage import Spend
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Exchange, Span
-from workflow_magics.records.flow_events import FlowEvent
 from workflow_magics.records.state import Approval, OpenGroup, RunState, SubflowState, Tally
 from workflow_magics.records.state.spending import Spending
 
@@ -258,6 +257,12 @@ def _step(state: RunState, event: events.Step) -> None:
         state.workers[event.worker] += 1
 
 
+def _thread_released(state: RunState, event: events.ThreadReleased) -> None:
+    state.overrunning -= Counter([event.name])
+    if event.left_running:
+        state.left_running[event.name] += 1
+
+
 def _approval_answered(state: RunState, event: events.ApprovalAnswered) -> None:
     state.approvals[event.approval].answer = event
 
@@ -274,6 +279,7 @@ def _budget_stop(state: RunState, event: events.BudgetStop) -> None:
 
 def _run_end(state: RunState, event: events.RunEnd) -> None:
     state.end, state.status = event, event.status
+    state.left_running += state.overrunning
     state.narrowed_groups, state.held_by_groups = {}, 0
 
 
@@ -299,10 +305,12 @@ _STEPS: dict[type, Callable[[RunState, Any], object]] = {
     events.AgentEnd: _agent_end,
     events.Step: _step,
     events.Published: lambda state, event: state.documents.setdefault(event.name),
+    events.ThreadOverran: lambda state, event: state.overrunning.update([event.name]),
+    events.ThreadReleased: _thread_released,
     events.ApprovalAsked: lambda state, event: state.approvals.setdefault(event.approval, Approval(event)),
     events.ApprovalAnswered: _approval_answered,
     events.BudgetRaise: lambda state, event: state.raises.update([(event.axis, event.old, event.requested)]),
     events.BudgetStop: _budget_stop,
     events.RunEnd: _run_end,
-    **dict.fromkeys(get_args(FlowEvent), lambda state, event: state.flow.append(event)),
+    **dict.fromkeys(get_args(events.FlowEvent), lambda state, event: state.flow.append(event)),
 }

@@ -164,6 +164,9 @@ def notes(state: RunState) -> list[str]:
         found.append(f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each.")
     if state.abandoned:
         found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
+    if left := state.left_running.total():
+        named = _some([text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running))
+        found.append(f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread.")
     return found
 
 

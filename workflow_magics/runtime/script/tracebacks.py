@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 
-from workflow_magics.runtime.rewrite import GIVEN
+from workflow_magics.runtime.script.rewrite import GIVEN
 
-_OURS = (str(Path(__file__).parents[1]) + str(Path("/")), str(Path(traceback.__file__).with_name("asyncio")))
+_OURS = (str(Path(__file__).parents[2]) + str(Path("/")), str(Path(traceback.__file__).with_name("asyncio")))
 _FRAMES_SHOWN = 20
 
 NameFile = Callable[[str], str]
@@ -21,7 +21,12 @@ def headline(error: BaseException) -> str:
     return line
 
 
-def of_error(error: BaseException, name_file: NameFile) -> str:
+def formatted(source: BaseException | FrameType, name_file: NameFile) -> str:
+    """Gives the traceback of an exception, or the lines that led to a frame within the current task."""
+    return _of_error(source, name_file) if isinstance(source, BaseException) else _of_frame(source, name_file)
+
+
+def _of_error(error: BaseException, name_file: NameFile) -> str:
     described = traceback.TracebackException.from_exception(error)
     pending = [described]
     while pending:
@@ -31,11 +36,10 @@ def of_error(error: BaseException, name_file: NameFile) -> str:
     return "".join(described.format()).rstrip()
 
 
-def of_frame(frame: FrameType, name_file: NameFile) -> str:
-    """The lines that led here, within the current task."""
+def _of_frame(frame: FrameType, name_file: NameFile) -> str:
     frames = []
     for each, line in traceback.walk_stack(frame):
-        if str(each.f_globals.get("__name__")).endswith(("asyncio.events", "runtime.scope")):
+        if str(each.f_globals.get("__name__")).endswith(("asyncio.events", "lifecycle.tasks")):
             break
         frames.append((each, line))
     return "".join(_users(traceback.StackSummary.extract(reversed(frames)), name_file).format()).rstrip()

@@ -15,9 +15,9 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest, function_name
-from workflow_magics.runtime.needs import needed_names
-from workflow_magics.runtime.rewrite import DISPLAYED, RETURNED, rewrite
-from workflow_magics.runtime.tracebacks import NameFile
+from workflow_magics.runtime.script.names import needed_names
+from workflow_magics.runtime.script.rewrite import DISPLAYED, RETURNED, rewrite
+from workflow_magics.runtime.script.tracebacks import NameFile
 
 _META_HINT = "A meta block does not belong in the script: pass it with --meta."
 

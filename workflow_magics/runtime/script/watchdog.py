@@ -3,22 +3,24 @@
 It needs SIGALRM, so it works on the main thread and not on Windows.
 """
 
+import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from workflow_magics.runtime.scope import Halt
+from workflow_magics.errors import Halt
 
 _REPEAT_SECONDS = 0.02
 # Our modules that call users' code. An exception anywhere else in ours could tear a record.
 _HOSTS = (
     ".runtime.script",
-    ".runtime.items",
+    ".runtime.branches.items",
     ".providers.function",
-    ".providers.workers",
+    ".providers.executor",
     ".providers.sim",
     ".providers.tools",
 )
@@ -26,8 +28,26 @@ _HOSTS = (
 _displaced: tuple[Any, tuple[float, float], Any] | None = None
 
 
+@contextlib.contextmanager
+def time_limit(seconds: float, overran: Callable[[FrameType | None], None]) -> Iterator[None]:
+    """Halts the users' code in the block after `seconds`, and tells `overran` where it was. This is the slice."""
+
+    def should_halt(frame: FrameType) -> bool:
+        overran(frame)
+        return True
+
+    began = time.monotonic()
+    arm(seconds, should_halt)
+    try:
+        yield
+    finally:
+        disarm()
+        if time.monotonic() - began > seconds:  # all that we can do where there is no SIGALRM
+            overran(None)
+
+
 def arm(seconds: float, should_halt: Callable[[FrameType], bool]) -> bool:
-    """After `seconds`, raise `Halt` in users' code, again and again until disarmed. False if it cannot."""
+    """Raises `Halt` in users' code after `seconds`, again and again until disarmed. Gives false if it cannot."""
     global _displaced
     if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
         return False
@@ -60,7 +80,7 @@ def disarm() -> None:
 
 
 def _halt_in_handlers(innermost: FrameType) -> None:
-    """A loop that catches everything would catch this too. So raise again at the next line, in its `except`."""
+    """Raises again at the next line, which is in the `except` of a loop that catches everything."""
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
         if event == "line":

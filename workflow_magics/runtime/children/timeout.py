@@ -8,11 +8,14 @@ STALL_SECONDS = 0.05
 CATCH_UP_SECONDS = 1.0
 
 
-class Countdown:
-    def __init__(self, seconds: float, expire: Callable[[], None]) -> None:
-        self._loop, self._expire = asyncio.get_running_loop(), expire
+class Timeout:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._start(seconds)
+
+    def start(self, seconds: float, expire: Callable[[], None]) -> None:
+        self._expire, due = expire, self._loop.time() + seconds
+        self._timer = self._loop.call_at(due, self._time_is_up, due)
 
     def cancel(self) -> None:
         if self._timer:
@@ -25,14 +28,10 @@ class Countdown:
         self.cancel()
         yield  # an exception ends the child, so nothing is left to time
         if left is not None:
-            self._start(left)
-
-    def _start(self, seconds: float) -> None:
-        due = self._loop.time() + seconds
-        self._timer = self._loop.call_at(due, self._time_is_up, due)
+            self.start(left, self._expire)
 
     def _time_is_up(self, due: float) -> None:
-        """If other code kept the loop busy, the answer may have come in time and be lying unread."""
+        """Expires, or waits a little more if other code kept the loop busy and the answer may be lying unread."""
         if (late := self._loop.time() - due) > STALL_SECONDS:
             self._timer = self._loop.call_later(min(late, CATCH_UP_SECONDS), self._expire)
         else:

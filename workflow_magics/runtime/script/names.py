@@ -4,7 +4,7 @@ import ast
 import builtins
 import types
 
-from workflow_magics.runtime.rewrite import GIVEN, Globals, bound_names
+from workflow_magics.runtime.script.rewrite import GIVEN, Globals, bound_names
 
 # IPython adds these to the builtins, and no other Python has them.
 _ALWAYS_THERE = (frozenset(vars(builtins)) - {"display", "get_ipython"}) | GIVEN | frozenset(vars(types.ModuleType("")))

@@ -9,60 +9,63 @@ from typing import Any
 from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
-from workflow_magics.providers.base import Brief, CannotStart, Provider
+from workflow_magics.providers.base import CannotStart, Prompt, Provider
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
 from workflow_magics.runtime import call_options
-from workflow_magics.runtime.ambient import Ambient, ambient
+from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.call_options import CallOptions
-from workflow_magics.runtime.execution import Execution
+from workflow_magics.runtime.lifecycle import ActiveRun
 
 _NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 
 
 @dataclass(slots=True)
-class Request:
-    """`digest` is what replay matches on. Labels, limits and API keys are not in it."""
+class CallSpec:
+    """A resolved call. `digest` is what replay matches on: labels, limits and API keys are not in it."""
 
     digest: str
     setup: str
     provider: Provider
-    brief: Brief
+    prompt: Prompt
     options: CallOptions
     limits: Budget
     raises: list[Raise]
-    ambient: Ambient
+    context: CallContext
 
 
-def resolve(execution: Execution, prompt: Any, options: dict[str, Any]) -> Request:
-    """Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`."""
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(prompt)}).")
-    if forgotten := _NEVER_AWAITED.search(prompt):
+def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
+    """Checks a call and fills in its defaults.
+
+    Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`.
+    """
+    if not isinstance(text, str) or not text.strip():
+        raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(text)}).")
+    if forgotten := _NEVER_AWAITED.search(text):
         raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
     parsed = call_options.parse(options)
-    around, contract = ambient(), contract_for(parsed.shape, parsed.choice)
+    around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
     capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
-    brief = Brief(
-        str.__str__(prompt),
+    prompt = Prompt(
+        str.__str__(text),
         contract,
         parsed.system or None,
         tools,
         parsed.settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
-    if lacking := [name for name in provider.lacks if getattr(brief, name)]:
+    if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
     limits, raises = around.budget.overridden(parsed.own_limits)
-    setup = _setup(execution, provider, brief)
-    return Request(digest(setup, brief.prompt, parsed.key), setup, provider, brief, parsed, limits, raises, around)
+    setup = _setup(run, provider, prompt)
+    return CallSpec(digest(setup, prompt.text, parsed.key), setup, provider, prompt, parsed, limits, raises, around)
 
 
-def _tools(around: Ambient, options: CallOptions) -> tuple[Tool, ...]:
+def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:
     tools = tuple(around.providers.tool(function) for function in options.tools)
     if len({tool.name for tool in tools}) < len(tools):
         raise Refused(f"tools need different names (got {', '.join(tool.name for tool in tools)}).")
@@ -74,22 +77,21 @@ def _plain_setup(model: str, system: str | None, contract: str) -> str:
     return digest(model, system, contract, {}, {})[:16]
 
 
-def _setup(execution: Execution, provider: Provider, brief: Brief) -> str:
-    shared, tools, settings = (provider.identity, brief.system, brief.contract.digest), {}, {}
-    if brief.tools or brief.settings:
-        tools = {tool.name: tool.digest for tool in brief.tools}
-        settings = {name: value for name, value in brief.settings.items() if name != "extra_headers"}  # may hold a key
+def _setup(run: ActiveRun, provider: Provider, prompt: Prompt) -> str:
+    shared, tools, settings = (provider.identity, prompt.system, prompt.contract.digest), {}, {}
+    if prompt.tools or prompt.settings:
+        tools = {tool.name: tool.digest for tool in prompt.tools}
+        settings = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}  # may hold a key
     setup = digest(*shared, tools, settings)[:16] if tools or settings else _plain_setup(*shared)
-    if setup not in execution.state.setups:
-        execution.record(
+    if setup not in run.state.setups:
+        run.record(
             events.Setup(
-                t=execution.now(),
                 id=setup,
                 model=provider.name,
                 model_digest=provider.identity,
                 simulated=provider.simulated,
-                system=brief.system,
-                contract=brief.contract.record,
+                system=prompt.system,
+                contract=prompt.contract.record,
                 tools=tools,
                 settings=settings,
             )

@@ -1,16 +1,15 @@
 """A task that can be made to end, whatever the code inside it does."""
 
 import asyncio
+import contextlib
 import contextvars
 import ctypes
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
+from workflow_magics.errors import Halt
+
 GRACE_SECONDS = 5.0
-
-
-class Halt(asyncio.CancelledError):
-    """Ends a branch or the script. As a cancellation it passes through `except Exception`."""
 
 
 class Exited(Exception):
@@ -20,8 +19,8 @@ class Exited(Exception):
         self.error = error
 
 
-class Scope(Coroutine[Any, Any, Any]):
-    """Stands between a coroutine and its task, passing each step along until it is suspended.
+class ManagedTask(Coroutine[Any, Any, Any]):
+    """Runs a coroutine as a task, passing each step along until it ends or is abandoned.
 
     `on_end` is called exactly once. By then `error` or `result` is set. Afterwards `task` is `None`.
     """
@@ -31,12 +30,14 @@ class Scope(Coroutine[Any, Any, Any]):
         loop: asyncio.AbstractEventLoop,
         work: Coroutine[Any, Any, Any],
         context: contextvars.Context,
-        on_end: Callable[["Scope"], None],
+        on_end: Callable[["ManagedTask"], None],
     ) -> None:
         self._work = work
-        self._on_end: Callable[[Scope], None] | None = on_end
+        self._on_end: Callable[[ManagedTask], None] | None = on_end
         self._grace: asyncio.TimerHandle | None = None
-        self.suspended = False
+        self.abandoned = False
+        self.awaits_reply = False  # a request of its has been sent, so a failing run waits for it
+        self.first_step: contextlib.AbstractContextManager[None] | None = None  # entered around that step
         self.result: Any = None
         self.error: BaseException | None = None
         self.task: asyncio.Task[Any] | None = loop.create_task(self, context=context)
@@ -46,20 +47,25 @@ class Scope(Coroutine[Any, Any, Any]):
     def running(self) -> bool:
         return self.task is not None and not self.task.done()
 
+    @property
+    def cancelling(self) -> bool:
+        return self.task is not None and self.task.cancelling() > 0
+
     def cancel(self) -> None:
-        """Once is enough: a second cancellation would cut its cleanup short."""
+        """Cancels it, but only once: a second cancellation would cut its cleanup short."""
         if self._grace is None and self.task and self.task is not asyncio.current_task():
             self.task.cancel()
         self.expect_end()
 
     def expect_end(self) -> None:
+        """Abandons it unless it ends within the grace period."""
         if self._on_end and self.task and self._grace is None:
-            self._grace = self.task.get_loop().call_later(GRACE_SECONDS, self.suspend)
+            self._grace = self.task.get_loop().call_later(GRACE_SECONDS, self.abandon)
 
-    def suspend(self) -> None:
-        """Never run its code again."""
+    def abandon(self) -> None:
+        """Ends it now, and never runs its code again."""
         if self._on_end and self.task and self.running:
-            self.suspended, self.error = True, Halt()
+            self.abandoned, self.error = True, Halt()
             # Collecting a coroutine resumes it, and one that catches everything would then spin for ever.
             if getattr(self._work, "cr_suspended", True) or getattr(self._work, "cr_running", True):
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._work))
@@ -69,7 +75,11 @@ class Scope(Coroutine[Any, Any, Any]):
             self._end()
 
     def send(self, value: Any) -> Any:
-        return self._step(self._work.send, value)
+        if self.first_step is None:
+            return self._step(self._work.send, value)
+        first_step, self.first_step = self.first_step, None
+        with first_step:
+            return self._step(self._work.send, value)
 
     def throw(self, error: Any, *_: Any) -> Any:
         return self._step(self._work.throw, error)
@@ -78,13 +88,13 @@ class Scope(Coroutine[Any, Any, Any]):
         self._work.close()
 
     def __await__(self) -> Generator[Any, None, Any]:
-        raise TypeError("a scope is not awaited: it reports to `on_end`")
+        raise TypeError("a managed task is not awaited: it reports to `on_end`")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)  # asyncio and anyio inspect a task's coroutine
 
     def _step(self, advance: Callable[[Any], Any], value: Any) -> Any:
-        if self.suspended:
+        if self.abandoned:
             raise Halt
         try:
             return advance(value)
@@ -97,7 +107,7 @@ class Scope(Coroutine[Any, Any, Any]):
         except BaseException as error:
             self.error = error
         self._end()
-        self.task = None  # which holds this scope in turn, so that both would wait for the cycle collector
+        self.task = None  # which holds this in turn, so that both would wait for the cycle collector
 
     def _end(self) -> None:
         on_end, self._on_end = self._on_end, None

@@ -1,0 +1,95 @@
+"""What the code around a call has arranged for it. A branch inherits this from where it was opened."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.gate import Gate, Reservation
+from workflow_magics.errors import Refused
+from workflow_magics.providers.registry import Providers
+from workflow_magics.records import events
+from workflow_magics.records.call import Call
+
+
+class Panel:
+    """Calls that are worth making only together: some members, and then a judge.
+
+    It reserves their children once every member has replayed or asked, since only then is their number known.
+    """
+
+    def __init__(self, gate: Gate, members: int) -> None:
+        self._gate, self._absent, self._fresh = gate, members, 0
+        self.complete = asyncio.Event()
+        self.first_call: int | None = None
+        self.reservation = Reservation(0)
+
+    def arrive(self, *, fresh: bool) -> None:
+        if self.complete.is_set():  # the judge
+            return
+        self._absent -= 1
+        self._fresh += fresh
+        if not self._absent:
+            if self._fresh:
+                self.reservation = self._gate.reserve(self._fresh + 1)
+            self.complete.set()
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    gate: Gate
+    budget: Budget  # the run's, as tightened by subflows
+    providers: Providers
+    args: Any
+    subflow: int | None = None
+    invoked: tuple[str, ...] = ()  # the saved workflows that led here
+    fresh: bool = False
+    max_age: float | None = None  # seconds; an older answer does not replay
+    retry: Callable[[events.AgentEnd], float | None] | None = None  # seconds until another attempt, if any
+    before_fresh: Callable[[], Awaitable[None]] | None = None
+    observers: tuple[list[Call], ...] = ()
+    race: object = None  # under `serial` admission, the requests of one race do not wait for one another
+    panel: Panel | None = None
+
+
+CALL_CONTEXT: contextvars.ContextVar[CallContext] = contextvars.ContextVar("workflow call context")
+
+
+def call_context() -> CallContext:
+    try:
+        return CALL_CONTEXT.get()
+    except LookupError:
+        raise Refused("This works only during a run. Put %%workflow at the top of the cell, or use wf.run().") from None
+
+
+@contextlib.contextmanager
+def adjusted(**fields: Any) -> Iterator[None]:
+    """Replaces these fields of the context for the calls in the block."""
+    token = CALL_CONTEXT.set(replace(call_context(), **fields))
+    try:
+        yield
+    finally:
+        CALL_CONTEXT.reset(token)
+
+
+@contextlib.contextmanager
+def observed() -> Iterator[list[Call]]:
+    """Collects the calls that the block makes, however they end."""
+    calls: list[Call] = []
+    with adjusted(observers=(*call_context().observers, calls)):
+        yield calls
+
+
+@contextlib.contextmanager
+def panel(members: int) -> Iterator[None]:
+    """Makes the block's calls one `Panel`."""
+    gate = call_context().gate
+    opened = Panel(gate, members)
+    try:
+        with adjusted(panel=opened):
+            yield
+    finally:
+        gate.release(opened.reservation)

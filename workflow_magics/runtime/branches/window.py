@@ -1,0 +1,36 @@
+"""The window of a fan-out: how many calls it may have under way before it holds back its later branches."""
+
+import asyncio
+
+BATCH = 128  # the most branches that begin in one turn of the loop
+STALL_SECONDS = 10
+
+
+class Window:
+    """Counts calls and steps, not branches. So branches that wait for one another never keep the rest out."""
+
+    def __init__(self, size: int) -> None:
+        self._size = self._limit = size
+        self._calls = 0
+        self._call_ended = asyncio.Event()
+
+    def call_began(self) -> None:
+        self._calls += 1
+
+    def call_ended(self) -> None:
+        self._calls, self._limit = self._calls - 1, self._size
+        self._call_ended.set()
+
+    async def room(self) -> int:
+        """Gives how many more branches may begin. Once it is full, it waits until a whole batch of them may."""
+        for _ in range(2):  # a branch that has just begun needs one turn of the loop to start, and one to call
+            await asyncio.sleep(0)
+        needed = BATCH if self._calls >= self._limit else 1
+        while self._limit - self._calls < needed:
+            self._call_ended.clear()
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    await self._call_ended.wait()
+            except TimeoutError:  # a model or a tool may be waiting for a branch that has not begun
+                self._limit = self._calls + self._size
+        return min(BATCH, self._limit - self._calls)

@@ -1,0 +1,41 @@
+"""Starts a script as a live run, with everything that its code finds through context variables."""
+
+import asyncio
+from collections import defaultdict
+from typing import Any
+
+from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.pace import Pace
+from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
+from workflow_magics.providers.registry import Providers
+from workflow_magics.records.recorder import Recorder
+from workflow_magics.runtime.branches import PHASE, Branch, Shared
+from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
+from workflow_magics.runtime.lifecycle import RunControl
+from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, FailureLimit
+from workflow_magics.runtime.lifecycle.execution import Execution
+from workflow_magics.runtime.script import Script
+
+
+def start_script(script: Script, recorder: Recorder, budget: Budget, providers: Providers, args: Any) -> RunControl:
+    """Gives the run at once. The script takes its first step once the caller next yields."""
+    run, settings = Execution(script, recorder, budget), recorder.state.start
+    run.close_later(providers.closers)
+    shared = Shared(
+        recorder.samples,
+        recorder.keys,
+        script.name_file,
+        width=budget.concurrency,
+        max_items=settings.backstops.get("maxItems") or DEFAULT_MAX_ITEMS,
+        failures=FailureLimit(run, settings.backstops.get("maxFailures")),
+        paces=defaultdict(lambda: Pace(None if settings.dry_run else settings.rpm)),
+        checks=asyncio.Semaphore(budget.concurrency),
+    )
+    root = Branch(run, shared)
+    context = root.context()
+    context.run(CALL_CONTEXT.set, CallContext(run.gate, budget, providers, args))
+    context.run(EXECUTOR.set, Executor(budget.concurrency, run.record))
+    context.run(OWNER.set, None)
+    context.run(PHASE.set, None)
+    root.task = run.begin(context, settings.backstops.get("sliceMs") or 0)
+    return run
