@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Context, Decimal
 
 from workflow_magics.analysis.what_if import Prediction, Terms, predict
-from workflow_magics.budget.admission import POLICIES
+from workflow_magics.budget.ledger import POLICIES
 from workflow_magics.budget.usage import Spend
 from workflow_magics.records.state import RunState
 

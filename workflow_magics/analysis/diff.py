@@ -5,8 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import parts
-from workflow_magics.records.state import Call, RunState
+from workflow_magics.records.state import RunState
 
 # From the surest sign that two calls correspond, to the weakest. `None` is no sign.
 _SIGNS: tuple[Callable[[Call], Hashable], ...] = (

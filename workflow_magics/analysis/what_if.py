@@ -6,17 +6,17 @@ from workflow_magics.analysis.playback.clock import virtually
 from workflow_magics.analysis.playback.model import Recording
 from workflow_magics.analysis.playback.outline import Outline
 from workflow_magics.analysis.playback.player import Player
-from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Budget, OutputLimit
+from workflow_magics.budget.ledger import Admission
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.records.state import RunState
-from workflow_magics.runtime.branches import current_branch
+from workflow_magics.runtime.branches import collector
+from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.branches.context import call_context
-from workflow_magics.runtime.lifecycle import collector
 from workflow_magics.runtime.script import Script
 from workflow_magics.runtime.start import start_script
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 from workflow_magics.records.state import Tally
-from workflow_magics.runtime.lifecycle import RunControl
+from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.views import render, text
 
 REFRESH_SECONDS = 0.2

@@ -6,9 +6,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workflow_magics.records.state import Call, RunState, Status
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder
-from workflow_magics.runtime.lifecycle import RunControl
+from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.views import frames, render
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.registry import Providers
-from workflow_magics.runtime.branches import PHASE, Branch, current_branch, enter
+from workflow_magics.runtime.branches.branch import PHASE, Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.progress import log
 from workflow_magics.runtime.subflow import Subflow

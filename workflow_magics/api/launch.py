@@ -13,12 +13,12 @@ from workflow_magics.api.options import Options, from_keywords
 from workflow_magics.api.saving import Draft
 from workflow_magics.api.sources import plans
 from workflow_magics.api.sources.plans import Plan, Source
-from workflow_magics.api.startup import start_run
 from workflow_magics.api.startup.confirmation import confirm
+from workflow_magics.api.startup.start import start_run
 from workflow_magics.errors import Refused
 from workflow_magics.runtime.approvals import OPERATOR, Nobody, Operator
 from workflow_magics.runtime.interrupts import wait_in_foreground
-from workflow_magics.runtime.lifecycle import RunControl
+from workflow_magics.runtime.lifecycle.active_run import RunControl
 
 _INTERRUPT_HANDOVER_SECONDS = 0.1
 

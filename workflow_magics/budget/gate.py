@@ -9,9 +9,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workflow_magics.budget.admission import Admission, Verdict
 from workflow_magics.budget.axes import SPEND_AXES, Budget
-from workflow_magics.budget.ledger import Ledger, Stop
+from workflow_magics.budget.ledger import Admission, Ledger, Stop, Verdict
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
 Rank = tuple[int, ...]

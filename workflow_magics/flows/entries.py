@@ -6,7 +6,7 @@ from workflow_magics.flows.definition.plan import Plan
 from workflow_magics.flows.phases import perform
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
 from workflow_magics.flows.runner import FlowRun
-from workflow_magics.runtime.branches import PHASE, current_branch
+from workflow_magics.runtime.branches.branch import PHASE, current_branch
 from workflow_magics.runtime.progress import log
 
 

@@ -9,14 +9,13 @@ from typing import Any
 from workflow_magics.fingerprint import digest
 from workflow_magics.flows import conditions, fingerprints, placeholders, schema
 from workflow_magics.flows.definition import shapes
-from workflow_magics.flows.definition.ordering import waits
-from workflow_magics.flows.definition.plan import Plan
+from workflow_magics.flows.definition.plan import Plan, waits
 from workflow_magics.flows.placeholders import Path
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
 from workflow_magics.records.state.flows import by_claim_to_output
-from workflow_magics.runtime.branches import PHASE, Branch, enter
+from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.group import Group, contained
 from workflow_magics.runtime.script import tracebacks

@@ -10,8 +10,8 @@ from IPython.display import DisplayHandle, display
 from workflow_magics.analysis.alternatives import afresh, rounded
 from workflow_magics.analysis.what_if import Prediction, predict
 from workflow_magics.api.commands.parsing import Shown
-from workflow_magics.budget.admission import POLICIES
 from workflow_magics.budget.axes import AXES
+from workflow_magics.budget.ledger import POLICIES
 from workflow_magics.views.predictions import what_if
 from workflow_magics.views.run import budget
 

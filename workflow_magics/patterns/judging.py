@@ -6,7 +6,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import to_json
-from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.runtime.branches.context import call_context
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.runtime.branches import enter
+from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import arity, count, discard_unstarted, item_name, outcome
 from workflow_magics.runtime.group import contained, enter_group

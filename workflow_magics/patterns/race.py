@@ -10,7 +10,7 @@ from workflow_magics.errors import Halt, Refused
 from workflow_magics.fingerprint import digest, function_digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.runtime.branches import UNNAMED, Branch
+from workflow_magics.runtime.branches.branch import UNNAMED, Branch
 from workflow_magics.runtime.branches.context import adjusted, call_context, observed
 from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches
 from workflow_magics.runtime.group import Group, enter_group

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from workflow_magics.errors import Refused
 from workflow_magics.patterns.judging import check_judge, numbered
-from workflow_magics.runtime.branches import Branch
+from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.items import count
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.group import Group, contained, enter_group

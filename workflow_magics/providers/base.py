@@ -1,17 +1,17 @@
 """What the runtime asks of a provider."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.contracts import Contract
-from workflow_magics.providers.failures import CannotStart as CannotStart
-from workflow_magics.providers.failures import ChildFailed as ChildFailed
-from workflow_magics.providers.failures import Throttled as Throttled
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.events import Basis
+
+T = TypeVar("T")
 
 # What a child is told between requests: nothing at first, then tool results or a correction.
 Feedback = Sequence[ToolResult] | str | None
@@ -93,3 +93,21 @@ class Provider(Protocol):
 class Priced(Provider, Protocol):
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         """Prices one request with none of its input cached."""
+
+
+class Once(Generic[T]):
+    """Does slow preparation once. Callers go on in the order that they came, in which a cap then lets them spend."""
+
+    def __init__(self, begin: Callable[[], "asyncio.Future[T]"]) -> None:
+        self._begin = begin
+        self._result: asyncio.Future[T] | None = None
+        self._line = asyncio.Lock()
+
+    async def __call__(self) -> T:
+        async with self._line:
+            self._result = self._result or self._begin()
+            return await asyncio.shield(self._result)
+
+
+def in_a_thread(work: Callable[[], T]) -> Once[T]:
+    return Once(lambda: asyncio.get_running_loop().run_in_executor(None, work))

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from workflow_magics.budget.usage import Bound, Usage
-from workflow_magics.providers.base import Conversation, Feedback, Priced, Pricing, Prompt, Provider, Turn
-from workflow_magics.providers.once import Once
+from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Basis
 from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS, PastUsage, UsageHistory

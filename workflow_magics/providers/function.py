@@ -11,9 +11,9 @@ from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
-from workflow_magics.providers.base import CannotStart, Conversation, Feedback, Priced, Prompt, Turn
+from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Turn
 from workflow_magics.providers.executor import Workers
-from workflow_magics.providers.failures import failure_of
+from workflow_magics.providers.failures import CannotStart, failure_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +26,21 @@ class Reply:
     cost: Decimal | float | None = None
 
 
-class FunctionProvider(Priced):
-    lacks = frozenset({"tools", "settings", "max_output_tokens"})
+class TextProvider(Priced):
+    """A model that takes one string and runs on `Workers`: a function, or a command."""
 
+    lacks = frozenset({"tools", "settings", "max_output_tokens"})
+    _price: Price | None
+    _workers: Workers
+
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        return cost_at(self._price, input_tokens, output_tokens)
+
+    async def prepare(self) -> None:
+        await self._workers.prepare()
+
+
+class FunctionProvider(TextProvider):
     def __init__(self, function: Callable[[str], Any], price: Price | None, workers: Workers) -> None:
         self._function, self._price, self._workers = function, price, workers
         self.name = self.pool = f"function:{function_name(function)}"
@@ -43,12 +55,6 @@ class FunctionProvider(Priced):
             f"{self.name} does not say that it reports usage. "
             f"Annotate it `-> wf.Reply`, and have it return a wf.Reply with its {figures}"
         )
-
-    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        return cost_at(self._price, input_tokens, output_tokens)
-
-    async def prepare(self) -> None:
-        await self._workers.prepare()
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         return TextConversation(functools.partial(self._workers.run, self._function), prompt, self._price)

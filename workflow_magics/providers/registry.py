@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
-from workflow_magics.providers.base import CannotStart, Priced, Pricing, Provider
-from workflow_magics.providers.cluster import Cluster
+from workflow_magics.providers.base import Priced, Pricing, Provider, in_a_thread
+from workflow_magics.providers.cluster.client import Cluster
 from workflow_magics.providers.executor import Workers
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.function import FunctionProvider, check_signature
-from workflow_magics.providers.hosted import HostedProvider
 from workflow_magics.providers.hosted.endpoint import Endpoint, destination
-from workflow_magics.providers.once import in_a_thread
-from workflow_magics.providers.processes import COMMAND, CommandProvider
+from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.processes.command import COMMAND, CommandProvider
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.records.keys import Keys

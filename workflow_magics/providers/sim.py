@@ -17,17 +17,8 @@ from workflow_magics.budget.quantities import CountOrZero
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.fingerprint import digest, function_digest
-from workflow_magics.providers.base import (
-    NEEDS_PRICE,
-    ChildFailed,
-    Conversation,
-    Feedback,
-    Pricing,
-    Prompt,
-    Provider,
-    Turn,
-)
-from workflow_magics.providers.failures import failure_of
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
+from workflow_magics.providers.failures import ChildFailed, failure_of
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
 
 from pydantic import Field
 
-from workflow_magics.budget.admission import Admission
 from workflow_magics.budget.axes import Mode, OutputLimit
+from workflow_magics.budget.ledger import Admission
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 
 FORMAT = 1

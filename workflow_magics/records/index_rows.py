@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
+from workflow_magics.records.call import Call
 from workflow_magics.records.codec import Codec
-from workflow_magics.records.state import Call, RunState
+from workflow_magics.records.state import RunState
 
 LAYOUT = 3
 TABLES = {

@@ -5,10 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
+from workflow_magics.records.events import Timed
+
 T = TypeVar("T")
 
 REMOVED = "[key removed]"
 _SHORTEST = 12  # anything shorter is a placeholder such as "ollama", which an answer may well contain
+_HOLDS_TEXT = (str, dict, list, tuple)
 _VARIABLE = re.compile(r"(API_KEY|AUTH_TOKEN)$")
 _HEADER = re.compile(r"auth|(?<!cache.)key|token|secret|cookie", re.IGNORECASE)
 
@@ -38,10 +41,12 @@ class Keys:
             self._read_environment()
         if not self._known:
             return value
-        for name in getattr(value, "__slots__", ()):
-            if isinstance(field := getattr(value, name), str | dict | list | tuple):
+        if not isinstance(value, Timed):
+            return self.without(value)
+        for name in type(value).__dataclass_fields__:
+            if isinstance(field := getattr(value, name), _HOLDS_TEXT):
                 setattr(value, name, self.without(field))
-        return self.without(value)
+        return value
 
     def without(self, value: T) -> T:
         """Removes only the keys that are known so far, so that what replay matches on does not change mid-run."""

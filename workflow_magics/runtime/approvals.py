@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from workflow_magics.records import events
-from workflow_magics.runtime.branches import current_branch, enter
-from workflow_magics.runtime.lifecycle import ActiveRun
+from workflow_magics.runtime.branches.branch import current_branch, enter
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
 
 @dataclass(frozen=True)

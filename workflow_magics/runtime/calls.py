@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.providers.base import CannotStart
 from workflow_magics.providers.contracts import Answer
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
 from workflow_magics.records.index import Recorded
-from workflow_magics.runtime.branches import PHASE, Branch, enter
-from workflow_magics.runtime.children import Child, cannot_start, replay
+from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
+from workflow_magics.runtime.children import replay
+from workflow_magics.runtime.children.child import Child, cannot_start
 from workflow_magics.runtime.children.spec import CallSpec, resolve
 from workflow_magics.runtime.children.turns import TurnLoop
 

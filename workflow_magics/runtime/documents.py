@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from workflow_magics.errors import Refused
 from workflow_magics.records import events
 from workflow_magics.records.store import RunFolder, replace_text
-from workflow_magics.runtime.branches import current_branch
+from workflow_magics.runtime.branches.branch import current_branch
 
 MAX_NAME_BYTES = 200
 FOLDER: contextvars.ContextVar[RunFolder] = contextvars.ContextVar("workflow folder")

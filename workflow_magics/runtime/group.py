@@ -1,12 +1,14 @@
 """The branches of one fan-out or pattern, from `group_start` to `group_end`."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from workflow_magics.records import events
-from workflow_magics.runtime.branches import UNNAMED, Branch, enter
+from workflow_magics.runtime.branches import collector
+from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.window import BATCH, Window
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
@@ -65,8 +67,9 @@ class Group:
     async def run(self, *, as_partial: bool = False) -> list[Any]:
         """Gives the results in order. `as_partial` keeps them as `Run.partial`, should the run end here."""
         try:
-            await self._begin_all()
-            await self._fewer_live_than(1)
+            with collector.relaxed() if self._size > BATCH else contextlib.nullcontext():
+                await self._begin_all()
+                await self._fewer_live_than(1)
         except asyncio.CancelledError:
             self.cancel()
             await self._fewer_live_than(1)

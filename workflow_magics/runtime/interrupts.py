@@ -12,8 +12,8 @@ from types import FrameType
 from typing import Any
 
 from workflow_magics.errors import Halt
-from workflow_magics.runtime.branches import CURRENT
-from workflow_magics.runtime.lifecycle import PARENT_REASON, SIGNAL_REASON, RunControl, Stage
+from workflow_magics.runtime.branches.branch import CURRENT
+from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, RunControl, Stage
 from workflow_magics.runtime.script import watchdog
 
 # A loop that has not taken the cancellation by then is stalled.

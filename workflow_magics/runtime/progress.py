@@ -3,7 +3,7 @@
 from typing import Any
 
 from workflow_magics.records import events
-from workflow_magics.runtime.branches import CURRENT, PHASE, current_branch
+from workflow_magics.runtime.branches.branch import CURRENT, PHASE, current_branch
 from workflow_magics.runtime.branches.context import call_context
 
 

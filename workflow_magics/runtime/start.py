@@ -1,6 +1,7 @@
 """Starts a script as a live run, with everything that its code finds through context variables."""
 
 import asyncio
+import functools
 from collections import defaultdict
 from typing import Any
 
@@ -9,9 +10,9 @@ from workflow_magics.budget.pace import Pace
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.runtime.branches import PHASE, Branch, Shared
+from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
 from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
-from workflow_magics.runtime.lifecycle import RunControl
+from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, FailureLimit
 from workflow_magics.runtime.lifecycle.execution import Execution
 from workflow_magics.runtime.script import Script
@@ -28,7 +29,7 @@ def start_script(script: Script, recorder: Recorder, budget: Budget, providers: 
         width=budget.concurrency,
         max_items=settings.backstops.get("maxItems") or DEFAULT_MAX_ITEMS,
         failures=FailureLimit(run, settings.backstops.get("maxFailures")),
-        paces=defaultdict(lambda: Pace(None if settings.dry_run else settings.rpm)),
+        paces=defaultdict(functools.partial(Pace, None if settings.dry_run else settings.rpm)),
         checks=asyncio.Semaphore(budget.concurrency),
     )
     root = Branch(run, shared)

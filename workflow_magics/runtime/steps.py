@@ -10,7 +10,7 @@ from workflow_magics.fingerprint import NotData, call_digest, digest, function_n
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
-from workflow_magics.runtime.branches import Branch, enter
+from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.children import replay

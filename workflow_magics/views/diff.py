@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 
 from workflow_magics.analysis.diff import Change, Diff
-from workflow_magics.records.state import Call, RunState
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length, counted
-from workflow_magics.views import columns, templating, text
+from workflow_magics.views import templating, text
 from workflow_magics.views.explorer import data
 from workflow_magics.views.run import budget, summary
 
@@ -36,7 +37,7 @@ def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
 def plain(diff: Diff, most: int | None = MAX_CHANGES) -> str:
     rows = [("", "", f"A {diff.a.start.id}", f"B {diff.b.start.id}")]
     rows += [("*" * (a != b), name, a, b) for section in _sections(diff).values() for name, a, b in section]
-    lines = [columns.aligned(rows), "", _headline(diff)]
+    lines = [text.aligned(rows), "", _headline(diff)]
     for pair in map(_pair, diff.changes[:most]):
         lines += ["", f"{pair.title} ({pair.note})"]
         sides = {"A": pair.a, "B": pair.b}

@@ -5,7 +5,7 @@ from functools import reduce
 from workflow_magics.analysis.losses import Answer, Losses
 from workflow_magics.budget.usage import Charge, Spend
 from workflow_magics.spelling import counted
-from workflow_magics.views import columns, text
+from workflow_magics.views import text
 
 MAX_ANSWERS = 10
 
@@ -33,9 +33,7 @@ def plain(losses: Losses, *, deleted: bool, most: int | None = MAX_ANSWERS) -> s
 
 
 def _table(answers: list[Answer]) -> str:
-    return columns.aligned(
-        [("", each.held_by, text.cost(each.spend), text.line(each.name, 70)) for each in answers], (2,)
-    )
+    return text.aligned([("", each.held_by, text.cost(each.spend), text.line(each.name, 70)) for each in answers], (2,))
 
 
 def _cost(spends: list[Spend]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workflow_magics.records.listing import Entry
 from workflow_magics.spelling import counted
-from workflow_magics.views import columns, templating, text
+from workflow_magics.views import templating, text
 
 MAX_RUNS = 100
 
@@ -47,7 +47,7 @@ def table(entries: list[Entry]) -> str:
         (each.id, text.line(each.name, 30), status(each), calls(each), cost(each), age(each), basis(each))
         for each in entries
     ]
-    return columns.aligned([("Run", "Name", "Status", "Calls", "Cost", "Started", ""), *rows], right=(4, 5))
+    return text.aligned([("Run", "Name", "Status", "Calls", "Cost", "Started", ""), *rows], right=(4, 5))
 
 
 def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -86,3 +87,13 @@ def prose(sentences: str) -> str:
 def fenced(text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Cells must already be one printable line each. `right` holds the numbers of the columns of figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(number: int, cell: str) -> str:
+        return cell.rjust(widths[number]) if number in right else cell.ljust(widths[number])
+
+    return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in rows)

@@ -10,17 +10,9 @@ from workflow_magics.analysis.playback.attempts import Attempt, Reply, attempts,
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
-from workflow_magics.providers.base import (
-    NEEDS_PRICE,
-    ChildFailed,
-    Conversation,
-    Feedback,
-    Prompt,
-    Provider,
-    Throttled,
-    Turn,
-)
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Turn
 from workflow_magics.providers.contracts import Contract, Mismatch
+from workflow_magics.providers.failures import ChildFailed, Throttled
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState

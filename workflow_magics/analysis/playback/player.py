@@ -11,7 +11,7 @@ from workflow_magics.patterns.race import first_success
 from workflow_magics.providers.base import Prompt
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.runtime.branches import Branch, current_branch, enter
+from workflow_magics.runtime.branches.branch import Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.calls import run_fresh

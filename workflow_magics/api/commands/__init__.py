@@ -3,20 +3,22 @@
 Each imports its own views, so that loading the magics does not.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from workflow_magics.api import flags, lookup
-from workflow_magics.api.commands.parsing import Command, Given, Shown, path
-from workflow_magics.api.handle import Run
+from workflow_magics.api.commands.parsing import Command, Given, Shown
+from workflow_magics.api.commands.parsing import path as path
+from workflow_magics.api.commands.show import show
+from workflow_magics.api.handle import Run as Run
 from workflow_magics.api.options import deployment
-from workflow_magics.budget.quantities import parse_count
+from workflow_magics.budget.quantities import parse_count as parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.spelling import counted
-from workflow_magics.views import render, runs, text
-
-_EXPORT_ROOM = 40_000_000
+from workflow_magics.spelling import counted as counted
+from workflow_magics.views import render as render
+from workflow_magics.views import runs
+from workflow_magics.views import text as text
 
 
 def execute(name: str, words: Sequence[Any], door: str = "%workflow") -> Shown:
@@ -30,51 +32,6 @@ def _runs(given: Given) -> Shown:
     store, most = deployment.store(given.store), given.most(runs.MAX_RUNS)
     entries = lookup.entries(store)
     return Shown(runs.plain(entries, store.path, most), runs.html(entries, store.path, most))
-
-
-def _show(given: Given) -> Shown:
-    from workflow_magics.views.explorer import calls
-
-    number = given.value("--call", lambda value: parse_count(value, minimum=0))
-    targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
-    run = lookup.load(*given.words, store=given.store)
-    if number is not None and number >= len(run.calls):
-        raise Refused(f"Run {run.id} has {counted(len(run.calls), 'call')}, numbered from 0, so no call {number}.")
-    said = [_export(run, target, _EXPORTS[flag]) for flag, target in targets.items()]
-    if number is not None:
-        said.append(calls.details(run.state, number, run.elapsed))
-    if said:
-        return Shown("\n".join(said))
-    table = [calls.table(run.state, given.most(calls.MAX_CALLS))] if run.calls else []
-    return Shown("\n\n".join([render.plain(run.state, run.elapsed), *table]), run=run)
-
-
-def _target(given: Given, flag: str) -> Path | None:
-    target, suffix = given.value(flag, path), flag.replace("--", ".")
-    if target and target.suffix.lower() != suffix and target.exists():
-        raise Refused(f"{flag} will not write over {target}. Name a new file, or one that ends in {suffix}.")
-    return target
-
-
-def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(content(run), encoding="utf-8", newline="")
-    except OSError as error:
-        raise Refused(f"Cannot write {target}: {error.strerror}. Choose another file.") from None
-    return f"Wrote run {run.id} to {text.printable(str(target))}."
-
-
-def _as_page(run: Run) -> str:
-    from workflow_magics.views import explorer
-
-    return explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM)
-
-
-def _as_csv(run: Run) -> str:
-    from workflow_magics.views.explorer import calls
-
-    return "\ufeff" + calls.as_csv(run.state)  # without the mark, Excel does not read it as UTF-8
 
 
 def _diff(given: Given) -> Shown:
@@ -130,13 +87,12 @@ def _the_live_run(given: Given) -> Path:
     return live[0]
 
 
-_EXPORTS = {"--html": _as_page, "--csv": _as_csv}
 COMMANDS = {
     "runs": Command("runs [--all]", "List the runs, with status, calls, cost and age", _runs),
     "show": Command(
         "show [RUN] [--call N] [--all] [--html FILE] [--csv FILE]",
         "Explore a run's calls, or export them",
-        _show,
+        show,
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StrictBool, ValidationError
 
 from workflow_magics.api.options import meta
-from workflow_magics.budget.admission import POLICIES, Admission
 from workflow_magics.budget.axes import AXES, OutputLimit
+from workflow_magics.budget.ledger import POLICIES, Admission
 from workflow_magics.budget.quantities import (
     Count,
     CountOrZero,

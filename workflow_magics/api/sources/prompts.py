@@ -9,8 +9,8 @@ from workflow_magics.api.options.resolving import providers_for
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.patterns.fusion import fusion
-from workflow_magics.providers.base import CannotStart
-from workflow_magics.runtime.branches import current_branch
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.script import Script
 

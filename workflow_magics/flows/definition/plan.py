@@ -12,7 +12,7 @@ from workflow_magics.flows.definition import arguments, source
 from workflow_magics.flows.definition.context import is_file, looks_like_a_path
 from workflow_magics.flows.definition.problems import described, json_path
 from workflow_magics.flows.definition.references import ROOTS, Links, strings
-from workflow_magics.flows.schema import Flow
+from workflow_magics.flows.schema import Flow, Gate
 from workflow_magics.spelling import counted, did_you_mean
 
 MAX_PHASES = 1000
@@ -235,3 +235,27 @@ def _reaching_out(phase: dict[str, Any]) -> Iterator[str]:
     for steps, entry in strings(phase.get("context")):
         if len(steps) == 1 and looks_like_a_path(entry):
             yield f"{json_path('context', *steps)} reads a file"
+
+
+def waits(plan: Plan) -> dict[str, list[str]]:
+    """Its dependencies, and any gate that may yet send one of them back.
+
+    Otherwise timing would decide whether it read the rejected answer or the new one, and a rerun might not replay.
+    """
+    waiting = {name: list(needs) for name, needs in plan.needs.items()}
+    for gate in plan.flow.phases:
+        if isinstance(gate, Gate) and gate.on_block == "retry":
+            redone, earlier = set(plan.needs[gate.id]), _reached_from(gate.id, waiting)
+            for name, needs in plan.needs.items():
+                if name not in earlier and not redone.isdisjoint(needs):
+                    waiting[name].append(gate.id)
+    return waiting
+
+
+def _reached_from(start: str, links: dict[str, list[str]]) -> set[str]:
+    reached, frontier = {start}, [start]
+    while frontier:
+        new = set(links[frontier.pop()]) - reached
+        reached |= new
+        frontier += new
+    return reached

@@ -8,7 +8,7 @@ from workflow_magics.flows.phases import commands, contests, fan_outs, gates, lo
 from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import Result
 from workflow_magics.flows.runner import FlowRun
-from workflow_magics.runtime.branches import Branch
+from workflow_magics.runtime.branches.branch import Branch
 
 
 async def _agent(work: Work[schema.Agent]) -> Result:

@@ -13,7 +13,7 @@ from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.runner import FlowRun
 from workflow_magics.flows.schema import Phase
 from workflow_magics.providers.contracts import Contract
-from workflow_magics.runtime.branches import Branch
+from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.calls import agent
 

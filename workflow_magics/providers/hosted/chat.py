@@ -15,7 +15,8 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import CannotStart, Feedback, Prompt, Turn
+from workflow_magics.providers.base import Feedback, Prompt, Turn
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.errors import check_finished, translated
 from workflow_magics.providers.hosted.usage import UsageReader
 from workflow_magics.providers.tools import ToolCall

@@ -10,7 +10,7 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 
-from workflow_magics.providers.base import CannotStart
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.endpoint import Endpoint
 from workflow_magics.spelling import did_you_mean
 

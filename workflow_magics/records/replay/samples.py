@@ -5,13 +5,16 @@ path of names, such as `/3fa1/09c2`, and a position of the same depth, such as `
 equal names apart. A call adds `#n` to the position when it is the branch's n-th equal request.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from workflow_magics.records import events
 from workflow_magics.records.index import Claim, Index, Recorded
-from workflow_magics.records.replay.nearest import Nearest
+from workflow_magics.records.index_rows import parts, prompt_and_key
+
+_LATEST_SETUPS = 32
 
 
 @dataclass(slots=True)
@@ -30,7 +33,7 @@ class Samples:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._nearest = Nearest(index)
+        self._nearest = _Nearest(index)
         self._requests: dict[str, _Request] = {}
         self._unrecorded: dict[str, int] = {}  # samples handed out. Most of a large run is here, so it is kept small
         self.unchanged: dict[str, int] = {}  # asked once, at the one place where it was before. So is most of a rerun
@@ -124,3 +127,45 @@ def _arranged(recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:
         known.unused_by_branch[owner.branch][sample] = record
     known.next_new = known.first_new = max(known.owners, default=-1) + 1
     return known
+
+
+class _Nearest:
+    """Says what a new call has that the nearest earlier one had not.
+
+    The nearest call has the same prompt, if any has. Then it differs least, and then it is the latest.
+    """
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._differences: dict[tuple[str, str], tuple[list[str], str]] = {}
+        self._new_prompt: dict[str, str] = {}
+
+    def difference(self, queued: events.AgentQueued, setup: events.Setup) -> str | None:
+        """Such as "prompt" or "model, system". `None` if no earlier run made a call."""
+        if not self._latest_setups:
+            return None
+        prompt, key = prompt_and_key(queued)
+        if asked := self._index.asked(prompt, key):
+            return self._least(setup, [(other, ["key"] * (other_key != key)) for other_key, other in asked])
+        if setup.id not in self._new_prompt:
+            others = [setup.id] if self._index.setup(setup.id) else self._latest_setups
+            rest = self._least(setup, [(other, []) for other in others])
+            self._new_prompt[setup.id] = f"prompt, {rest}" if rest else "prompt"
+        return self._new_prompt[setup.id]
+
+    @functools.cached_property
+    def _latest_setups(self) -> list[str]:
+        return self._index.latest_setups(_LATEST_SETUPS)
+
+    def _least(self, setup: events.Setup, others: list[tuple[str, list[str]]]) -> str | None:
+        compared = [(self._compared(setup, other), more) for other, more in others]
+        _, _, words = max((-len(words + more), run, words + more) for (words, run), more in compared)
+        return ", ".join(words) or None
+
+    def _compared(self, setup: events.Setup, other: str) -> tuple[list[str], str]:
+        """The parts that differ, and the latest run that used the other setup."""
+        if (setup.id, other) not in self._differences:
+            theirs, run = self._index.setup(other) or ({}, "")
+            words = [word for word, part in parts(setup).items() if theirs.get(word) != part]
+            self._differences[setup.id, other] = words, run
+        return self._differences[setup.id, other]

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
-from workflow_magics.budget.admission import Meter, Verdict
 from workflow_magics.budget.axes import Budget
-from workflow_magics.budget.ledger import Ledger
+from workflow_magics.budget.ledger import Ledger, Meter, Verdict
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 from workflow_magics.records.events import RunStart
 

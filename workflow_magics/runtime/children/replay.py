@@ -8,7 +8,7 @@ from workflow_magics.providers.tools import Tool, ToolCall
 from workflow_magics.records import events
 from workflow_magics.records.index import Recorded
 from workflow_magics.records.store import started_at
-from workflow_magics.runtime.branches import Branch
+from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec
 
 ASKED = "asked for"

@@ -9,14 +9,15 @@ from typing import Any
 from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
-from workflow_magics.providers.base import CannotStart, Prompt, Provider
+from workflow_magics.providers.base import Prompt, Provider
 from workflow_magics.providers.contracts import contract_for
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
 from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.call_options import CallOptions
-from workflow_magics.runtime.lifecycle import ActiveRun
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
 _NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 

@@ -3,12 +3,13 @@
 import functools
 
 from workflow_magics.budget.usage import Bound
-from workflow_magics.providers.base import ChildFailed, Feedback
+from workflow_magics.providers.base import Feedback
 from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
+from workflow_magics.providers.failures import ChildFailed
 from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
-from workflow_magics.runtime.branches import Branch
-from workflow_magics.runtime.children import Child
+from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.children.child import Child
 from workflow_magics.runtime.children.spec import CallSpec
 
 SUBMISSIONS = 2  # the first answer, and one after a clarification

@@ -1,6 +1,6 @@
 """Limits on runaway work. Unlike a budget, reaching one is an error."""
 
-from workflow_magics.runtime.lifecycle import ActiveRun, Stage
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.spelling import counted
 
 DEFAULT_MAX_ITEMS = 4096

@@ -15,7 +15,7 @@ from workflow_magics.budget.ledger import Stop
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.runtime.lifecycle import PARENT_REASON, SIGNAL_REASON, Stage
+from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, Stage
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import Script, tracebacks, watchdog
 

@@ -6,8 +6,9 @@ import re
 import textwrap
 from typing import Any
 
-from workflow_magics.records.state import Call, RunState
-from workflow_magics.views import columns, text
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import RunState
+from workflow_magics.views import text
 from workflow_magics.views.explorer import data
 from workflow_magics.views.run import summary
 
@@ -29,7 +30,7 @@ def table(state: RunState, most: int | None = MAX_CALLS) -> str:
     ]
     headings = ("#", "Status", "Phase", "Call", "Answer or cause", "Time")
     rest = f" For the other {len(state.calls) - len(rows):,}, add --all." if len(rows) < len(state.calls) else ""
-    return f"{columns.aligned([headings, *rows], right=(0, 5))}\nFor one call's details, add --call N.{rest}"
+    return f"{text.aligned([headings, *rows], right=(0, 5))}\nFor one call's details, add --call N.{rest}"
 
 
 def details(state: RunState, number: int, now: float) -> str:

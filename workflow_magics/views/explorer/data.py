@@ -6,7 +6,8 @@ from typing import Any
 
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records import events
-from workflow_magics.records.state import Call, RunState, Span
+from workflow_magics.records.call import Call, Span
+from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 
 LONGEST_TEXT = 20_000

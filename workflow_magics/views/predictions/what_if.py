@@ -8,7 +8,7 @@ from workflow_magics.analysis.what_if import Prediction, Terms
 from workflow_magics.budget.axes import AXES, UNBOUNDED
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
-from workflow_magics.views import columns, templating, text
+from workflow_magics.views import templating, text
 from workflow_magics.views.run import budget, spend_chart, summary, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
@@ -53,7 +53,7 @@ def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
     rows = [("", *HEADINGS), ("As it ran", *_recorded_figures(recorded).values())]
     rows += [(f"What if {change(each)}", *figures(each).values()) for each in predictions]
     said = dict.fromkeys(note for each in predictions for note in notes(each))
-    return "\n".join([columns.aligned(rows, right=range(2, len(rows[0]))), *said])
+    return "\n".join([text.aligned(rows, right=range(2, len(rows[0]))), *said])
 
 
 def line(prediction: Prediction) -> str:

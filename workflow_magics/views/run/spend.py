@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
 
-from workflow_magics.budget.admission import Meter
+from workflow_magics.budget.ledger import Meter
 from workflow_magics.budget.usage import Spend
 from workflow_magics.records.state import RunState
 from workflow_magics.records.state.spending import Point

@@ -4,7 +4,8 @@ import itertools
 from dataclasses import dataclass
 
 from workflow_magics.budget.axes import SPEND_AXES
-from workflow_magics.records.state import Approval, Call, RunState, Tally
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import Approval, RunState, Tally
 from workflow_magics.spelling import counted, snake_case
 from workflow_magics.views import text
 from workflow_magics.views.run import spend

@@ -3,7 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
-from workflow_magics.records.state import RunState, Span
+from workflow_magics.records.call import Span
+from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 
 MAX_BARS = 150

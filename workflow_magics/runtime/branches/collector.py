@@ -5,7 +5,6 @@ import gc
 import threading
 from collections.abc import Iterator
 
-LARGE = 256  # branches
 _YOUNG_OBJECTS = 200_000  # between collections. At Python's own 700, they were a third of a call's time
 
 _lock = threading.Lock()
@@ -14,6 +13,7 @@ _displaced: list[tuple[int, ...]] = []
 
 @contextlib.contextmanager
 def relaxed() -> Iterator[None]:
+    """Makes collections rarer within the block."""
     with _lock:
         _displaced.append(thresholds := gc.get_threshold())
         if 0 < thresholds[0] < _YOUNG_OBJECTS:

@@ -1,0 +1,62 @@
+"""The `show` command: a run's calls, on screen or exported to a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from workflow_magics.api import lookup
+from workflow_magics.api.commands.parsing import Given, Shown, path
+from workflow_magics.api.handle import Run
+from workflow_magics.budget.quantities import parse_count
+from workflow_magics.errors import Refused
+from workflow_magics.spelling import counted
+from workflow_magics.views import render, text
+
+_EXPORT_ROOM = 40_000_000
+
+
+def show(given: Given) -> Shown:
+    from workflow_magics.views.explorer import calls
+
+    number = given.value("--call", lambda value: parse_count(value, minimum=0))
+    targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
+    run = lookup.load(*given.words, store=given.store)
+    if number is not None and number >= len(run.calls):
+        raise Refused(f"Run {run.id} has {counted(len(run.calls), 'call')}, numbered from 0, so no call {number}.")
+    said = [_export(run, target, _EXPORTS[flag]) for flag, target in targets.items()]
+    if number is not None:
+        said.append(calls.details(run.state, number, run.elapsed))
+    if said:
+        return Shown("\n".join(said))
+    table = [calls.table(run.state, given.most(calls.MAX_CALLS))] if run.calls else []
+    return Shown("\n\n".join([render.plain(run.state, run.elapsed), *table]), run=run)
+
+
+def _target(given: Given, flag: str) -> Path | None:
+    target, suffix = given.value(flag, path), flag.replace("--", ".")
+    if target and target.suffix.lower() != suffix and target.exists():
+        raise Refused(f"{flag} will not write over {target}. Name a new file, or one that ends in {suffix}.")
+    return target
+
+
+def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(content(run), encoding="utf-8", newline="")
+    except OSError as error:
+        raise Refused(f"Cannot write {target}: {error.strerror}. Choose another file.") from None
+    return f"Wrote run {run.id} to {text.printable(str(target))}."
+
+
+def _as_page(run: Run) -> str:
+    from workflow_magics.views import explorer
+
+    return explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM)
+
+
+def _as_csv(run: Run) -> str:
+    from workflow_magics.views.explorer import calls
+
+    return "\ufeff" + calls.as_csv(run.state)  # without the mark, Excel does not read it as UTF-8
+
+
+_EXPORTS = {"--html": _as_page, "--csv": _as_csv}

@@ -1,0 +1,97 @@
+"""Gives a planned run its folder, and starts it. Whatever can be refused is refused first."""
+
+import contextlib
+import copy
+import warnings
+from datetime import UTC, datetime
+from typing import Any
+
+from workflow_magics.api import lookup, outputs
+from workflow_magics.api.handle import Run
+from workflow_magics.api.host import Host
+from workflow_magics.api.options import Options, deployment, meta
+from workflow_magics.api.options.resolving import budget_for, providers_for
+from workflow_magics.api.startup import recovery
+from workflow_magics.budget import axes
+from workflow_magics.errors import Refused
+from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.records import carried, events
+from workflow_magics.records.keys import Keys
+from workflow_magics.records.recorder import DiskRecorder
+from workflow_magics.records.store import Store
+from workflow_magics.runtime import documents
+from workflow_magics.runtime.branches.branch import CURRENT
+from workflow_magics.runtime.lifecycle.active_run import RunControl
+from workflow_magics.runtime.script import Script
+from workflow_magics.runtime.start import start_script
+
+
+def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
+    if (outer := CURRENT.get()) and not outer.run.state.end:
+        raise Refused("A run cannot start another run, which would spend outside its budget. Call a function instead.")
+    budget, raises = budget_for(options)
+    args, keys = {} if options.args is None else options.args, Keys()
+    providers, store = providers_for(options, keys), deployment.store(options.store)
+    start = _start(options, budget, args)
+    if options.recover:
+        start.recovers = recovery.first_of_chain(options.recover, store, script.text, start, keys)
+    with contextlib.ExitStack() as held:
+        if start.account or start.recovers:
+            start.carried = _carried(store, start, held)
+        own_args = copy.deepcopy(args)
+        recorder = DiskRecorder(start, keys, store, script.text)
+        documents.FOLDER.set(folder := recorder.folder)
+        control = start_script(script, recorder, budget, providers, own_args)
+        control.on_settled(held.pop_all().close)
+    control.on_settled(folder.watch_for_cancel(control.cancel))
+    for axis, old, requested in raises:
+        control.record(events.BudgetRaise(axis=axis, old=old, requested=requested))
+    started = Run(folder, recorder.state, control)
+
+    def settled() -> None:
+        lookup.settled(started)
+        try:
+            outputs.write(folder, recorder.state)
+        except OSError as error:
+            warnings.warn(f"The report could not be written ({error}). It is still in Run.report.", stacklevel=1)
+
+    control.on_settled(settled)
+    lookup.began(started)
+    if options.output:
+        Host.current.variables()[options.output] = started
+    return started, control
+
+
+def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
+    """Makes the run's first event. Its id and time come with its folder."""
+    try:
+        recorded_args = to_json(args, "args")
+    except NotJson as error:
+        raise Refused(f"args must be JSON: {error}") from None
+    return events.RunStart(
+        t=0,
+        format=events.FORMAT,
+        id="",
+        started_at=datetime.now(UTC).isoformat(),
+        meta=to_json(meta.resolve(options.meta, options.name, options.description)),
+        args=recorded_args,
+        mode=Host.current.mode(),
+        budget=budget.as_record(),
+        replay="fresh" if options.fresh else "replay-only" if options.replay_only else "auto",
+        backstops={"maxItems": options.max_items, "sliceMs": options.slice, "maxFailures": options.max_failures},
+        admission=options.admission,
+        max_output_tokens=options.max_output_tokens,
+        rpm=options.rpm,
+        account=None if options.dry_run else options.account,
+        dry_run=options.dry_run,
+    )
+
+
+def _carried(store: Store, start: events.RunStart, held: contextlib.ExitStack) -> events.Carried:
+    try:
+        store.prepare()
+        if start.account:
+            held.enter_context(carried.hold_account(store, start.account))
+    except OSError as error:
+        raise store.refusal(error) from None
+    return carried.carried(store, start.account, start.recovers)

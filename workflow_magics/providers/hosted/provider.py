@@ -1,0 +1,100 @@
+"""A model that pydantic-ai talks to. Importing that takes a second, so it waits for the first fresh call."""
+
+import functools
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from workflow_magics.budget import prices
+from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, in_a_thread
+from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
+from workflow_magics.records.keys import Keys
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+    from workflow_magics.budget.usage import Price
+
+
+class HostedProvider(Priced):
+    def __init__(self, source: "Endpoint | Model", pricing: Pricing, keys: Keys) -> None:
+        self._source, self._pricing, self._keys = source, pricing, keys
+        self._built: Model | None = None
+        self._loaded = in_a_thread(self._load)
+        if isinstance(source, Endpoint):
+            self.name = source.name
+            self.identity = digest(source.provider, source.model, source.address)
+            self.pool = host_of(source.address) or source.vendor
+            keys.add(source.password)
+        else:
+            self.name = f"{source.system}:{source.model_name}"
+            settings = {name: repr(value) for name, value in (source.settings or {}).items() if name != "extra_headers"}
+            function = getattr(source, "function", None)  # a FunctionModel's name says nothing of what it does
+            self.identity = digest(
+                type(source).__name__, self.name, source.base_url, settings, function and function_digest(function)
+            )
+            self.pool = host_of(source.base_url or "") or source.system
+            self._learn_keys(source)
+
+    def unmeasured(self, axis: str) -> str | None:
+        return f"{self.name} has no known price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._tariff else None
+
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        if isinstance(self._tariff, prices.Listing):
+            return self._tariff.plain_cost(input_tokens, output_tokens)
+        return prices.cost_at(self._tariff, input_tokens, output_tokens)
+
+    async def prepare(self) -> None:
+        """In a thread, since the imports would hold up the loop, and with it Stop and every other child."""
+        if isinstance(self._source, Endpoint):
+            await self._loaded()
+
+    def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
+        from workflow_magics.providers.hosted.chat import Chat
+
+        self._keys.add_headers(prompt.settings.get("extra_headers"))
+        return Chat(self._model(), prompt, self._tariff, self._keys)
+
+    async def close(self) -> None:
+        """Only a client that we built: a user's `Model` outlives the run."""
+        if self._built:
+            async with self._built:  # leaving it is pydantic-ai's way to close its connections
+                pass
+
+    def _load(self) -> None:
+        from workflow_magics.providers.hosted.clients import import_sdk
+
+        assert isinstance(self._source, Endpoint)
+        import_sdk(self._source)
+        _ = self._tariff
+
+    def _model(self) -> "Model":
+        if not isinstance(self._source, Endpoint):
+            return self._source
+        if not self._built:
+            from workflow_magics.providers.hosted.clients import build_model
+
+            self._built = build_model(self._source)
+            self._learn_keys(self._built)
+        return self._built
+
+    def _learn_keys(self, model: "Model") -> None:
+        client = getattr(model, "client", None)
+        self._keys.add(getattr(client, "api_key", None))
+        self._keys.add(getattr(client, "auth_token", None))
+        self._keys.add_headers(getattr(client, "_custom_headers", None))
+        self._keys.add_headers((model.settings or {}).get("extra_headers"))
+
+    @functools.cached_property
+    def _tariff(self) -> "Price | prices.Listing | None":
+        return self._pricing.override or self._listing() or self._pricing.fallback
+
+    def _listing(self) -> prices.Listing | None:
+        """A server of the user's own may give a vendor's name to anything, at any price."""
+        source = self._source
+        if isinstance(source, Endpoint):
+            return None if source.base_url else prices.listing(source.model, vendor=source.vendor)
+        url = (source.base_url or "").rstrip("/")
+        if url in ("", Endpoint(source.system, source.model_name).address):
+            return prices.listing(source.model_name, vendor=source.system)
+        return prices.listing(source.model_name, url=url)

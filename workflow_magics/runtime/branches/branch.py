@@ -1,0 +1,181 @@
+"""Where in a run the current code is: the script itself, a branch of a group, or inside a child."""
+
+import asyncio
+import contextlib
+import contextvars
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from workflow_magics.budget.ledger import Stop
+from workflow_magics.budget.pace import Pace
+from workflow_magics.errors import Halt, Refused
+from workflow_magics.records.keys import Keys
+from workflow_magics.records.replay.samples import Samples
+from workflow_magics.runtime.branches.context import call_context
+from workflow_magics.runtime.branches.window import Window
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
+from workflow_magics.runtime.lifecycle.backstops import FailureLimit
+from workflow_magics.runtime.lifecycle.tasks import ManagedTask
+from workflow_magics.runtime.script import tracebacks
+
+# How often a branch may call on after the stop before it is abandoned.
+MAX_HALTS = 16
+UNNAMED = "-"
+
+CURRENT: contextvars.ContextVar["Branch | None"] = contextvars.ContextVar("workflow branch", default=None)
+PHASE: contextvars.ContextVar[str | None] = contextvars.ContextVar("workflow phase", default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What every branch of one run has in common."""
+
+    samples: Samples
+    keys: Keys
+    name_file: tracebacks.NameFile
+    width: int
+    max_items: int
+    failures: FailureLimit
+    paces: Mapping[str, Pace]  # by a provider's pool
+    checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """One line of work. `place` says where it is in this run, and `path` and `position` recognise it in the next."""
+
+    run: ActiveRun
+    shared: Shared
+    parent: "Branch | None" = None
+    place: tuple[int, ...] = ()
+    step: str | None = None  # its part of `position`, if a group made it
+    windows: tuple[Window, ...] = ()  # of the groups around it
+    is_leaf: bool = False  # inside a child or a step, where no primitive may be called
+    task: ManagedTask | None = None
+    path: str = ""
+    position: str = ""
+    _own_task: asyncio.Task[Any] | None = None  # if the script made the task itself
+    _seen: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def stop(self) -> Stop | None:
+        """What has stopped the current code: a subflow around it, or the run."""
+        return call_context().gate.stop
+
+    @property
+    def stopping(self) -> bool:
+        return self.stop is not None
+
+    def context(self) -> contextvars.Context:
+        """Copies the current context, with this as its branch."""
+        context = contextvars.copy_context()
+        context.run(CURRENT.set, self)
+        return context
+
+    def leaf(self) -> "Branch":
+        return Branch(self.run, self.shared, is_leaf=True)
+
+    @contextlib.contextmanager
+    def as_leaf(self) -> Iterator[None]:
+        """Refuses primitives within the block, which runs a tool or a step."""
+        token = CURRENT.set(self.leaf())
+        try:
+            yield
+        finally:
+            CURRENT.reset(token)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Counts the block as a call under way, in the window of each group around this branch."""
+        for window in self.windows:
+            window.call_began()
+        try:
+            yield
+        finally:
+            for window in self.windows:
+                window.call_ended()
+
+    def name(self, name: str) -> None:
+        """Names the branch after its item or its first request, which reserves its samples. The first name stands."""
+        if self.path or self.parent is None:
+            return
+        parent = self.parent
+        parent.name(UNNAMED)
+        self.path = f"{parent.path}/{name[:12]}"
+        self.position = f"{parent.position}/{self.step or 't' + str(parent.ordinal('task ' + name))}"
+        self.shared.samples.branch_opened(self.path, self.position)
+
+    def close(self) -> None:
+        """Lets other branches borrow the samples that it did not use."""
+        if self.path:
+            self.shared.samples.branch_closed(self.path, self.position)
+
+    def ordinal(self, kind: str) -> int:
+        """Counts one more of this kind, and gives how many it had before."""
+        before = self._seen.get(kind, 0)
+        self._seen[kind] = before + 1
+        return before
+
+    def position_of(self, request: str) -> str:
+        """Gives the position of one more call or step with this digest."""
+        self.name(request)
+        return f"{self.position}#{self.ordinal(request)}"
+
+    def of_this_task(self) -> "Branch":
+        """Gives a task that the script made for itself its own branch, so that its samples do not depend on timing."""
+        task = asyncio.current_task(self.run.loop)
+        if task is None or task is (self.task.task if self.task else self._own_task):
+            return self
+        branch = Branch(self.run, self.shared, self, self.place, windows=self.windows, _own_task=task)
+        task.add_done_callback(lambda _: branch.close())
+        CURRENT.set(branch)
+        return branch
+
+    async def fault(self, message: str) -> NoReturn:
+        """Fails the run, with the user's lines that led here, and ends this branch."""
+        self.run.fail(message, tracebacks.formatted(sys._getframe(1), self.shared.name_file))
+        await self.halt()
+
+    async def halt(self) -> NoReturn:
+        """Ends this branch. Code that catches that and keeps calling is left waiting here for good."""
+        owner, run_goes_on = self, self.run.stage is Stage.RUNNING
+        while owner.task is None and owner.parent:
+            owner = owner.parent
+        halt = f"halt of subflow {call_context().subflow}" if run_goes_on else "halt"
+        # Tasks of the script's own are halted in bulk, as many as a fan-out might hold.
+        spent = self.ordinal(halt) >= MAX_HALTS or owner.ordinal(f"{halt} within") > 2 * self.shared.max_items
+        if run_goes_on:  # so may the branch, after the subflow's block
+            if spent:
+                await self.fault("the script kept calling after its subflow had stopped. Let the stop end the block.")
+            raise Halt
+        if owner.task and spent:
+            owner.task.abandon()
+        elif self.task:
+            self.task.expect_end()
+        if spent:
+            await asyncio.get_running_loop().create_future()
+        raise Halt
+
+
+def current_branch(primitive: str) -> Branch:
+    branch = CURRENT.get()
+    if branch is None:
+        raise Refused(f"{primitive} works only during a run. Put %%workflow at the top of the cell, or use wf.run().")
+    return branch
+
+
+async def enter(primitive: str) -> Branch:
+    """Gives the branch that an awaited primitive is in. It yields, so that a retry loop cannot freeze the kernel."""
+    await asyncio.sleep(0)
+    branch = current_branch(primitive)
+    if branch.is_leaf:
+        await branch.fault(
+            f"{primitive} was called inside a tool, a step or a model function. Children are leaves: "
+            "return to the script, and call it from there."
+        )
+    branch = branch.of_this_task()
+    if branch.run.aborted:
+        await branch.halt()
+    return branch
