@@ -1,14 +1,15 @@
 """What a recorded run would have done under another budget."""
 
 from dataclasses import dataclass, replace
+from decimal import Context, Decimal
 
 from workflow_magics.analysis.playback.clock import virtually
 from workflow_magics.analysis.playback.model import Recording
 from workflow_magics.analysis.playback.outline import Outline
 from workflow_magics.analysis.playback.player import Player
 from workflow_magics.budget.axes import Budget, OutputLimit
-from workflow_magics.budget.ledger import Admission
-from workflow_magics.budget.usage import Price
+from workflow_magics.budget.ledger import POLICIES, Admission
+from workflow_magics.budget.usage import Price, Spend
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.keys import Keys
@@ -20,6 +21,7 @@ from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.script import Script
 from workflow_magics.runtime.start import start_script
 
+MOST_CALLS = 2000  # for `alternatives`, whose many playbacks would otherwise keep a person waiting
 _RECORD_ENDS = "record"
 
 
@@ -103,3 +105,31 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
     prediction.bounds_inferred = recording.bounds_inferred
     return prediction
+
+
+def wider(state: RunState) -> Terms:
+    own = Terms.of(state)
+    return replace(own, budget=replace(own.budget, concurrency=2 * own.budget.concurrency))
+
+
+def alternatives(state: RunState) -> list[Prediction]:
+    """Three other widths, and half the money under each policy."""
+    if len(state.calls) > MOST_CALLS:
+        return []
+    own = Terms.of(state)
+    width = own.budget.concurrency
+    widths = sorted({max(1, width // 2), 2 * width, 4 * width} - {width})
+    terms = [replace(own, budget=replace(own.budget, concurrency=each)) for each in widths]
+    if cost := afresh(state).cost:
+        halved = replace(own.budget, max_usd=rounded(cost / 2))
+        terms += [replace(own, budget=halved, admission=policy) for policy in POLICIES]
+    return [predict(state, each) for each in terms]
+
+
+def afresh(state: RunState) -> Spend:
+    """What its calls used, in this run or in the one that they were replayed from."""
+    return state.total.spend.plus(state.saved)
+
+
+def rounded(figure: Decimal) -> Decimal:
+    return Decimal(f"{Context(prec=2).plus(figure):f}")

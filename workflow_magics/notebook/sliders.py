@@ -7,8 +7,7 @@ from typing import Any
 
 from IPython.display import DisplayHandle, display
 
-from workflow_magics.analysis.alternatives import afresh, rounded
-from workflow_magics.analysis.what_if import Prediction, predict
+from workflow_magics.analysis.what_if import Prediction, afresh, predict, rounded
 from workflow_magics.api.commands.parsing import Shown
 from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.ledger import POLICIES

@@ -17,8 +17,6 @@ from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
 
-__all__ = ["Claim", "Index", "Recorded", "salvaged"]
-
 T = TypeVar("T")
 
 # One prompt can have been asked in any number of ways, and a lookup must not slow down with them.

@@ -1,13 +1,15 @@
 """Run folders on disk: naming, locking, finding and reading them."""
 
 import contextlib
+import itertools
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -99,30 +101,64 @@ class RunFolder:
         return False
 
     def read(self) -> RunState:
-        live = self.is_live()  # asked first, or a run that ends meanwhile would read as interrupted
-        with self._events() as (start, rest):
-            state = fold.fold(start, rest)
-        if state.end is None and not live:
-            fold.interrupt(state)
-        return state
+        """Folds its journal into a state. Raises `UnreadableJournal`."""
+        return Follower(self).read()
 
     def start(self) -> events.RunStart:
-        with self._events() as (start, _):
-            return start
+        """Reads its first event alone. Raises `UnreadableJournal`."""
+        with _opened(self.journal) as lines:
+            return _first(journal.decode(lines))
 
-    @contextlib.contextmanager
-    def _events(self) -> Iterator[tuple[events.RunStart, Iterator[events.Event]]]:
-        try:
-            with self.journal.open("rb") as lines:
-                recorded = journal.decode(lines)
-                start = next(recorded, None)
-                if not isinstance(start, events.RunStart):
-                    raise UnreadableJournal("its journal does not begin with run_start")
-                yield start, recorded
-        except OSError as error:
-            raise UnreadableJournal(f"{self.journal.name}: {error.strerror}") from error
-        except LookupError as error:
-            raise UnreadableJournal("its journal is missing lines") from error
+
+class Follower:
+    """Keeps the state of a run in another process current, by reading only what its journal has gained."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._state: RunState | None = None
+        self._offset = self._lines = 0
+
+    def read(self) -> RunState:
+        """Gives the same state each time, brought up to date. Raises `UnreadableJournal`."""
+        if self._state and self._state.status != "running":
+            return self._state
+        state, self._state = self._state, None  # an error may leave it with half of an event applied
+        if state is None:
+            self._offset = self._lines = 0
+        live = self._folder.is_live()  # asked first, or a run that ends meanwhile would read as interrupted
+        with _opened(self._folder.journal) as file:
+            file.seek(self._offset)
+            recorded = journal.decode(self._whole(file) if live else file, self._lines + 1)
+            state = state or fold.begin(_first(recorded))
+            for event in recorded:
+                fold.apply(state, event)
+        if state.end is None and not live:
+            fold.interrupt(state)
+        self._state = state
+        return state
+
+    def _whole(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        """Gives the lines, but leaves one that is still being written for the next time."""
+        for line in itertools.takewhile(lambda line: line.endswith(b"\n"), lines):
+            self._offset, self._lines = self._offset + len(line), self._lines + 1
+            yield line
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise UnreadableJournal(f"{path.name}: {error.strerror}") from error
+    except LookupError as error:
+        raise UnreadableJournal("its journal is missing lines") from error
+
+
+def _first(recorded: Iterator[events.Event]) -> events.RunStart:
+    if not isinstance(start := next(recorded, None), events.RunStart):
+        raise UnreadableJournal("its journal does not begin with run_start")
+    return start
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
-from workflow_magics.records.index import Recorded
+from workflow_magics.records.index_rows import Recorded
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import replay
 from workflow_magics.runtime.children.child import Child, cannot_start

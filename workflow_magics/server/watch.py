@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workflow_magics.records import listing
-from workflow_magics.records.follower import Follower
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.listing import Entry
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import Follower, RunFolder, Store
 from workflow_magics.server.places import NotServed, Root
 
 STORES_REMEMBERED = 16

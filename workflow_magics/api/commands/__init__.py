@@ -44,8 +44,7 @@ def _diff(given: Given) -> Shown:
 
 
 def _what_if(given: Given) -> Shown:
-    from workflow_magics.analysis import alternatives
-    from workflow_magics.analysis.what_if import predict
+    from workflow_magics.analysis.what_if import alternatives, predict, wider
     from workflow_magics.api.what_if import terms
     from workflow_magics.views.predictions import what_if
 
@@ -54,8 +53,8 @@ def _what_if(given: Given) -> Shown:
         raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
     state = lookup.load(*names, store=given.store).state
     given_terms = terms(state, asked, flags.flag)
-    chosen = given_terms if asked else alternatives.wider(state)
-    others = [] if asked else alternatives.alternatives(state)
+    chosen = given_terms if asked else wider(state)
+    others = [] if asked else alternatives(state)
     prediction = next((each for each in others if each.terms == chosen), None) or predict(state, chosen)
     table = what_if.table_html(others) if others else None
     return Shown(what_if.plain(state, others or [prediction]), table, prediction=prediction)

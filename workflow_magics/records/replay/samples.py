@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from workflow_magics.records import events
-from workflow_magics.records.index import Claim, Index, Recorded
-from workflow_magics.records.index_rows import parts, prompt_and_key
+from workflow_magics.records.index import Claim, Index
+from workflow_magics.records.index_rows import Recorded, parts, prompt_and_key
 
 _LATEST_SETUPS = 32
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, get_args
 
 from workflow_magics.budget.axes import SPEND_AXES
@@ -31,13 +31,6 @@ def apply(state: RunState, event: events.Event) -> None:
     state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
     if step := _STEPS.get(kind):
         step(state, event)
-
-
-def fold(start: events.RunStart, rest: Iterable[events.Event]) -> RunState:
-    state = begin(start)
-    for event in rest:
-        apply(state, event)
-    return state
 
 
 def interrupt(state: RunState) -> None:

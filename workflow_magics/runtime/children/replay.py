@@ -6,7 +6,7 @@ from workflow_magics.fingerprint import digest
 from workflow_magics.providers.contracts import Answer, Mismatch
 from workflow_magics.providers.tools import Tool, ToolCall
 from workflow_magics.records import events
-from workflow_magics.records.index import Recorded
+from workflow_magics.records.index_rows import Recorded
 from workflow_magics.records.store import started_at
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec
