@@ -20,13 +20,13 @@ class Halt(asyncio.CancelledError):
 
 
 def refuse_all(problems: list[str]) -> None:
-    """Name every problem at once, so that one edit can fix them."""
+    """Raises one `Refused` that names all the problems, if there are any, so that one edit can fix them."""
     if problems:
         raise Refused("\n".join(problems))
 
 
 def validation_problems(error: ValidationError, spell: Callable[[str], str] = str) -> list[str]:
-    """Pydantic's findings as short sentences that begin with the option's name."""
+    """Gives Pydantic's findings as short sentences that begin with the option's name."""
     problems = []
     for each in error.errors():
         name = spell(str(each["loc"][0])) if each["loc"] else ""

@@ -29,23 +29,23 @@ _held: list[Any] = []
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of JSON data."""
+    """Gives a short hash of JSON data."""
     # Part by part, since text alone is encoded several times quicker than a list that holds it.
     text = ", ".join(["null" if part is None else _canonical(part) for part in parts])
     return hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24]
 
 
 def function_digest(function: Callable[..., Any]) -> str:
-    """Covers a function's source, less comments and layout, and the data that it was built with."""
+    """Hashes a function's source, less comments and layout, and the data that it was built with."""
     return digest(_describe(function, ()))
 
 
 class NotData(TypeError):
-    """The rest of a sentence about a value that cannot be recognised in another kernel."""
+    """A value cannot be recognised in another kernel. The message is the rest of a sentence that says so."""
 
 
 def call_digest(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    """Covers a function, and its arguments as they are now. Raises `NotData`."""
+    """Hashes a function, and its arguments as they are now. Raises `NotData`."""
     if isinstance(function, functools.partial):
         return call_digest(function.func, (*function.args, *args), function.keywords | keywords)
     owner = _contents([getattr(function, "__self__", None)], ())  # the path in `path.read_text`
@@ -97,7 +97,7 @@ def _describe(value: Any, seen: tuple[int, ...]) -> Any:
 
 
 def _as_first_seen(value: Any, describe: Callable[[], Any]) -> str | None:
-    """Data tells two functions apart, but a counter or a cache that grows must not make a paid answer unfindable."""
+    """Hashes a value as it was when first seen, so that a growing counter or cache does not lose a paid answer."""
     if id(value) not in _first_seen:
         if (described := describe()) is None:
             return None
@@ -115,7 +115,7 @@ def _attributes(owner: Any, seen: tuple[int, ...]) -> Any:
 
 
 def _contents(value: Any, seen: tuple[int, ...], other: Callable[[Any], Any] = lambda _: None) -> Any:
-    """Of plain data only. What is inside a client or a connection changes from one kernel to the next."""
+    """Describes plain data, and leaves the rest to `other`: what is inside a client differs between kernels."""
 
     def inner(item: Any) -> Any:
         if isinstance(item, _CONSTANTS):
@@ -185,7 +185,7 @@ def _defines(node: ast.AST, code: CodeType) -> bool:
 
 
 def _bytecode(code: CodeType) -> str:
-    """For a function with no source, such as one typed at the plain Python prompt."""
+    """Hashes the bytecode of a function with no source, such as one typed at the plain Python prompt."""
     constants = [
         _bytecode(each) if isinstance(each, CodeType) else sorted(map(repr, each))
         if isinstance(each, frozenset) else repr(each)

@@ -14,11 +14,11 @@ MAX_INTEGER_BITS = 4096  # well inside what Python's own JSON reader accepts
 
 
 class NotJson(ValueError):
-    """Names the path of the offending part, and why it cannot be recorded."""
+    """A value is not JSON data. The message gives the path of the offending part, and the reason."""
 
 
 def to_json(value: object, path: str = "value") -> Any:
-    """A plain copy of `value`. Tuples, Pydantic models, NumPy scalars and DataFrames take their JSON form."""
+    """Copies `value` as plain data. Tuples, Pydantic models, NumPy scalars and DataFrames take their JSON form."""
     return _convert(value, (path,), ())
 
 

@@ -51,7 +51,7 @@ def diff(a: RunState, b: RunState) -> Diff:
 
 
 def _partners(old: list[Call], new: list[Call]) -> dict[Call, Call]:
-    """For calls of the new run, their calls in the old."""
+    """Maps each call of the new run to the call of the old that corresponds to it, where there is one."""
     partners: dict[Call, Call] = {}
     for sign in _SIGNS:
         paired = set(partners.values())

@@ -14,7 +14,7 @@ _NAME_LENGTH = 700  # more than a view shows, and far less than a prompt can hol
 
 @dataclass(frozen=True)
 class Answer:
-    """`held_by` is the latest of the deleted runs that has it, and `paid_by` the run in which it was fresh."""
+    """A recorded answer. `held_by` is the latest deleted run that has it, and `paid_by` the run where it was fresh."""
 
     name: str
     held_by: str
@@ -25,9 +25,9 @@ class Answer:
 
 @dataclass
 class Losses:
-    """`reverted` counts the lost answers in whose place an older one would replay.
+    """What deleting some runs would lose. `accounts` has what they count against each account's caps.
 
-    `accounts` has what the runs count against each account's caps.
+    `reverted` counts the lost answers in whose place an older one would replay.
     """
 
     answers: list[Answer] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Losses:
 
 
 def losses(store: Store, deleted: Collection[str]) -> Losses:
-    """A run that replayed an answer holds it too, and only the latest answer to a sample replays."""
+    """Finds what deleting these runs would lose. A run that replayed an answer holds it too; the latest one replays."""
     found = Losses()
     going: dict[tuple[str, int], Answer] = {}
     staying: dict[tuple[str, int], str] = {}

@@ -42,7 +42,7 @@ class Terms:
 
 @dataclass
 class Prediction:
-    """`played` is the run that would have been. With `at_least`, only as far as the record goes."""
+    """A what-if's result. `played` is the run that would have been; with `at_least`, only as far as the record."""
 
     recorded: RunState
     terms: Terms
@@ -54,7 +54,7 @@ class Prediction:
 
     @property
     def status(self) -> events.Ending | None:
-        """Past the record, only an end that had come already is sure."""
+        """How the run would end, or `None` if it goes past the record without having ended already."""
         end = self.played.end
         if end is None or (self.at_least and (end.status == "completed" or end.stopped_by == _RECORD_ENDS)):
             return None
@@ -82,7 +82,7 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     prediction = Prediction(recorded, terms, recorder.state)
 
     def beyond() -> None:
-        """Under a cap or a deadline, what is admitted next depends on the usage or the time that is not known."""
+        """Marks the figures as lower bounds. Under a cap or a deadline it stops, as what is admitted is unknown."""
         prediction.at_least, budget = True, call_context().budget
         if budget.caps or budget.runtime_ms:
             current_branch("A what-if").run.block(_RECORD_ENDS)
@@ -113,7 +113,7 @@ def wider(state: RunState) -> Terms:
 
 
 def alternatives(state: RunState) -> list[Prediction]:
-    """Three other widths, and half the money under each policy."""
+    """Predicts the run at up to three other widths, and with half the money under each policy."""
     if len(state.calls) > MOST_CALLS:
         return []
     own = Terms.of(state)
@@ -127,7 +127,7 @@ def alternatives(state: RunState) -> list[Prediction]:
 
 
 def afresh(state: RunState) -> Spend:
-    """What its calls used, in this run or in the one that they were replayed from."""
+    """Sums what a run's calls used, in this run or in the one that they were replayed from."""
     return state.total.spend.plus(state.saved)
 
 

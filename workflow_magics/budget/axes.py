@@ -31,7 +31,7 @@ SPEND_AXES = ("maxUSD", "maxTokens")
 
 
 class Raise(NamedTuple):
-    """An explicit value above the one that would have applied."""
+    """A limit that was explicitly set above the value that would have applied."""
 
     axis: str
     old: int
@@ -40,7 +40,7 @@ class Raise(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """`None` is unbounded."""
+    """The limits of a run, a subflow or a child, one for each axis. `None` is unbounded."""
 
     concurrency: int = DEFAULT_CONCURRENCY
     total_agents: int | None = None
@@ -71,7 +71,7 @@ class Budget:
         return replace(self, **lower)
 
     def overridden(self, requested: Mapping[str, Any]) -> tuple["Budget", list[Raise]]:
-        """An explicit value replaces the applied one, up or down. Going up is worth a record."""
+        """Gives this budget with the explicit values put in, higher or lower, and a `Raise` for each higher one."""
         if not (explicit := requested and {name: value for name, value in requested.items() if value is not None}):
             return self, []
         raises = [
@@ -87,14 +87,14 @@ class Budget:
 
 
 def output_limit(chosen: OutputLimit, *, capped: bool) -> int | None:
-    """A request's worst case needs an output limit, so a spend cap brings one."""
+    """Gives the output limit that applies. A spend cap brings a default one, since a worst case needs it."""
     if chosen is None and capped:
         return CAPPED_OUTPUT_TOKENS
     return None if chosen == "none" else chosen
 
 
 def resolve(requested: Mapping[str, Any], mode: Mode, ceiling: int | None) -> tuple[Budget, list[Raise]]:
-    """The budget of a new run. Nobody is watching a headless one, so it gets an agent cap by default."""
+    """Gives a new run's budget and its raises. Nobody watches a headless run, so it gets an agent cap by default."""
     total = requested.get("total_agents")
     if ceiling and total and total > ceiling:
         raise Refused(

@@ -21,14 +21,14 @@ _arrivals = itertools.count()
 
 @dataclass(slots=True)
 class Reservation:
-    """Children that are charged already, and that a stop by `totalAgents` therefore lets through."""
+    """A number of children charged to the agent cap in advance. A stop by `totalAgents` lets them through."""
 
     left: int
 
 
 @dataclass(slots=True, eq=False)
 class Ticket:
-    """One request. A child's first also claims a slot, and is charged to the agent cap.
+    """One request's bid to pass the gate. A child's first also takes a slot, and is charged to the agent cap.
 
     `decided` is called once, with the ticket on admission or else with the stop, and never if it was withdrawn.
     `age` marks a later request: it is the number of children that started before this one.
@@ -50,7 +50,7 @@ class Ticket:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The oldest child first, so that money goes to finishing; then the earliest branch."""
+        """Its sort key in a queue: oldest child first, so that money goes to finishing, then the earliest branch."""
         return (1, *self.rank) if self.age is None else (0, self.age)
 
 
@@ -102,7 +102,7 @@ class Gate:
             self._route(ticket)
 
     def _refusal(self, ticket: Ticket) -> Stop | None:
-        """Only a spend cap or the run's end refuses a child that has started."""
+        """Gives the stop that refuses the ticket, if any. Only a spend cap or the run's end refuses a started child."""
         for gate in self._chain:
             for stop in gate._stops:
                 spared = ticket.age is not None or (stop.axis == "totalAgents" and ticket.prepaid)
@@ -111,25 +111,25 @@ class Gate:
         return None
 
     def withdraw(self, ticket: Ticket) -> None:
-        """A ticket that leaves the queue is charged nothing."""
+        """Takes a waiting ticket out of the queue. It is charged nothing."""
         self._forget(ticket)
         self.wake()
 
     def settle(self, ticket: Ticket, bill: Bill) -> None:
-        """An admitted request has ended. Call `wake` once its child has had the chance to ask again."""
+        """Bills an admitted request that has ended. Call `wake` once its child has had the chance to ask again."""
         stops = [(gate, gate.ledger.settle(ticket.worst, bill)) for gate in self._chain if gate.ledger]
         for gate, stop in reversed(stops):
             if stop:
                 gate.close(stop)
 
     def leave(self) -> None:
-        """A child has ended."""
+        """Frees the slot of a child that has ended, and admits whoever can now go."""
         for gate in self._chain:
             gate._free_slots += 1
         self.wake()
 
     def reserve(self, children: int) -> Reservation:
-        """All or none: if they do not fit, the gate that lacks room closes."""
+        """Charges several children to the agent cap, all or none. If they do not fit, the gate lacking room closes."""
         for gate in reversed(self._chain):
             if gate._agents_left is not None and gate._agents_left < children and not self.stop:
                 gate.close(
@@ -145,7 +145,7 @@ class Gate:
         reservation.left = 0
 
     def close(self, stop: Stop) -> None:
-        """Refuse whoever waits or comes later, as far as this stop reaches."""
+        """Records a stop, and refuses the waiting and later requests that it applies to."""
         if any(earlier.axis == stop.axis for earlier in self._stops):
             return
         self._stops.append(stop)
@@ -162,7 +162,7 @@ class Gate:
             gate.wake()
 
     def wake(self) -> None:
-        """Admit whoever can now go."""
+        """Admits every waiting request that can now go."""
         pending = list(reversed(self._chain))
         while pending:
             gate = pending.pop()
@@ -177,7 +177,7 @@ class Gate:
             # Otherwise it has moved outward, and those behind it here would only follow it into that queue.
 
     def _route(self, ticket: Ticket) -> "Gate | None":
-        """Admit or refuse the ticket, or else give the gate where it now waits."""
+        """Admits or refuses the ticket, or else queues it and gives the gate where it waits."""
         for gate in self._chain:
             if gate._holds_up(ticket):
                 ticket.entry = (ticket.order, next(_arrivals), ticket)
@@ -216,7 +216,7 @@ class Gate:
             gate._waiting.pop(ticket, None)
 
     def _next(self) -> Ticket | None:
-        """Whose turn it is here. While a race has the ledger to itself, only its own branches have one."""
+        """Gives the ticket whose turn it is here. While a race has the ledger to itself, only its branches count."""
         queue = self._queue
         while queue and not _stands(queue[0]):
             heapq.heappop(queue)

@@ -13,7 +13,7 @@ Admission = Literal["reserve", "hard", "serial", "eager"]
 
 
 class Verdict(IntEnum):
-    """Over several caps, the highest stands."""
+    """Whether a request may go, must wait or is refused. Over several caps, the highest value applies."""
 
     ADMIT = 0
     WAIT = 1
@@ -56,28 +56,28 @@ class Meter:
 
 
 def reserve(meter: Meter, worst: Decimal) -> Verdict:
-    """Admit only what `serial` would, even if every request in flight costs its worst."""
+    """Admits only what `serial` would, even if every request in flight costs its worst."""
     if meter.spent > meter.cap:
         return Verdict.STOP
     return Verdict.WAIT if meter.spent + meter.reserved > meter.cap else Verdict.ADMIT
 
 
 def hard(meter: Meter, worst: Decimal) -> Verdict:
-    """Admit only what cannot pass the cap."""
+    """Admits a request only if its worst case, with those in flight, cannot exceed the cap."""
     if meter.spent + meter.reserved + worst <= meter.cap:
         return Verdict.ADMIT
     return Verdict.WAIT if meter.in_flight else Verdict.STOP
 
 
 def serial(meter: Meter, worst: Decimal) -> Verdict:
-    """One request at a time, until the cap is passed."""
+    """Admits one request at a time, until the cap is exceeded."""
     if meter.spent > meter.cap:
         return Verdict.STOP
     return Verdict.WAIT if meter.in_flight else Verdict.ADMIT
 
 
 def eager(meter: Meter, worst: Decimal) -> Verdict:
-    """Look only at what has been billed so far."""
+    """Admits every request until what has been billed exceeds the cap, whatever is in flight."""
     return Verdict.STOP if meter.spent > meter.cap else Verdict.ADMIT
 
 
@@ -97,7 +97,7 @@ class Stop(NamedTuple):
 
     @property
     def message(self) -> str:
-        """A flow's gate stops a run in the same way, but is no budget."""
+        """The phrase "stopped by", with the axis. It calls that a budget only if it is one: a flow's gate is not."""
         return f"stopped by budget {self.axis}" if self.axis in AXES.values() else f"stopped by {self.axis}"
 
 
@@ -108,7 +108,7 @@ class Ledger:
         self.race: object = None  # under `serial`, the race whose requests are in flight
 
     def decide(self, worst: Charge, race: object = None) -> tuple[Verdict, str]:
-        """The verdict, and the axis that gave it."""
+        """Gives the strictest verdict of the caps on a request, and the axis of the cap that gave it."""
         rule = eager if race is not None and race is self.race else POLICIES[self.policy]
         highest = Verdict.ADMIT, ""
         for axis, meter in self.meters.items():
@@ -123,7 +123,7 @@ class Ledger:
             meter.reserve(worst.on(axis))
 
     def settle(self, worst: Charge, bill: Bill) -> Stop | None:
-        """Swap a reservation for its bill. Gives the stop, if that passed a cap."""
+        """Replaces a request's reservation with its bill. Gives a stop if a cap is now exceeded."""
         stop = None
         for axis, meter in self.meters.items():
             meter.settle(worst.on(axis), bill)
@@ -138,7 +138,7 @@ class Ledger:
 
 
 def reason(meter: Meter, worst: Decimal = Decimal(0)) -> str:
-    """Why this cap admits nothing more, in figures."""
+    """Says in figures why this cap admits nothing more."""
     money = meter.axis == "maxUSD"
     # Enough places to show the smallest figure, so that $0.4001 over $0.40 does not read as equal.
     figures = (meter.cap, abs(meter.spent - meter.cap), meter.held, meter.carried)

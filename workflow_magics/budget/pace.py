@@ -7,7 +7,7 @@ _ON_TIME_SECONDS = 1e-6  # a loop may fire a timer this early
 
 
 class Pace:
-    """Requests are spread evenly, since providers also enforce a minute's limit over shorter stretches."""
+    """Spaces one provider's requests evenly, since providers also enforce a minute's limit over shorter spans."""
 
     def __init__(self, rpm: int | None) -> None:
         self._clock = asyncio.get_running_loop().time
@@ -27,9 +27,9 @@ class Pace:
             self._not_before = self._clock() + self._interval
 
     def pause(self, retry_after: float | None, resends: int) -> float:
-        """For as long as the provider asked, or else twice as long each time. Gives the seconds.
+        """Holds requests back for as long as the provider asked, or else twice as long each time. Gives the seconds.
 
-        Zero, or a date that a fast clock has passed, would spend every resend at once.
+        A `retry_after` of zero, as from a date that a fast clock has passed, is ignored: it would use up every resend.
         """
         seconds: float = retry_after or _FIRST_PAUSE_SECONDS * 2**resends
         self._not_before = max(self._not_before, self._clock() + seconds)

@@ -17,7 +17,7 @@ _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
 
 
 def cost_at(price: Price | None, input_tokens: int | None, output_tokens: int | None) -> Decimal | None:
-    """Such a price names no discount, so cached tokens cost what other input does."""
+    """Gives the cost of these tokens at a flat price, which has no discount for cached ones. `None` if unknown."""
     if price is None or input_tokens is None or output_tokens is None:
         return None
     return price.of(input_tokens, output_tokens)
@@ -31,7 +31,7 @@ class Listing:
         self._ahead: dict[object, list[ModelPrice]] = {}
 
     def cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
-        """`usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
+        """Prices a request. `usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
         try:
             return self._model.calc_price(
                 usage, self._vendor, genai_request_timestamp=sent, price_context=dict(context)
@@ -40,13 +40,13 @@ class Listing:
             return None
 
     def plain_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        """Of a request sent now, with none of its input cached."""
+        """Prices a request sent now, with none of its input cached."""
         from genai_prices import Usage
 
         return self.cost(Usage(input_tokens=input_tokens, output_tokens=output_tokens), {}, datetime.now(UTC))
 
     def ceiling(self, input_tokens: int, context: Mapping[str, str]) -> Price | None:
-        """The highest rates for a request of up to that size, at any hour. None if there is also a fee a request."""
+        """Gives the highest rates for a request of up to that size, at any hour. `None` if each request has a fee."""
         key = tuple(context.items())
         if key not in self._ahead:
             now = datetime.now(UTC)
@@ -59,7 +59,7 @@ class Listing:
 
 
 def listing(model: str, *, vendor: str | None = None, url: str | None = None) -> Listing | None:
-    """An entry with no rates counts as none: it may stand for a subscription, and not for a free model."""
+    """Finds a model in the price table. An entry with no rates gives `None`, as it may stand for a subscription."""
     try:
         found, entry = _table().find_provider_model(model, None, vendor, url)
     except LookupError:
@@ -70,7 +70,7 @@ def listing(model: str, *, vendor: str | None = None, url: str | None = None) ->
 
 @functools.cache
 def _table() -> "DataSnapshot":
-    """Our own view of the bundled data, which nothing else in the kernel can swap for a download."""
+    """Loads our own copy of the bundled prices, which nothing else in the kernel can swap for a download."""
     from genai_prices.data import providers
     from genai_prices.data_snapshot import DataSnapshot
 

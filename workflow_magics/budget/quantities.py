@@ -23,7 +23,7 @@ def parse_count(value: object, minimum: int = 1) -> int:
 
 
 def parse_duration(value: object, minimum: int = 1) -> int:
-    """In milliseconds."""
+    """Reads a duration such as `30s` or `10m`, and gives it in milliseconds."""
     value = value.lower() if isinstance(value, str) else value
     return _whole(value, _MILLISECONDS, minimum, "a whole number of milliseconds", "or a time like 30s or 10m")
 

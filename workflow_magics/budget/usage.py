@@ -12,7 +12,7 @@ Usd = Annotated[Decimal, PlainSerializer(lambda usd: f"{usd:f}")]  # in a record
 
 
 class Price(NamedTuple):
-    """USD per million tokens."""
+    """A model's input and output rates, in USD per million tokens."""
 
     input: Usd
     output: Usd
@@ -39,7 +39,7 @@ NOTHING = Charge()
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """One request, as its provider reported it. `None` is not reported; cached tokens are part of the input."""
+    """What one request used, as its provider reported it. `None` is not reported; input includes cached tokens."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -55,7 +55,7 @@ class Usage:
 
     @property
     def uncached_tokens(self) -> int | None:
-        """What counts toward a token cap."""
+        """The tokens neither read from a cache nor written to one. Only these count toward a token cap."""
         tokens = self.tokens
         return tokens and max(0, tokens - self.cache_read_tokens - self.cache_write_tokens)
 
@@ -95,7 +95,7 @@ class Bill(NamedTuple):
 
     @classmethod
     def of(cls, usage: Usage | None, bound: Bound, output_limit: int | None) -> "Bill":
-        """A figure that was not reported may still be billed, so its worst case stands in, or else its input's."""
+        """Bills a request. An unreported figure is held at the request's worst case, or else at its input's."""
         usd, tokens = (usage.cost, usage.uncached_tokens) if usage else (None, None)
         measured = Charge(usd or Decimal(0), Decimal(tokens or 0))
         if usd is not None and tokens is not None:
@@ -109,7 +109,7 @@ class Bill(NamedTuple):
 
 @dataclass(slots=True)
 class Spend:
-    """A sum over requests. With none it is a true zero; with none measured it is unknown."""
+    """Tokens and cost summed over requests. With no request it is a true zero; with none measured, unknown."""
 
     requests: int = 0
     unbilled: int = 0
@@ -119,7 +119,7 @@ class Spend:
     priced_cost: Decimal = Decimal(0)
 
     def add(self, usage: Usage | None, *, billed: bool = True) -> None:
-        """Add what a request used. `requests` has counted it since it was sent."""
+        """Adds what a request used. `requests` has counted it since it was sent."""
         self.unbilled += not billed
         if usage and (tokens := usage.tokens) is not None:
             self.counted += 1

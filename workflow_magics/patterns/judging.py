@@ -11,14 +11,14 @@ from workflow_magics.runtime.branches.context import call_context
 
 
 def numbered(task: str, answers: Iterable[Any]) -> str:
-    """The answers go unsigned, so that a judge cannot favour a model by its name."""
+    """Lays out the task and numbered answers for a judge. No model is named, so that none can be favoured."""
     texts = (each if isinstance(each, str) else json.dumps(to_json(each), ensure_ascii=False) for each in answers)
     listed = (f'<answer number="{number}">\n{text}\n</answer>' for number, text in enumerate(texts, 1))
     return "\n\n".join([f"<task>\n{task}\n</task>", *listed])
 
 
 def check_judge(model: Any, provider: str | None = None) -> None:
-    """A judge is asked last, but a mistake in its name should cost nothing."""
+    """Refuses a judge's model that cannot be used. A judge is asked last, but a wrong name should cost nothing."""
     try:
         call_context().providers.get(model, provider)
     except CannotStart as error:

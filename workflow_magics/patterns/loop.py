@@ -75,7 +75,7 @@ class _Rounds:
                     return
 
     async def _round(self, previous: Any, failure: str | None) -> tuple[Any, str | None]:
-        """Its result, or what went wrong."""
+        """Runs the body once. Gives its result, or else what went wrong."""
         with observed() as calls:
             try:
                 result = await outcome(self.body, *(previous, failure)[: 1 + self.feeds_failures])

@@ -68,7 +68,7 @@ async def map(
 
 
 def _answer_fields(options: dict[str, Any]) -> list[str]:
-    """Of the schema, if there is one. The options are checked here, since there may be no row to do it."""
+    """Gives the schema's field names, if any. It also checks the options, since there may be no row to do it."""
     parsed = call_options.parse(options)
     schema = contract_for(parsed.shape, parsed.choice).schema
     if parsed.shape is None or schema is None:
@@ -97,7 +97,7 @@ def _frame(index: Any, names: list[str], answers: list[Any], endings: list[tuple
 
 
 def _typed(values: list[Any]) -> "pandas.Series[Any]":
-    """A row with no answer must not turn the other rows' integers into floats, or their booleans into objects."""
+    """Makes a column in which a missing answer turns neither integers into floats nor booleans into objects."""
     import pandas
 
     kinds = {type(value) for value in values if value is not None}

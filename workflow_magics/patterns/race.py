@@ -44,14 +44,14 @@ async def race(branches: Iterable[Awaitable[Any] | Callable[[], Any]] = (), *une
 async def first_success(
     parent: Branch, branches: list[Any], *, key: Any = None, cancel_losers: bool = True
 ) -> Winner | None:
-    """`key` is JSON that tells this race from others. By default, the branches' code and arguments do."""
+    """Races the branches for a winner. `key` is JSON naming the race; by default their code and arguments do."""
     request = digest([_described(branch) for branch in branches] if key is None else [key, len(branches)])
     with adjusted(race=call_context().race or object()), observed() as calls:
         return await _Race(parent, branches, request, calls, cancel_losers).run()
 
 
 class _Race:
-    """The favourites are the branches that won it before. Nothing is spent while one of them may still replay."""
+    """One race under way. Its past winners are the favourites, and nothing is spent while one may still replay."""
 
     def __init__(
         self, parent: Branch, branches: list[Any], request: str, calls: list[Call], cancel_losers: bool
@@ -86,7 +86,7 @@ class _Race:
             self._decide(index)
 
     async def _hold(self, index: int) -> None:
-        """Where a call that will not replay waits."""
+        """Holds back a call that will not replay, until no branch can win by replaying. Halts it if it has lost."""
         self._decide(index)
         await self._may_spend.wait()
         async with self._turn:  # or the last to arrive would be the first to go on
@@ -97,14 +97,14 @@ class _Race:
             await self._outer_hold()
 
     async def _replays_over(self) -> None:
-        """A branch that is replaying makes a call at each turn of the loop, and may yet win for nothing."""
+        """Waits for a turn of the loop with no new call. A replaying branch calls each turn, and may win for free."""
         seen = None
         while seen != len(self._calls):
             seen = len(self._calls)
             await asyncio.sleep(0)
 
     def _decide(self, index: int) -> None:
-        """Branch `index` has ended, or needs a fresh call."""
+        """Names the winner and allows spending, if it can, now that branch `index` has ended or needs a fresh call."""
         if index in self._favourites and index not in self._successes:
             self._favourites.remove(index)
         first = next(iter(self._favourites or self._successes), None)

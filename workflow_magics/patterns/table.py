@@ -20,7 +20,7 @@ Fields = tuple[str, ...]
 
 
 class Template:
-    """Braces work as in `str.format`, but what is in them is only ever a column's name."""
+    """A prompt with `{column}` fields. Braces work as in `str.format`, but only ever name a column."""
 
     def __init__(self, text: Any) -> None:
         if not isinstance(text, str):
@@ -35,7 +35,7 @@ class Template:
             raise Refused("has no {column} in its template, so every row would ask the same. Is it an f-string?")
 
     def fields(self, row: dict[str, Any]) -> Fields | None:
-        """What goes in each pair of braces. `None` if one of the values is missing."""
+        """Gives the text for each pair of braces. `None` if a value is missing or the prompt would be blank."""
         if any(map(_is_missing, row.values())):
             return None
         fields = tuple(_shown(name, row[name], spec, conversion) for name, spec, conversion in self._fields)
@@ -47,7 +47,7 @@ class Template:
 
 
 def read(rows: Any, names: list[str]) -> tuple["pandas.Index[Any]", Iterator[dict[str, Any]]]:
-    """The rows' index, and their values under these names. Read by column, so that each keeps its own type."""
+    """Gives the rows' index, and their values under these names. It reads by column, so that each keeps its type."""
     if isinstance(rows, pandas.DataFrame):
         index, columns = rows.index, [_column(rows, name) for name in names]
     elif isinstance(rows, pandas.Series):

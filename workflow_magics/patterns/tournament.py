@@ -17,7 +17,7 @@ _SHARED = ("model", "provider", "phase", "attempts", "timeout_ms", "fresh", "key
 
 
 class Verdict(NamedTuple):
-    """`entry` is `None` if none survived. `warning` says why the judge did not decide."""
+    """The index of the winning entry, or `None` if none survived. `warning` says why the judge did not decide."""
 
     entry: int | None
     warning: str | None = None
@@ -54,7 +54,7 @@ async def tournament(
 
 
 async def pick(parent: Branch, task: str, entries: list[Any], rubric: str, **options: Any) -> Verdict:
-    """`entries` has `None` for those that fell. One survivor needs no judge."""
+    """Asks a judge for the best of the entries, in which a failed one is `None`. One survivor needs no judge."""
     survivors = {str(number): index for number, index in enumerate(_surviving(entries), 1)}
     if len(survivors) < 2:
         return Verdict(survivors.get("1"))

@@ -49,7 +49,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Pricing:
-    """`--price` overrides what is known of the run's own model. For any other it fills a gap."""
+    """The prices from `--price`: an `override` for the run's own model, and a `fallback` for one with no price."""
 
     override: Price | None = None
     fallback: Price | None = None

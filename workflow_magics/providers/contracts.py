@@ -18,11 +18,11 @@ _PROBLEMS_SHOWN = 5
 
 
 class Mismatch(Exception):
-    """Says what is wrong with an answer, in words that the model can act on."""
+    """An answer does not fit its contract. The message says why, in words that the model can act on."""
 
 
 class Contract:
-    """Any nonblank text."""
+    """What a call accepts as its answer. This base class accepts any nonblank text."""
 
     record: dict[str, Any] | None = None
     schema: dict[str, Any] | None = None  # for a model that can be held to one
@@ -31,18 +31,18 @@ class Contract:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The order of fields counts, since a model writes them in that order."""
+        """A hash of the contract. The order of fields counts, since a model writes them in that order."""
         order = [list(node["properties"]) for node in _objects(self.schema) if isinstance(node.get("properties"), dict)]
         return digest(self.record, sorted(order))
 
     def read(self, submitted: Any) -> Any:
-        """The JSON data to record."""
+        """Turns what the model submitted into the JSON data to record. Raises `Mismatch`."""
         if not isinstance(submitted, str):
             raise Mismatch(f"the answer must be text, not {type(submitted).__name__}")
         return submitted
 
     def value(self, data: Any) -> Any:
-        """What the script gets, from a fresh answer and a replayed one alike."""
+        """Turns recorded data into what the script gets, for a fresh answer and a replayed one alike."""
         return data
 
 
@@ -105,7 +105,7 @@ class ModelShape(Shape):
 
 
 class Checker:
-    """Any JSON Schema that needs nothing from the network."""
+    """Checks data against any JSON Schema that needs nothing from the network."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         import jsonschema

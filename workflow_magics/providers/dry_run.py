@@ -32,7 +32,7 @@ class DryRunProvider(Provider):
         await self._real.close()
 
     def _estimate(self, prompt: Prompt) -> tuple[Usage, Basis, int]:
-        """A whole child's usage, what that rests on, and the length of its answer."""
+        """Estimates a whole child's usage. Also gives what the estimate rests on, and the length of the answer."""
         like, basis = self._history.nearest(self.identity, prompt.text) or _assumed(prompt)
         requests = like.requests / like.calls
         longer = (len(prompt.text) - like.prompt_characters / like.calls) / CHARACTERS_PER_TOKEN
@@ -55,7 +55,7 @@ class _Estimate:
         return Bound(self._usage.input_tokens, self._usage.output_tokens)
 
     async def send(self, feedback: Feedback) -> Turn:
-        """Text is as long as the real answer would be, since a later prompt may quote it."""
+        """Gives a placeholder answer. Text is padded to the expected length, since a later prompt may quote it."""
         answer = (await self._placeholder.send(feedback)).answer
         return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
 

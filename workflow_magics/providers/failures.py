@@ -34,7 +34,7 @@ class CannotStart(Exception):
 
 
 def failure_of(error: Exception) -> ChildFailed:
-    """An exception from a user's own model function."""
+    """Turns an exception from a user's own model function into a `ChildFailed`."""
     cause = "transport" if isinstance(error, ConnectionError | TimeoutError) else "provider-error"
     failure = error if isinstance(error, ChildFailed) else ChildFailed(cause, f"{type(error).__name__}: {error}")
     failure.worker = failure.worker or vars(error).get(WORKER)

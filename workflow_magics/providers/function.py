@@ -97,7 +97,7 @@ def check_signature(function: Callable[..., Any]) -> None:
 
 
 def usage_of(reply: Reply, price: Price | None) -> Usage:
-    """A reported cost is the bill. A figure that makes no sense is not recorded, and the answer is kept."""
+    """Gives a reply's usage. A reported cost beats the price. A senseless figure is dropped; the answer is kept."""
     sent, received, cost = _count(reply.input_tokens), _count(reply.output_tokens), _cost(reply.cost)
     return Usage(sent, received, cost=cost_at(price, sent, received) if cost is None else cost)
 

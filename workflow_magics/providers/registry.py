@@ -1,4 +1,4 @@
-"""From what a user passed as the model to its provider. One of each a run, so that connections are shared."""
+"""Turns what a user passed as the model into its provider. A run has one of each, so that connections are shared."""
 
 import functools
 import sys
@@ -34,7 +34,7 @@ NO_MODEL = (
 
 @dataclass
 class Providers:
-    """The run's own model options are the defaults of its calls."""
+    """Makes and keeps a run's providers and tools. The run's own model options are the defaults of its calls."""
 
     model: Any = None
     provider: str | None = None
@@ -62,7 +62,7 @@ class Providers:
         return self._made[key][1]
 
     def tool(self, given: Any) -> Tool:
-        """Describing a function to a model is slow, so calls that share a tool share its description."""
+        """Wraps a function or toolset as a `Tool`. Calls share the wrapper, since describing a function is slow."""
         reads = isinstance(given, Reads)
         given = given.tool if reads else given
         if is_toolset(given):
@@ -75,7 +75,7 @@ class Providers:
         return self._tools.setdefault((id(given), tool.digest, reads), tool)
 
     def check(self) -> None:
-        """Find what is wrong with the run's own model before there is a run."""
+        """Checks the run's own model, provider and cluster before there is a run. Raises `CannotStart`."""
         if self.model is not None:
             self.get()
         if isinstance(self.workers, Cluster):
@@ -131,7 +131,7 @@ class Providers:
         )
 
     def _full_name(self, model: str, provider: str | None) -> str:
-        """A call's own provider is part of the name. The run's fills in only where a name has none."""
+        """Gives the name as `provider:model`. A call's own provider always applies; the run's, if the name has none."""
         model = model.strip()
         if not provider and model != "sim" and (":" not in model or model == self.model):
             provider = self.provider
@@ -153,7 +153,7 @@ class Providers:
         return replace(endpoint, api_key_env=self.api_key_env) if self._same_vendor(name) else endpoint
 
     def _same_vendor(self, name: str) -> bool:
-        """A call that names another must not be sent the run's key, nor be thought free because the run's model is."""
+        """Whether the name has the run's vendor or server. No other is sent its key, or inherits a zero price."""
         return destination(name, None, self.base_url) == destination(self.model, self.provider, self.base_url)
 
 

@@ -66,7 +66,7 @@ class SimProvider(Provider):
         self.identity = digest(sim.model_dump(mode="json", exclude={"reply"}), sim.reply and function_digest(sim.reply))
 
     def hurry(self) -> None:
-        """For a dry run. Its identity stays, so that its earlier answers replay."""
+        """Removes the latency, for a dry run. Its identity stays, so that its earlier answers replay."""
         self._sim = self._sim.model_copy(update={"latency": 0})
 
     def unmeasured(self, axis: str) -> str | None:
@@ -77,7 +77,7 @@ class SimProvider(Provider):
 
 
 class _Simulation:
-    """Asks for each of its tools once, one a turn, and then answers."""
+    """One simulated child's conversation. It asks for each of its tools once, one a turn, and then answers."""
 
     def __init__(self, sim: Sim, price: Price | None, prompt: Prompt, sample: int, failures: int) -> None:
         self._sim, self._price, self._prompt, self._failures = sim, price, prompt, failures
@@ -88,7 +88,7 @@ class _Simulation:
         self._placeholders: dict[str, Any] = {}
 
     def bound(self, feedback: Feedback) -> Bound:
-        """Exact, unless the answer's length is up to a `reply` function."""
+        """Gives the next request's usage, which is exact unless the answer's length is up to a `reply` function."""
         sim, tools = self._sim, self._prompt.tools
         if self._turns < len(tools):
             return Bound(self._sent, _tokens(sim.output_tokens, tools[self._turns].name), self._price)
@@ -125,7 +125,7 @@ class _Simulation:
             raise failure_of(error) from None
 
     def _placeholder(self, feedback: Feedback) -> Any:
-        """It changes with what was read, as a real answer would."""
+        """Makes up an answer that fits the contract. It changes with what the tools read, as a real answer would."""
         read = self._read + _really_read(feedback)
         seed, prompt = digest(self._seed, read) if read else self._seed, self._prompt
         if not (shape := prompt.contract.schema or prompt.contract.sample):
@@ -141,7 +141,7 @@ class _Simulation:
 
 
 def _call(number: str, tool: Tool, prompt: str) -> ToolCall:
-    """A real call only if the tool just reads, and each argument it needs is a `name: value` line of the prompt."""
+    """Makes a tool call. It is real only if the tool just reads and the prompt has `name: value` for its arguments."""
     if tool.reads and isinstance(tool, FunctionTool):
         stated = dict(re.findall(r"^[ \t]*(\w+):[ \t]*(\S.*)", prompt, re.MULTILINE)[::-1])
         if all(name in stated for name in tool.required):

@@ -22,7 +22,7 @@ _FORMATS = {
 
 
 def example(schema: dict[str, Any], chance: random.Random) -> Any:
-    """Honours types, enums, bounds and common formats. A `pattern` needs `examples` beside it."""
+    """Makes up a value that fits the schema's types, enums, bounds and common formats. `pattern` needs `examples`."""
     return _Maker(schema, chance).make(schema, "value", 0)
 
 
@@ -53,7 +53,7 @@ class _Maker:
         return None
 
     def _simplified(self, schema: dict[str, Any], depth: int) -> dict[str, Any] | None:
-        """The schema with one reference, union or intersection resolved."""
+        """Gives the schema with one reference, union or intersection resolved, or `None` if it has none."""
         rest = dict(schema)
         if "$ref" in rest:
             parts = [resolve_reference(self._root, rest.pop("$ref"))]

@@ -43,7 +43,7 @@ class Toolset(Tool):
         self._context: RunContext[Any] = RunContext(deps=None, model=TestModel(), usage=RunUsage())
 
     async def open(self) -> None:
-        """In a task of its own, since it must be left by the task that entered it, and outlives any one call."""
+        """Opens the toolset once, in a task of its own: it outlives any call, and one task must enter and leave it."""
         self._holder = self._holder or asyncio.create_task(self._hold(), context=contextvars.Context())
         await self._opened.wait()
         if self._problem:
@@ -106,7 +106,7 @@ def _transport(leaf: Any) -> Any:
 
 @contextlib.asynccontextmanager
 async def _own_process(leaf: Any, log: IO[str]) -> AsyncIterator[None]:
-    """A stdio server would outlive the run, edits and all, and would log to a stderr that a kernel may lack."""
+    """Ends a stdio server with the run, so that edits apply, and logs it to a file, as a kernel may lack stderr."""
     transport = _transport(leaf)
     if not hasattr(transport, "log_file"):
         yield
@@ -122,7 +122,7 @@ async def _own_process(leaf: Any, log: IO[str]) -> AsyncIterator[None]:
 
 
 def _describe(value: Any, keys: Keys) -> Any:
-    """What is known without connecting: functions' source, and a server's command or address."""
+    """Describes a toolset by what is known without connecting: functions' source, a server's command or address."""
     if isinstance(value, list | tuple):
         return [_describe(item, keys) for item in value]
     if not isinstance(value, AbstractToolset):

@@ -82,7 +82,7 @@ class Call:
 
     @property
     def fresh_because(self) -> str | None:
-        """What differed from the nearest earlier call."""
+        """Why the call did not replay, such as what differed from the nearest earlier call."""
         return self.queued.fresh_because
 
     @property
@@ -115,7 +115,7 @@ class Call:
 
     @property
     def usage(self) -> list[Usage | None]:
-        """Of each request that may have been billed."""
+        """The usage of each request that may have been billed."""
         return [each.usage for each in self.exchanges if each.billed]
 
     @property
@@ -127,7 +127,7 @@ class Call:
         return self.spend.cost
 
     def as_original(self, run_id: str) -> events.Original:
-        """What a later run keeps of this call when it replays it."""
+        """Gives what a later run keeps of this call when it replays it."""
         if self.original:
             return self.original
         original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(self.tool_uses))

@@ -14,7 +14,7 @@ from workflow_magics.records.store import Store
 
 
 def hold_account(store: Store, account: str) -> contextlib.AbstractContextManager[object]:
-    """One run at a time, or each would spend what the other had left."""
+    """Locks an account for one run, or raises `Refused`. Two at once would each spend what the other had left."""
     lock = FileLock(store.path / f".account-{digest(account)[:16]}.lock", thread_local=False)
     try:
         return lock.acquire(blocking=False)
@@ -26,7 +26,7 @@ def hold_account(store: Store, account: str) -> contextlib.AbstractContextManage
 
 
 def carried(store: Store, account: str | None, recovers: str | None) -> events.Carried:
-    """An account carries money and tokens. A recovery goes on with one run, so it carries its children too."""
+    """Sums the money and tokens of the account's runs and of the recovered ones, and the children of the latter."""
 
     def recovered(start: events.RunStart) -> bool:
         return recovers is not None and recovers in (start.id, start.recovers)

@@ -26,7 +26,7 @@ class Codec(Generic[T]):
             return json.dumps(record, default=_plain, separators=(",", ":")).encode()
 
     def decode(self, text: bytes) -> T:
-        """Raises `ValueError`."""
+        """Reads a record from JSON. Raises `ValueError`."""
         try:
             record: T = self._adapter.validator.validate_json(text)
         except ValueError:

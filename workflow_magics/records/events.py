@@ -32,7 +32,7 @@ def event(cls: type[T]) -> type[T]:
 
 @event
 class Timed:
-    """`t` is seconds since the run began, on the event loop's clock. The run sets it as it records the event."""
+    """The base of every event. `t` is seconds since the run began, on the loop's clock, set as it is recorded."""
 
     t: Annotated[float, Field(ge=0, validate_default=True)] = -1.0  # so a journal's line always has it
 
@@ -53,7 +53,7 @@ class Carried:
 
 @event
 class RunStart(Timed):
-    """`recovers` is the first run of the chain of recoveries that this one continues."""
+    """A run began, with these settings. `recovers` is the first run of the chain of recoveries that it continues."""
 
     type: Literal["run_start"] = "run_start"
     format: int
@@ -74,7 +74,7 @@ class RunStart(Timed):
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        """Every view relies on these, and a journal may have come from anywhere."""
+        """Checks the names and the start time, since every view relies on them and a journal may come from anywhere."""
         titles = [phase["title"] for phase in self.meta.get("phases", [])]
         if not all(isinstance(name, str) for name in (self.meta["name"], *titles)):
             raise ValueError("a name is not text")
@@ -111,7 +111,7 @@ class Log(Timed):
 
 @event
 class GroupStart(Timed):
-    """`place` is the branch that opened the group: pairs of group id and branch index, outermost first.
+    """A fan-out or pattern began in the branch `place`: pairs of group id and branch index, outermost first.
 
     Only earlier releases wrote `windowed`, which means that `concurrency` was the window and not the script's choice.
     """
@@ -158,7 +158,7 @@ class GroupEnd(Timed):
 
 @event
 class RaceWon(Timed):
-    """`request` and `position` recognise this race in the next run, which tries its winner first."""
+    """A branch won a race. `request` and `position` identify the race to the next run, which tries that one first."""
 
     type: Literal["race_won"] = "race_won"
     group: int
@@ -169,7 +169,7 @@ class RaceWon(Timed):
 
 @event
 class SubflowStart(Timed):
-    """`outer` is the subflow around it, and `budget` holds the axes that it set."""
+    """A subflow began. `outer` is the subflow around it, and `budget` holds the axes that it set."""
 
     type: Literal["subflow_start"] = "subflow_start"
     subflow: int
@@ -187,7 +187,7 @@ class SubflowEnd(Timed):
 
 @event
 class AgentQueued(Timed):
-    """Demand for one attempt at a call. Exactly one `agent_end` follows.
+    """One attempt at a call was queued. Exactly one `agent_end` follows.
 
     In `limits`, `maxOutputTokens` is the output limit that applied, and `ownOutputTokens` the call's own.
     `panel` is the first call of the fusion panel that this one belongs to.
@@ -229,7 +229,7 @@ class RequestStart(Timed):
 
 @event
 class RequestEnd(Timed):
-    """`billed` is false only when the request never left, or the provider answered with an error status.
+    """A request ended. `billed` is false only when it never left, or the provider answered with an error status.
 
     In a dry run nothing was sent, and `basis` says which recorded calls the usage was estimated from.
     """
@@ -303,7 +303,7 @@ class Original:
 
 @event
 class AgentEnd(Timed):
-    """`received` keeps the text that was paid for but did not become the answer."""
+    """One attempt at a call ended. `received` keeps the text that was paid for but did not become the answer."""
 
     type: Literal["agent_end"] = "agent_end"
     call: int
@@ -336,7 +336,7 @@ class Step(Timed):
 
 @event
 class Published(Timed):
-    """`name` is the document's path under `outputs/`."""
+    """`wf.publish` wrote a document. `name` is its path under `outputs/`."""
 
     type: Literal["published"] = "published"
     name: str
@@ -352,7 +352,7 @@ class ThreadOverran(Timed):
 
 @event
 class ThreadReleased(Timed):
-    """That place is free again: the function has ended, or was `left_running`."""
+    """A function that overran gave up its place in the run's width: it has ended, or was `left_running`."""
 
     type: Literal["thread_released"] = "thread_released"
     name: str
@@ -368,7 +368,7 @@ class ApprovalAsked(Timed):
 
 @event
 class ApprovalAnswered(Timed):
-    """Without an `operator`, nobody could be asked."""
+    """An approval was granted or denied. `operator` is false if nobody could be asked."""
 
     type: Literal["approval_answered"] = "approval_answered"
     approval: int
@@ -387,7 +387,7 @@ class BudgetRaise(Timed):
 
 @event
 class BudgetStop(Timed):
-    """With a `call`, that child alone stopped. With neither that nor a `subflow`, the run did."""
+    """A limit was reached. It stopped the child of `call` or the `subflow`, or with neither, the run."""
 
     type: Literal["budget_stop"] = "budget_stop"
     axis: str
@@ -410,7 +410,7 @@ class RunEnd(Timed):
 
 @event
 class FlowStart(Timed):
-    """`flow` is its number in the run. Its calls are filed under `prefix` and their phase's id.
+    """A flow began. `flow` is its number in the run, and its calls are filed under `prefix` and their phase's id.
 
     `prefix` is empty when the flow is the whole run. `needs` maps each phase to those it waits for, implied ones too.
     """
@@ -427,7 +427,7 @@ class FlowStart(Timed):
 
 @event
 class FlowPhaseStart(Timed):
-    """Its calls are those made at or under `place`. A phase starts again when a gate sends it back."""
+    """A flow's phase began, or began again when a gate sent it back. Its calls are those at or under `place`."""
 
     type: Literal["flow_phase_start"] = "flow_phase_start"
     flow: int
@@ -437,7 +437,7 @@ class FlowPhaseStart(Timed):
 
 @event
 class FlowPhaseEnd(Timed):
-    """`truncated` says that a limit cut it short, and `blocked` that it is the gate or approval that said no."""
+    """A flow's phase ended. `truncated`: a limit cut it short. `blocked`: it is a gate or approval that said no."""
 
     type: Literal["flow_phase_end"] = "flow_phase_end"
     flow: int

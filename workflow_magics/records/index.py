@@ -43,7 +43,7 @@ class Claim(NamedTuple):
 
 class Index:
     def __init__(self, store: Store, on_read: Callable[[], object] = object) -> None:
-        """`on_read` is called when a lookup begins a transaction, which lasts until `release`."""
+        """Opens and updates the index. `on_read` is called when a lookup begins a transaction, which `release` ends."""
         self._store, self._on_read = store, on_read
         # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
         self._turn = FileLock(store.index.with_suffix(".lock"))
@@ -55,7 +55,7 @@ class Index:
                 self._rebuild(error)
 
     def claims(self, request: str, branch: str, position: str) -> list[Claim]:
-        """A request with none has no samples. The claim at this branch and position comes with its record."""
+        """Gives a request's claims, with the record of the one at this branch and position. No claims, no samples."""
         return self._select(_claim, _CLAIMS, request, branch, position)
 
     def samples(self, request: str) -> dict[int, Recorded]:
@@ -66,11 +66,11 @@ class Index:
         return list(dict.fromkeys(self._select(int, query, request, position)))
 
     def asked(self, prompt: int, key: int) -> list[tuple[int, str]]:
-        """Some of the keys and setups that this prompt has had. Those with this key come first."""
+        """Gives some of the keys and setups that this prompt was asked with. Those with this key come first."""
         return self._select(lambda *row: row, f"* FROM ({_ASKED})", prompt, key)
 
     def setup(self, setup_id: str) -> tuple[dict[str, str], str] | None:
-        """Its parts, and the latest run that used it."""
+        """Gives the digests of a setup's parts, and the latest run that used it."""
         query = "parts, run FROM setups WHERE id = ?"
         return next(iter(self._select(lambda parts, run: (json.loads(parts), run), query, setup_id)), None)
 
@@ -83,7 +83,7 @@ class Index:
             self._db.rollback()
 
     def add(self, state: RunState, unchanged: Container[str]) -> None:
-        """Failing is harmless: the next run finds this one missing, and reads its journal."""
+        """Adds a run that has ended. Failing is harmless: the next run finds it missing, and reads its journal."""
         self.release()
         if state.end:
             with contextlib.suppress(sqlite3.Error), self._db:
@@ -94,7 +94,7 @@ class Index:
                 self._add(state.start.id, state, unchanged=unchanged)
 
     def scrub(self) -> bool:
-        """Clear the text of forgotten answers out of the files. False if a reader in another process prevented it."""
+        """Clears forgotten answers' text out of the files. Gives false if another process's reader prevented it."""
         self._db.execute("VACUUM")
         busy, *_ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         return not busy
@@ -126,7 +126,7 @@ class Index:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Read the journals that are new, or have grown: a crashed run's answers replay too."""
+        """Reads the journals that are new or have grown, so that a crashed run's answers replay too."""
         self._db.execute("PRAGMA synchronous = OFF")  # the journals are the durable copy
         self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         (layout,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -147,7 +147,7 @@ class Index:
                     self._add(run_id, salvaged(folder), stamp)
 
     def _relist(self, present: set[str], checksum: int) -> None:
-        """Something came into the store or left it, other than a run that added itself."""
+        """Updates the list of runs after something came into the store or left it, other than by `add`."""
         if not present.issuperset(run_id for (run_id,) in self._db.execute("SELECT id FROM runs")):
             for table in TABLES:  # deleting a run's folder forgets its answers
                 self._db.execute(f"DELETE FROM {table}")
@@ -164,7 +164,7 @@ class Index:
 
 
 def salvaged(folder: RunFolder, most_events: int | None = None) -> RunState | None:
-    """A run as far as its journal can be read. What was paid for before a damaged line is still good."""
+    """Reads a run as far as its journal can be read. What was paid for before a damaged line is still good."""
     state = None
     with contextlib.suppress(UnreadableJournal, OSError, LookupError):
         recorded = journal.read(folder.journal)
@@ -184,7 +184,7 @@ def _stamp(folder: RunFolder) -> str:
 
 
 def _checksum(names: Iterable[bytes]) -> int:
-    """A sum, so that a run can add its own name to it."""
+    """Gives a checksum of file names. It is a sum, so that a run can add its own name to it."""
     return sum(map(zlib.crc32, names))
 
 

@@ -62,9 +62,9 @@ _RECORDED: Codec[Recorded] = Codec(Recorded)
 def rows(
     run_id: str, state: RunState, unchanged: Container[str] | None
 ) -> Iterator[tuple[str, Iterator[tuple[Any, ...]]]]:
-    """Each statement with its rows. For a run that used this index, it leaves out what the run took from there.
+    """Yields each SQL statement that adds a run to the index, with its rows.
 
-    `unchanged` then has the requests whose claims stand as they were.
+    A run that used this index passes `unchanged`, the requests whose claims stand. What it took from there is left out.
     """
     replays = unchanged is None
     changed = (call for call in state.calls if not (call.original and call.queued.request in (unchanged or ())))
@@ -81,7 +81,7 @@ def rows(
 
 
 def parts(setup: events.Setup) -> dict[str, str]:
-    """A digest of each part of a setup, under the word that `fresh_because` has for it."""
+    """Gives a digest of each part of a setup, under the word that `fresh_because` has for it."""
     return {
         "model": setup.model_digest,
         "system": digest(setup.system),
@@ -96,7 +96,7 @@ def prompt_and_key(queued: events.AgentQueued) -> tuple[int, int]:
 
 
 def unpacked(record: bytes) -> Recorded:
-    """SQLite notices a damaged page, but not a damaged value, and that would replay as an answer."""
+    """Decodes a stored record after checking its CRC, since SQLite notices a damaged page but not a damaged value."""
     if not isinstance(record, bytes) or zlib.crc32(record[4:]) != int.from_bytes(record[:4]):
         raise ValueError("a record in the index is damaged")
     return _RECORDED.decode(record[4:])

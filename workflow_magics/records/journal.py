@@ -22,14 +22,14 @@ class UnreadableJournal(Exception):
 
 
 class Journal:
-    """An event that was written survives the process. Surviving the power takes up to a second."""
+    """Appends events to a run's journal. A written one survives a crash, and within a second a power cut too."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
         self._lines: list[bytes] = []
 
     def add(self, event: Event) -> None:
-        """It is written with the next that is, or at the next flush."""
+        """Buffers an event until the next `write` or `flush`."""
         # Its type is a default, so the codec leaves it out.
         self._lines.append(b'{"type":"%b",%b\n' % (event.type.encode(), _EVENTS.encode(event)[1:]))
 
@@ -56,7 +56,7 @@ def read(path: Path) -> Iterator[Event]:
 
 
 def decode(lines: Iterable[bytes], first: int = 1) -> Iterator[Event]:
-    """Skips a last line that a crash cut short, and kinds of event that a later release added."""
+    """Yields the lines' events. Skips a last line that a crash cut short, and kinds that a later release added."""
     for number, line in enumerate(lines, start=first):
         try:
             if event := _event(line):

@@ -1,4 +1,4 @@
-"""A store's runs, a line each. A finished run is read from its `result.json`, which is far shorter than its journal."""
+"""Summarises a store's runs. A finished one is read from its `result.json`, which is far shorter than its journal."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from workflow_magics.records.store import RunFolder, Store
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """A damaged run has a `problem`, and no figures. `real_cost` leaves out what was simulated."""
+    """One run's summary. A damaged run has a `problem`, and no figures. `real_cost` leaves out simulated calls."""
 
     id: str
     path: Path
@@ -44,7 +44,7 @@ class Entry:
 
 
 def listed(store: Store) -> list[Entry]:
-    """Oldest first."""
+    """Gives an entry for each of the store's runs, oldest first."""
     return [entry(store.folder(run_id)) for run_id in store.run_ids()]
 
 
@@ -60,7 +60,7 @@ def damaged(folder: RunFolder, problem: str) -> Entry:
 
 
 def from_result(folder: RunFolder) -> Entry | None:
-    """`None` where only the journal can tell: the result is missing, damaged, too old to say all, or out of date."""
+    """Reads a run's entry from `result.json`. `None` if that is missing, damaged, in an old form or out of date."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         if folder.journal.stat().st_mtime <= folder.result.stat().st_mtime:
             result = json.loads(folder.result.read_bytes())

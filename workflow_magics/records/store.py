@@ -29,7 +29,7 @@ def started_at(run_id: str) -> datetime:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """A reader sees the whole file or none."""
+    """Writes a file atomically, so that a reader never sees part of it."""
     draft = path.with_name(f".{path.name}.draft")
     draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # also JSON's escape for a lone surrogate
     draft.replace(path)
@@ -64,7 +64,7 @@ class RunFolder:
         return self.path / ".cancel"
 
     def request_cancel(self, reason: str | None = None) -> None:
-        """Ask the process that runs it to stop."""
+        """Asks the process that owns the run to cancel it, by writing a file that it polls for."""
         replace_text(self._cancel_request, reason or "")
 
     def watch_for_cancel(self, cancel: Callable[[str], None]) -> Callable[[], None]:
@@ -85,7 +85,7 @@ class RunFolder:
         return over.set
 
     def lock(self) -> FileLock:
-        """Held for a run's life. The system frees it when the process dies, which is how a crash shows."""
+        """Gives the lock that a run holds for life. It is freed when the process dies, which is how a crash shows."""
         return FileLock(self.path / ".lock", thread_local=False)
 
     def is_live(self) -> bool:
@@ -179,7 +179,7 @@ class Store:
         return Refused(f"cannot keep records in {self.path}: {error}. Choose another folder with --store.")
 
     def run_ids(self) -> list[str]:
-        """Oldest first."""
+        """Gives the ids of the store's runs, oldest first."""
         return sorted(filter(is_run_id, self._names()))
 
     def _names(self) -> list[str]:

@@ -70,7 +70,7 @@ def _settings(value: Any) -> Any:
 
 
 class CallOptions(BaseModel):
-    """A Pydantic model already has a `schema`, so ours is `shape` inside."""
+    """The checked options of one `agent()` call. `schema` is `shape` here, since Pydantic has taken that name."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -94,7 +94,7 @@ class CallOptions(BaseModel):
 
     @functools.cached_property
     def own_limits(self) -> dict[str, int]:
-        """Those that replace the run's."""
+        """The limits that this call sets in place of the run's, by their names in `Budget`."""
         limits = {"timeout_ms": self.timeout_ms, "turns": self.max_turns, "tool_calls": self.max_tool_calls}
         return {name: value for name, value in limits.items() if value}
 
@@ -115,7 +115,7 @@ _DEFAULTS = CallOptions.model_construct()
 
 
 def parse(options: Mapping[str, Any]) -> CallOptions:
-    """`None` means not given. Every problem is named at once."""
+    """Checks the options of `agent()`, and raises one `Refused` for all the problems. `None` means not given."""
     if not options:
         return _DEFAULTS
     problems = [_unknown(name) for name in options if name not in NAMES]

@@ -17,7 +17,7 @@ _UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
 
 @dataclass(slots=True)
 class Reply:
-    """`tools` has the seconds that each tool call took, and `pause` those that a throttling provider asked for."""
+    """One recorded request and its end. `tools` has each tool call's seconds, and `pause` those of a throttle."""
 
     bound: Bound
     seconds: float
@@ -34,14 +34,14 @@ Attempt = list[Reply]
 
 
 def attempts(call: Call, timeout_ms: float) -> list[Attempt]:
-    """One for each child that it started. `timeout_ms` is the limit that it ran under."""
+    """Gives a call's recorded replies, a list for each child that it started. It ran under `timeout_ms`."""
     if call.original:
         return _of_original(call, call.original)
     return [_of_span(span, timeout_ms / 1000) for span in call.spans]
 
 
 def exact_bound(usage: Usage | None) -> Bound:
-    """For a record from before worst cases were kept: the request reserves just what it used."""
+    """Makes a bound of just what the request used, for a record from before worst cases were kept."""
     if usage is None or not usage.tokens:
         return UNKNOWN
     rate = None if usage.cost is None else _UPWARD.divide(usage.cost * 10**6, Decimal(usage.tokens))
@@ -84,7 +84,7 @@ def _of_exchange(exchange: Exchange) -> Reply:
 
 
 def _of_original(call: Call, original: events.Original) -> list[Attempt]:
-    """A replay keeps the requests and the number of tool calls, but not which led to which."""
+    """Infers a replayed call's attempts. Its record has the requests and a count of tool calls, but not the order."""
     if not (count := len(original.usage)):
         return []
     durations = original.durations or (original.seconds / count,) * count

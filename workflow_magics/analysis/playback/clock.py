@@ -29,7 +29,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def virtually(main: Callable[[], Awaitable[T]]) -> T:
-    """In a thread, since a kernel's own loop is running in this one."""
+    """Runs `main` on a virtual clock and gives its result. It uses a thread, as a kernel's loop runs in this one."""
 
     async def awaited() -> T:
         return await main()

@@ -14,7 +14,7 @@ from workflow_magics.runtime.group import Group
 
 
 class Flow:
-    """Conditions and gates decide as they did on record. `play_block` is given a block and its recorded beginning."""
+    """Plays a recorded flow; conditions and gates decide as they did. `play_block` takes a block and its start."""
 
     def __init__(self, fan: FanOut, start: FlowStart, play_block: Callable[[Block, float], Awaitable[Outcome]]) -> None:
         self._fan, self._start, self._play_block = fan, start, play_block

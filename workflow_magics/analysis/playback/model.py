@@ -31,7 +31,7 @@ class _Verdicts(Contract):
 
 
 class _Waiting(Tool):
-    """Stands for every tool. Its argument is the seconds to take."""
+    """A tool that stands for every recorded one. It waits for the seconds that its argument gives."""
 
     name = digest = "recorded"
 
@@ -94,7 +94,7 @@ class Recording:
                         self._largest[key] = reply.bound
 
     def borrowed_bound(self, call: Call) -> Bound | None:
-        """For a request that was never sent: the largest of those like it."""
+        """Gives a bound for a request that was never sent: the largest recorded for its setup, or else its model."""
         return self._largest.get(call.queued.setup) or self._largest.get(call.model)
 
 
@@ -143,7 +143,7 @@ class _Conversation:
         return replace(bound, price=recording.price) if recording.price else bound
 
     async def send(self, feedback: Feedback) -> Turn:
-        """What is not on record takes no time and uses nothing, so that every figure is a least one."""
+        """Gives the next recorded reply. One not on record is instant and free, so every figure is a lower bound."""
         if not self._replies:
             self._recording.beyond()
             await asyncio.sleep(0)
@@ -171,7 +171,7 @@ class _Conversation:
         return recorded is not None and (self._limit is None or self._limit > recorded)
 
     def _usage(self, reply: Reply) -> tuple[Usage | None, bool]:
-        """And whether the output limit cut it off."""
+        """Gives a reply's usage at the new price and output limit, and whether that limit cut it off."""
         usage, limit = reply.usage, self._limit
         if usage is None:
             return None, False

@@ -30,7 +30,7 @@ class Block:
 
 @dataclass(slots=True, eq=False)
 class FanOut:
-    """A group. Only the branches that left a trace are here."""
+    """A recorded group of branches that ran side by side. Only the branches that left a trace are here."""
 
     group: events.GroupStart
     batches: list[events.BranchesBegun]
@@ -54,7 +54,7 @@ Step = Call | FanOut | Block
 
 
 class Outcome(NamedTuple):
-    """Of playing a step. `lost` says that it lacks an answer which the recorded run had."""
+    """The result of playing a step. `lost` says that it lacks an answer which the recorded run had."""
 
     answers: int = 0
     lost: bool = False
@@ -81,7 +81,7 @@ class Outline:
         self._mark_stops()
 
     def _subflow_depths(self, routes: list[list[Hop]]) -> dict[int, int]:
-        """How many hops lead to each. A task is around a subflow only if all the subflow's calls are that task's."""
+        """Counts the hops to each subflow. A task is around a subflow only if it made all the subflow's calls."""
         within: dict[int, list[list[Hop]]] = defaultdict(list)
         for call, route in zip(self._state.calls, routes, strict=True):
             for subflow in self._subflows(call):
@@ -95,7 +95,7 @@ class Outline:
         return depths
 
     def _subflows(self, call: Call) -> list[events.SubflowStart]:
-        """Innermost first."""
+        """Gives the subflows around a call, innermost first."""
         found, number = [], call.queued.subflow
         while number is not None:
             found.append(self._state.subflows[number].start)
@@ -135,14 +135,14 @@ class Outline:
         return block
 
     def _mark_races(self) -> None:
-        """A winner may have made no call, as a deadline does."""
+        """Notes each race's winner on its fan-out. A winner may have made no call, as with a deadline."""
         for won in self._state.races:
             if fan := self._fans.get(won.group):
                 fan.won, fan.end = won, max(fan.end, won.t)
                 fan.branch(won.winner).end = won.t
 
     def _mark_flows(self) -> None:
-        """A flow opens its group as soon as it has started. A phase may have made no call, as a command does."""
+        """Notes each flow and its phases' ends, even those with no call, on the group that it opened as it started."""
         groups = (group for group in self._state.groups if group.kind == "flow")
         starts = (event for event in self._state.flow if isinstance(event, FlowStart))
         flows = {}
@@ -161,7 +161,7 @@ class Outline:
 
 
 def _route(queued: events.AgentQueued) -> list[Hop]:
-    """`place` has the groups. Only `position` has the tasks that the script made for itself, among the groups."""
+    """Gives the hops from the script to a call. `place` has the groups; only `position` has the script's tasks."""
     place = queued.place
     route: list[Hop] = [("branch", place[at], place[at + 1]) for at in range(0, len(place), 2)]
     if "/t" in queued.position:

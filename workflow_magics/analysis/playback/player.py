@@ -1,4 +1,4 @@
-"""Stands in for the script: makes an outline's calls in their recorded order, through the runtime's own doors."""
+"""Stands in for the script: makes an outline's calls in their recorded order, through the real runtime."""
 
 import asyncio
 import functools
@@ -33,7 +33,7 @@ class Player:
         self.lost = 0
 
     async def block(self, block: Block, began: float, within: str = "") -> Outcome:
-        """`began` is when it did on record, and `within` the kind of group that it is a branch of."""
+        """Plays a block's steps. It `began` then on record, as a branch of the kind of group that `within` names."""
         clock, outcome, lost, previous = began, Outcome(), False, None
         tasks = _Tasks()
         for step in block.steps.values():
@@ -148,7 +148,7 @@ class Player:
 
 
 class _Tasks(list[tuple[float, int, "asyncio.Task[Outcome]"]]):
-    """Those that the script made for itself. It is taken to have awaited the ones that ended before its next step.
+    """The tasks that the script made for itself. It is taken to have awaited those that ended before its next step.
 
     A task that replayed ended at once, which does not show that the next task waited for it.
     """
@@ -165,7 +165,7 @@ class _Tasks(list[tuple[float, int, "asyncio.Task[Outcome]"]]):
         heapq.heappush(self._replayed if block.replayed else self, (block.end, self._made, task))
 
     async def join(self, until: float, *, replayed_too: bool) -> float:
-        """Gives the recorded time at which the last of them ended."""
+        """Awaits the tasks that had ended by `until` on record. Gives the recorded time at which the last one did."""
         over = []
         for heap in (self, self._replayed) if replayed_too else (self,):
             while len(heap) and heap[0][0] <= until:
@@ -188,7 +188,7 @@ def _options(attempts: int, timeout_ms: int | None, turns: int | None, tool_call
 
 
 def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
-    """A judge needs answers to judge."""
+    """Whether to play a step. Only a judge is left out, when it has too few answers to judge."""
     if isinstance(step, FanOut) and step.group.kind == "judge" and isinstance(previous, FanOut):
         return outcome.answers >= _CONTESTS.get(previous.group.kind, 0)
     return True
@@ -201,7 +201,7 @@ def _all_answered(step: Step) -> bool:
 
 
 def _beginnings(fan: FanOut) -> list[float]:
-    """When each branch began on record. In a narrowed group, that was when an earlier one made room."""
+    """Gives when each branch began on record. In a narrowed group, that was when an earlier one made room."""
     began: list[float] = []
     if fan.batches:
         for batch in fan.batches:

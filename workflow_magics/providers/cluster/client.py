@@ -23,7 +23,7 @@ STOP_SECONDS = 1
 
 class Cluster(Workers):
     def __init__(self, given: Any) -> None:
-        """We connect for ourselves even when given a client, which may belong to another loop and outlives the run."""
+        """Takes an address or a client. We connect anew, as a client may be another loop's and outlives the run."""
         self._given = given
         self._address = _address(given)
         self._client: Any = None
@@ -76,7 +76,7 @@ class Cluster(Workers):
             await self._client.close()
 
     def _apart(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        """Outside the calling branch, so that cancelling that leaves no message half sent."""
+        """Starts a task outside the calling branch, so that cancelling the branch leaves no message half sent."""
         task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -102,7 +102,7 @@ class Cluster(Workers):
         return None
 
     async def _outcome(self, future: Any) -> tuple[str, bool, bytes]:
-        """A task whose worker has left would wait for another, perhaps for ever, only to be refused there."""
+        """Waits for a task's result, but fails it if its worker leaves: Dask might wait for ever for another."""
         from workflow_magics.providers.cluster import remote
 
         result = asyncio.ensure_future(future.result())
@@ -119,7 +119,7 @@ class Cluster(Workers):
             result.cancel()
 
     async def _stop(self, future: Any) -> None:
-        """Dask's own cancellation only keeps a task from starting."""
+        """Cancels a task and stops it on its worker, since Dask's own cancellation only keeps it from starting."""
         from workflow_magics.providers.cluster import remote
 
         with contextlib.suppress(Exception):  # a cluster that cannot be told is no reason not to stop here

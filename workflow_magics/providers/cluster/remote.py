@@ -25,7 +25,7 @@ class _Stopped(BaseException):
 
 
 class _Job:
-    """An async function is cancelled. Other code, or one that resists, gets an exception at its next line."""
+    """A stoppable call on a worker. Async code is cancelled; other code, or any that resists, gets an exception."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class _Job:
 
 
 def attempt(key: str, sent: bytes) -> tuple[str, bool, bytes]:
-    """Gives the worker's name, whether the call returned, and its result or exception.
+    """Runs a call on a worker. Gives the worker's name, whether the call returned, and its result or exception.
 
     Dask starts a task again when its worker goes, whatever `retries` says, so each one is claimed first.
     """
@@ -96,7 +96,7 @@ def stop(key: str) -> None:
 
 
 def claim(key: str, address: str, name: str, dask_scheduler: Any) -> str | None:
-    """None for the first worker to ask. The claim is kept on the task, so that it is forgotten with it."""
+    """Claims a wanted task for the first worker to ask, or gives a name to refuse. The claim is kept on the task."""
     task = dask_scheduler.tasks.get(key)
     if task is None or not task.who_wants:
         return name
@@ -108,7 +108,7 @@ def claim(key: str, address: str, name: str, dask_scheduler: Any) -> str | None:
 
 
 def departed(key: str, dask_scheduler: Any) -> str | None:
-    """The worker that claimed the task, if it has left without a result."""
+    """Gives the name of the worker that claimed the task, if it has left without a result."""
     task = dask_scheduler.tasks.get(key)
     if task is None or task.state == "memory" or _CLAIM not in (task.metadata or {}):
         return None
@@ -133,7 +133,7 @@ def _packed(result: Any) -> bytes:
 
 
 def _packed_error(error: Exception) -> bytes:
-    """Many libraries' exceptions can be pickled, but not unpickled."""
+    """Pickles an exception, or a plain stand-in for it, since many libraries' exceptions cannot be unpickled."""
     try:
         packed = bytes(cloudpickle.dumps(error))
         pickle.loads(packed)

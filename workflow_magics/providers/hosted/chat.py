@@ -101,7 +101,7 @@ def _settings(model: Model, prompt: Prompt, retries: int) -> ModelSettings:
 
 
 def _check_limit_holds(extra_body: Any, limit: int) -> None:
-    """It is merged over the request, and a spend cap rests on the limit."""
+    """Raises `CannotStart` if `extra_body` would get round the output limit, on which a spend cap rests."""
     for name, most in {"n": 1, **dict.fromkeys(_OUTPUT_LIMITS, limit)}.items():
         if isinstance(extra_body, dict) and extra_body.get(name, most) not in range(1, most + 1):
             raise CannotStart(

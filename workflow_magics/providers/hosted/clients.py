@@ -32,7 +32,7 @@ def provider_class(name: str) -> Any:
 
 
 def import_sdk(endpoint: Endpoint) -> None:
-    """Ahead of `build_model`, which says what is wrong if this does not work."""
+    """Imports the vendor's SDK ahead of time. A missing one is left for `build_model` to report."""
     importlib.import_module("workflow_magics.providers.hosted.chat")
     vendor = "openai" if endpoint.vendor == "ollama" else endpoint.vendor
     with contextlib.suppress(ImportError):
@@ -55,7 +55,7 @@ def build_model(endpoint: Endpoint) -> Model:
 
 
 def _key_in(variable: str) -> str:
-    """A key that was pasted or read from a file may come with spaces or quotes."""
+    """Reads a key from an environment variable, less the spaces or quotes that pasting or a file may have added."""
     key = os.environ.get(variable, "").strip().strip("\"'")
     if not (key.isascii() and key.isprintable()):
         raise CannotStart(f"the key in {variable} has a line break or an invisible character in it. Copy it again")

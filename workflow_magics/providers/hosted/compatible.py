@@ -17,14 +17,14 @@ PROFILE = OpenAIModelProfile(
 
 class CompatibleChatModel(OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
-        """A paid answer is kept although the fields around it are missing."""
+        """Parses a completion leniently, so that a paid answer is kept although the fields around it are missing."""
         reply = response.model_dump(warnings=False)
         envelope = {"id": "", "model": self.model_name, "object": "chat.completion", "usage": _mended(reply["usage"])}
         return LenientChatCompletion.model_validate(reply | envelope)
 
 
 def _mended(usage: Any) -> dict[str, Any] | None:
-    """Half a count is no count. Some servers bill reasoning as output, but show it only in the total."""
+    """Repairs a server's usage, or drops half a count. Some bill reasoning as output but show it only in the total."""
     match usage:
         case {"prompt_tokens": int(sent), "completion_tokens": int(received)} if min(sent, received) >= 0:
             total = usage.get("total_tokens")

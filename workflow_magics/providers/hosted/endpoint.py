@@ -45,14 +45,14 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """The SDKs also take their server from the environment, and another server is another model."""
+        """The server's URL, if one is set here or in the environment, as the SDKs allow. It is part of the identity."""
         vendor = (self.provider or "").partition("-")[0].upper()
         url = self.base_url or os.environ.get(f"{vendor}_BASE_URL") or os.environ.get(f"{vendor}_OPENAI_ENDPOINT")
         return (url or "").rstrip("/")
 
 
 def destination(model: object, provider: object, base_url: object) -> str | None:
-    """Whom these options send requests to: a server, or else a vendor."""
+    """Gives where these options send requests: a server's URL, or else a vendor's name."""
     if base_url:
         return str(base_url).rstrip("/")
     named = model.strip().partition(":")[0] if isinstance(model, str) and ":" in model else ""

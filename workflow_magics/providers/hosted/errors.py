@@ -42,7 +42,7 @@ def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | C
 
 
 def check_finished(response: messages.ModelResponse, usage: Usage | None, keys: Keys) -> None:
-    """pydantic-ai hands over whatever part of a reply came."""
+    """Raises `ChildFailed` if the reply was blocked or is unfinished, since pydantic-ai hands over whatever came."""
     details = response.provider_details or {}
     reason = details.get("finish_reason")
     if response.finish_reason in ("content_filter", "error"):
@@ -60,7 +60,7 @@ def _refused_unsent(error: Exception) -> bool:
 
 
 def _told(error: Exception) -> str:
-    """The server's own words, where it sent any."""
+    """Describes an error, in the server's own words where it sent any."""
     if isinstance(error, exceptions.ModelHTTPError):
         guess = error.suggested_model_id and f"Did you mean {error.suggested_model_id}?"
         return " ".join(filter(None, [f"HTTP {error.status_code}:", _message(error.body), guess, error.hint]))
@@ -77,6 +77,6 @@ def _message(body: object) -> str:
 
 
 def _fit(text: str, keys: Keys) -> str:
-    """Keys go first, since one that the cut fell in would not be found."""
+    """Removes keys from the text and then shortens it. In the other order, a key cut in two would not be found."""
     text = keys.without(text)
     return text if len(text) <= MOST_DETAIL else f"{text[:MOST_DETAIL]}…"

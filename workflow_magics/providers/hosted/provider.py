@@ -45,7 +45,7 @@ class HostedProvider(Priced):
         return prices.cost_at(self._tariff, input_tokens, output_tokens)
 
     async def prepare(self) -> None:
-        """In a thread, since the imports would hold up the loop, and with it Stop and every other child."""
+        """Loads the SDK and prices in a thread, or the imports would hold up the loop, Stop and every other child."""
         if isinstance(self._source, Endpoint):
             await self._loaded()
 
@@ -56,7 +56,7 @@ class HostedProvider(Priced):
         return Chat(self._model(), prompt, self._tariff, self._keys)
 
     async def close(self) -> None:
-        """Only a client that we built: a user's `Model` outlives the run."""
+        """Closes the client if we built it. A user's own `Model` outlives the run."""
         if self._built:
             async with self._built:  # leaving it is pydantic-ai's way to close its connections
                 pass
@@ -90,7 +90,7 @@ class HostedProvider(Priced):
         return self._pricing.override or self._listing() or self._pricing.fallback
 
     def _listing(self) -> prices.Listing | None:
-        """A server of the user's own may give a vendor's name to anything, at any price."""
+        """Finds the model in the price table. A user's own server has no entry, even under a vendor's model name."""
         source = self._source
         if isinstance(source, Endpoint):
             return None if source.base_url else prices.listing(source.model, vendor=source.vendor)

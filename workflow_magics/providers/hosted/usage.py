@@ -22,7 +22,7 @@ _VARIANTS = {"service_tier": "service_tier", "openai_service_tier": "service_tie
 
 
 class UsageReader:
-    """For one conversation, since every request sends the earlier messages again."""
+    """Bounds and reads the usage of one conversation's requests, each of which sends the earlier messages again."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class UsageReader:
         return Bound(tokens, None, tariff.ceiling(tokens, self._variant) if isinstance(tariff, Listing) else tariff)
 
     def read(self, feedback: Feedback, response: messages.ModelResponse, sent: datetime) -> Usage | None:
-        """No request is free, so two zeros mean that the server did not count."""
+        """Gives a response's usage and cost. Zero tokens both ways mean that the server did not count: `None`."""
         used = response.usage
         counted = bool(used.input_tokens or used.output_tokens) and not used.unmeasured_requests
         # The reply is split into tokens afresh when it is sent back, and its hidden reasoning may go with it.

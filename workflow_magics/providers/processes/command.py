@@ -23,7 +23,7 @@ _FIGURES = ("input_tokens", "output_tokens", "cost")
 
 
 class CommandProvider(TextProvider):
-    """`cli+tokens://`, `cli+cost://` and `cli+tokens+cost://` declare a JSON result with those figures."""
+    """A command as a model. `cli+tokens://`, `cli+cost://` and `cli+tokens+cost://` declare what its JSON reports."""
 
     def __init__(self, declared: re.Match[str], price: Price | None, keys: Keys, workers: Workers) -> None:
         self._price, self._workers = price, workers
@@ -80,7 +80,7 @@ def _words(line: str) -> list[str]:
 
 
 def _reply(output: str) -> Reply | None:
-    """The whole output, or else its last line, since programs print notices first."""
+    """Reads a JSON result from the whole output, or else from its last line, since programs print notices first."""
     for text in (output, output.rpartition("\n")[2]):
         try:
             result = json.loads(text)

@@ -15,7 +15,7 @@ _ERROR_BYTES_KEPT = 4000
 
 
 class _Process(asyncio.SubprocessProtocol):
-    """asyncio's own `Process.wait` also waits for the pipes, which a forgotten grandchild can hold for ever."""
+    """Collects a command's output and notes its exit, which `Process.wait` misses while a grandchild holds a pipe."""
 
     def __init__(self) -> None:
         self.output, self.errors = bytearray(), bytearray()
@@ -46,7 +46,7 @@ class _Process(asyncio.SubprocessProtocol):
 
 
 async def run_command(words: Sequence[str], prompt: str, folder: str | None = None) -> tuple[int, str, str]:
-    """Gives the exit status, the output and the end of the error output. No shell is involved."""
+    """Runs a command on the prompt, with no shell. Gives its exit status, output and the end of its error output."""
     try:
         transport, process = await asyncio.get_running_loop().subprocess_exec(
             _Process, *words, cwd=folder, start_new_session=True

@@ -12,7 +12,7 @@ from workflow_magics.records.events import Basis, Original
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.store import Store
 
-ASSUMED_OUTPUT_TOKENS = 500  # where there is no precedent
+ASSUMED_OUTPUT_TOKENS = 500  # where no earlier call is a guide
 # So that a large store does not make a dry run slow.
 MOST_RUNS = 50
 MOST_CALLS = 5000
@@ -24,7 +24,7 @@ _Key = tuple[str | None, str | None]
 
 @dataclass(slots=True)
 class PastUsage:
-    """Sums over some answered calls."""
+    """The sizes, tokens and cost of some answered calls, summed."""
 
     calls: int = 0
     requests: int = 0
@@ -49,7 +49,7 @@ class PastUsage:
 
 
 class UsageHistory:
-    """From the latest runs' real calls. What a simulation used is no guide."""
+    """What the latest runs' calls used, by model and kind of prompt. Simulated calls are no guide, and left out."""
 
     def __init__(self, store: Store) -> None:
         self._sums: dict[_Key, PastUsage] = defaultdict(PastUsage)
@@ -78,6 +78,6 @@ class UsageHistory:
 
 
 def _keys(model: str, prompt: str) -> dict[Basis, _Key]:
-    """Nearest first. Prompts from one template open with the same words, up to the first number or line break."""
+    """Gives a call's lookup keys, nearest first. A template shows in the first words, up to a digit or line break."""
     opening = " ".join(re.split(r"[\d\n]", prompt.lstrip()[:200])[0].split()[:_OPENING_WORDS])
     return {"similar": (model, opening), "other-model": (None, opening), "other-prompts": (model, None)}

@@ -29,7 +29,7 @@ class _Request:
 
 
 class Samples:
-    """One run's view of the index. It hands each sample out once."""
+    """Hands the index's recorded samples to one run's calls, each sample once."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -41,7 +41,7 @@ class Samples:
         self._live_branches: set[tuple[str, str]] = set()
 
     def branch_opened(self, branch: str, position: str) -> None:
-        """Keep this branch's samples for it, however late it asks."""
+        """Notes that a branch is under way, which keeps its samples for it however late it asks."""
         self._live_names[branch] = self._live_names.get(branch, 0) + 1
         self._live_branches.add((branch, position))
 
@@ -67,7 +67,7 @@ class Samples:
         return sample, _mark_taken(known, sample)
 
     def why_fresh(self, queued: events.AgentQueued, setup: events.Setup, recorded: Recorded | None) -> str | None:
-        """What differed from the nearest call of an earlier run, or `None` if there was no such call."""
+        """Says why a call does not replay, such as what differs from the nearest earlier call, if there is one."""
         if recorded:  # an answer is only passed over if it no longer fits
             return "earlier failure" if recorded.cause else "schema"
         if known := self._requests.get(queued.request):
@@ -75,7 +75,7 @@ class Samples:
         return self._nearest.difference(queued, setup)
 
     def past_winners(self, request: str, position: str) -> list[int]:
-        """The branches that have won this race: those at this position first, and then the latest."""
+        """Gives the branches that have won this race: those at this position first, and then the latest."""
         return self._index.winners(request, position)
 
     def _choose(self, known: _Request, branch: str, position: str) -> int:
@@ -90,7 +90,7 @@ class Samples:
         return known.next_new - 1
 
     def _spares(self, known: _Request, branch: str, position: str) -> Iterator[int]:
-        """Lowest first: those of branches with the same name, then anyone's."""
+        """Yields the unused samples that a branch may take, lowest first: those of same-named branches, then any."""
         for pool in (known.unused_by_branch.get(branch, {}), known.unused):
             for sample, recorded in pool.items():
                 useful = recorded.cause is None or pool is not known.unused
@@ -141,7 +141,7 @@ class _Nearest:
         self._new_prompt: dict[str, str] = {}
 
     def difference(self, queued: events.AgentQueued, setup: events.Setup) -> str | None:
-        """Such as "prompt" or "model, system". `None` if no earlier run made a call."""
+        """Names what differs, such as "prompt" or "model, system". `None` if no earlier run made a call."""
         if not self._latest_setups:
             return None
         prompt, key = prompt_and_key(queued)
@@ -163,7 +163,7 @@ class _Nearest:
         return ", ".join(words) or None
 
     def _compared(self, setup: events.Setup, other: str) -> tuple[list[str], str]:
-        """The parts that differ, and the latest run that used the other setup."""
+        """Gives the parts in which two setups differ, and the latest run that used the other one."""
         if (setup.id, other) not in self._differences:
             theirs, run = self._index.setup(other) or ({}, "")
             words = [word for word, part in parts(setup).items() if theirs.get(word) != part]

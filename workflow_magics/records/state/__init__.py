@@ -31,7 +31,7 @@ class Activity:
     until: float = 0.0
 
     def held(self, until: float, running: int, queued: int) -> None:
-        """Note the levels that held since the last note."""
+        """Notes how many children were running and queued from the last note up to `until`."""
         if until <= self.until:
             return
         if (last := int(until / self.seconds_per_bucket)) >= len(self.buckets):
@@ -96,7 +96,7 @@ class OpenGroup:
 
 @dataclass(slots=True)
 class SubflowState:
-    """`tallies` are its own and those of the subflows around it."""
+    """The state of one subflow. `tallies` are its own and those of the subflows around it."""
 
     start: events.SubflowStart
     tallies: tuple[Tally, ...]
@@ -205,7 +205,7 @@ class RunState:
 
     @property
     def held_by_windows(self) -> int:
-        """Those of `held_by_groups` that are as good as queued."""
+        """How many of `held_by_groups` wait for a large fan-out's window, and so are as good as queued."""
         groups = self.narrowed_groups.values()
         return sum(group.unbegun for group in groups if group.start.windowed or not group.start.concurrency)
 

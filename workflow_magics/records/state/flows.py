@@ -15,7 +15,7 @@ ENDED_FIRST = "The run ended first"
 
 @dataclass(slots=True)
 class PhaseState:
-    """`title` is what its calls are filed under. It has one of `places` for each time that it started."""
+    """The state of a flow's phase. Its calls are filed under `title`, and each start adds one of `places`."""
 
     id: str
     title: str
@@ -50,7 +50,7 @@ class FlowState:
 
 
 def by_claim_to_output(definition: dict[str, Any]) -> list[str]:
-    """The final phase, and then the others from last to first."""
+    """Orders the phases' ids by which should give the flow's output: the final one, then from last to first."""
     return [phase["id"] for phase in sorted(definition["phases"], key=lambda phase: bool(phase.get("final")))][::-1]
 
 
@@ -60,7 +60,7 @@ def is_whole_run(state: RunState) -> bool:
 
 
 def outermost(state: RunState) -> FlowState:
-    """The run's own flow, or the latest that its script invoked, with the flows that its phases ran inside it."""
+    """Builds the state of the run's own flow, or the latest that its script invoked, with the flows inside it."""
     flows: dict[int, FlowState] = {}
     by_place: dict[Place, PhaseState] = {}
     for event in state.flow:
@@ -85,7 +85,7 @@ def outermost(state: RunState) -> FlowState:
 
 
 def innermost(place: Place, among: Container[Place]) -> Place | None:
-    """The longest of those places that this one is at or under."""
+    """Gives the longest of those places that this one is at or under."""
     return next((place[:length] for length in range(len(place), 0, -1) if place[:length] in among), None)
 
 

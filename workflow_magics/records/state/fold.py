@@ -1,4 +1,4 @@
-"""The one fold from events to state. It reads nothing but its arguments."""
+"""Builds a run's state by applying its events one by one. It reads nothing but its arguments."""
 
 import heapq
 from collections import Counter
@@ -34,7 +34,7 @@ def apply(state: RunState, event: events.Event) -> None:
 
 
 def interrupt(state: RunState) -> None:
-    """The journal stops short and its process is gone, so nothing that was open will end."""
+    """Marks a run as interrupted and cancels its open calls, for a journal whose process died before the end."""
     state.status = "interrupted"
     state.narrowed_groups, state.held_by_groups = {}, 0
     for number, call in enumerate(state.calls):
@@ -43,7 +43,7 @@ def interrupt(state: RunState) -> None:
 
 
 def _passed_straight_through(state: RunState, event: events.Event) -> bool:
-    """Every call is queued first, but one that starts or replays at once has not waited."""
+    """Whether the event starts or replays the call that was just queued, which therefore has not waited."""
     at_once = isinstance(event, events.AgentStart) or (isinstance(event, events.AgentEnd) and bool(event.replayed))
     return at_once and getattr(event, "call", None) == state.just_queued
 

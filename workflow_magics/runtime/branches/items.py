@@ -1,4 +1,4 @@
-"""What a fan-out or a pattern is given. Each `Refused` is the rest of a sentence that begins with its name."""
+"""Checks the arguments of fan-outs and patterns. A `Refused` continues a sentence begun by the caller's name."""
 
 import inspect
 import itertools
@@ -13,7 +13,7 @@ from workflow_magics.json_data import NotJson, to_json
 
 
 def take(source: Any, cap: int, advice: str = "If you mean that, raise the cap with --max-items.") -> list[Any]:
-    """Draws one past the cap and no more, so an endless generator is refused at once."""
+    """Lists an iterable of at most `cap` items. It draws only one more, so an endless one is refused at once."""
     if isinstance(source, str | bytes) or not isinstance(source, Iterable) or inspect.isawaitable(source):
         hint = "Leave out the `await` inside it" if inspect.isasyncgen(source) else "Put it in a list"
         raise Refused(f"needs a list or another iterable (got {type(source).__name__}). {hint}.")
@@ -31,7 +31,7 @@ def take(source: Any, cap: int, advice: str = "If you mean that, raise the cap w
 
 
 def take_branches(source: Any, cap: int) -> list[Any]:
-    """Awaitables, or functions of no arguments."""
+    """Lists a fan-out's branches, and checks that each is an awaitable or a function."""
     if isinstance(source, dict):
         raise Refused("would see only the keys of a dict. Pass its .values(), and zip the keys back on.")
     branches = take(source, cap)
@@ -67,7 +67,7 @@ def width(concurrency: Any) -> int | None:
 
 
 def arity(function: Callable[..., Any], most: int) -> int | None:
-    """How many of `most` arguments to pass it, or `None` if it takes none or needs more.
+    """Gives how many of `most` arguments to pass a function, or `None` if it takes none or needs more.
 
     Parameters with defaults keep them, so `lambda text, n=n:` is handed one.
     """
@@ -83,13 +83,13 @@ def arity(function: Callable[..., Any], most: int) -> int | None:
 
 
 async def outcome(work: Any, *arguments: Any) -> Any:
-    """Of an awaitable, or of a function, async or not."""
+    """Gives the result of an awaitable, or of calling a function, async or not."""
     result = work if inspect.isawaitable(work) else work(*arguments)
     return await result if inspect.isawaitable(result) else result
 
 
 def item_name(item: Any) -> str | None:
-    """`None` for an item that would look different in another kernel."""
+    """Gives a hash that names an item for replay, or `None` if the item would look different in another kernel."""
     try:
         return digest(to_json(item))
     except NotJson:
@@ -97,7 +97,7 @@ def item_name(item: Any) -> str | None:
 
 
 def discard_unstarted(given: Sequence[Any]) -> None:
-    """Close the calls among these, and in the lists among these, or Python would warn that each was never awaited."""
+    """Closes the unstarted coroutines among these and their lists, or Python would warn that none was awaited."""
     for each in given:
         held = each.values() if isinstance(each, dict) else each if isinstance(each, list | tuple) else (each,)
         for call in held:

@@ -24,7 +24,7 @@ _META_HINT = "A meta block does not belong in the script: pass it with --meta."
 
 @dataclass
 class Script:
-    """`main` gives what the script returned. `displayed` is then its trailing expression."""
+    """A workflow ready to run. `main` gives what it returned, and `displayed` is then its trailing expression."""
 
     text: str
     main: Callable[[], Any]
@@ -38,7 +38,7 @@ class Script:
 
 
 class Dialect:
-    """Plain Python. A notebook substitutes its own, to add magics and to name cells in tracebacks.
+    """How script text is read: here, as plain Python. A notebook's own adds magics and names cells in tracebacks.
 
     `heading` stands for the lines above the script, so that line numbers are those of its cell or its `file`.
     """
@@ -52,7 +52,7 @@ class Dialect:
         return text
 
     def cache(self, python: str) -> str:
-        """A file name under which tracebacks and `inspect` find these lines, even if the file is edited."""
+        """Keeps these lines for tracebacks and `inspect`, safe from edits to the file. Gives their file name."""
         filename = f"<{self.file.name if self.file else 'script'} {digest(python)[:8]}>"
         linecache.cache[filename] = (len(python), None, [f"{line}\n" for line in python.split("\n")], filename)
         return filename
@@ -65,7 +65,7 @@ class Dialect:
 
 
 def dedented(text: str) -> str:
-    """Only if the code starts indented, since dedenting also empties blank lines inside prompts."""
+    """Dedents the text, but only if its code starts indented: dedenting also empties blank lines inside prompts."""
     code = (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#"))
     return textwrap.dedent(text) if next(code, "")[:1].isspace() else text
 
@@ -85,7 +85,7 @@ def from_function(function: Callable[[], Awaitable[Any]], dialect: Dialect) -> S
 
 
 def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
-    """The script will run as module-level code in `namespace`."""
+    """Compiles script text into a `Script` that runs as module-level code in `namespace`."""
     code, assigned, python = _compile(text, dialect)
 
     async def main() -> Any:

@@ -12,7 +12,7 @@ _DEFINE_UNSEEN = frozenset({"exec", "globals", "get_ipython", "NameError"})
 
 
 def needed_names(python: str) -> list[str]:
-    """In the order of their first use."""
+    """Gives the names that the code reads and does not define, in the order of their first use."""
     module = ast.parse(python)
     nodes = list(ast.walk(module))
     used = frozenset(node.id for node in nodes if isinstance(node, ast.Name))
@@ -41,7 +41,7 @@ def needed_names(python: str) -> list[str]:
 
 
 def _reads_at_once(statement: ast.stmt) -> bool:
-    """As `rows = rows[:20]` does, which needs a name although the script assigns it."""
+    """Whether it reads its names as it runs. So `rows = rows[:20]` needs `rows`, although the script assigns it."""
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):
         return False
     later = (ast.Lambda, ast.NamedExpr) + (() if isinstance(statement.value, ast.Await) else (ast.GeneratorExp,))

@@ -17,7 +17,7 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def rewrite(module: ast.Module, display_last: bool) -> tuple[ast.Module, frozenset[str]]:
-    """The new module, and those of the given names that the script assigns, which are left as they are."""
+    """Rewrites a script's syntax tree. Also gives the `GIVEN` names that it assigns, which are left as they are."""
     futures = [each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
     body = [each for each in module.body if each not in futures]
     assigned = GIVEN & frozenset(bound_names(body))
@@ -33,7 +33,7 @@ def _assign(name: str, value: ast.expr, source: ast.stmt) -> ast.stmt:
 
 
 class _Returns(ast.NodeTransformer):
-    """`return` becomes a `break` out of every loop, which treats `with` and `finally` exactly as it would."""
+    """Turns a top-level `return` into a `break` out of every loop, which treats `with` and `finally` the same."""
 
     def __init__(self) -> None:
         self._loops = 0
@@ -119,13 +119,13 @@ class _GivenNames(Globals):
 
 
 def _given(node: ast.Name) -> ast.expr:
-    """`agent` becomes the package's `agent`."""
+    """Builds the expression that replaces a given name: `agent` becomes the package's `agent`."""
     given: ast.expr = ast.Call(ast.Name("__import__", ast.Load()), [ast.Constant("workflow_magics")], [])
     return ast.copy_location(given if node.id == "wf" else ast.Attribute(given, node.id, ast.Load()), node)
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """The names that these nodes bind in their own scope."""
+    """Yields the names that these nodes bind in their own scope."""
     for node in nodes:
         match node:
             case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
