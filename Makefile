@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 NPM := npm --prefix labextension
 NODE_MODULES := labextension/node_modules/.package-lock.json
 EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/* src/* style/*))
@@ -7,7 +8,7 @@ EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/*
 # Or each kernel that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab notebooks test lint lint-python lint-extension bench
+.PHONY: demo lab notebooks test test-all lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.
 demo: .venv/has-lab
@@ -21,7 +22,11 @@ notebooks: .venv/has-lab
 	$(BIN)/python notebooks/execute.py --save notebooks/*.ipynb notebooks/course/*.ipynb
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+# Adds the tests that need Chromium, Node, git, a Dask cluster or the real model, and the long ones.
+test-all: .venv/has-test
+	$(PYTEST)
 
 lint: lint-python $(if $(shell command -v npm),lint-extension)
 

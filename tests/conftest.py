@@ -30,7 +30,7 @@ _NOT_INHERITED = re.compile(r"(WORKFLOW|OPENAI|ANTHROPIC|OLLAMA|LOGFIRE|OTEL)_|.
 
 def pytest_collection_modifyitems(items):
     """The files that mostly wait go first, so that the quick ones can fill in around them."""
-    slow = ("lab_panel", "notebooks", "lab", "crashes", "real_model", "approvals", "cluster", "cell", "benchmarks")
+    slow = ("lab_panel", "notebooks", "lab", "crashes", "real_model", "cell", "approvals", "cluster", "benchmarks")
     first = {f"test_{name}": rank for rank, name in enumerate(slow)}
     items.sort(key=lambda item: first.get(item.path.stem, len(slow)))
 

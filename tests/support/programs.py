@@ -10,7 +10,7 @@ import pytest
 
 
 def required(*names):
-    """The path of the first of these that is installed."""
+    """Gives the path of the first of these that is installed. A test that calls this is marked `slow`."""
     if found := next(filter(None, map(shutil.which, names)), None):
         return found
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip

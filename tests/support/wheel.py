@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tests.support import ROOT
 from tests.support.programs import required
 
-ROOT = Path(__file__).parents[2]
 EXTENSION = Path("share", "jupyter", "labextensions", "workflow-magics")
 
 

@@ -7,7 +7,11 @@ STALL_SECONDS = 10
 
 
 class Window:
-    """Counts calls and steps, not branches. So branches that wait for one another never keep the rest out."""
+    """Counts a fan-out's calls and steps, and says when more of its branches may begin.
+
+    Branches themselves do not count, so those that wait for one another never keep the rest out. While no call ends,
+    it widens by its size every `STALL_SECONDS`, in case a model or a tool is waiting for a branch that has not begun.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = self._limit = size
@@ -31,6 +35,6 @@ class Window:
             try:
                 async with asyncio.timeout(STALL_SECONDS):
                     await self._call_ended.wait()
-            except TimeoutError:  # a model or a tool may be waiting for a branch that has not begun
-                self._limit = self._calls + self._size
+            except TimeoutError:
+                self._limit += self._size
         return min(BATCH, self._limit - self._calls)

@@ -1,14 +1,13 @@
 """The docs say what the code does."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from workflow_magics.api.reference import as_markdown
 from workflow_magics.runtime.call_options import NAMES
 
-ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
 

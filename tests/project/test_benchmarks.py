@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
-from pathlib import Path
+
+import pytest
 
 from benchmarks.rows import ROWS
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def benchmarks(*arguments):
     command = [sys.executable, "-m", "benchmarks", *arguments]
-    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, encoding="utf-8")
+    return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
 
 
 def test_every_row_gives_a_figure_and_a_smoke_run_judges_none():

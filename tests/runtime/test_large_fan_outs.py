@@ -1,7 +1,8 @@
-"""Fan-outs that spare a task for a replayed call, or hold back their later branches, behave as any other."""
+"""Fan-outs that hold back their later branches behave as any other."""
 
 import asyncio
 import gc
+import itertools
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -156,3 +157,45 @@ async def test_what_if_does_not_take_a_late_beginning_for_the_scripts_own_time(m
     script = "return await pipeline(range(4200), lambda n: agent(str(n)))"
     run = await wf.run(script, model=model, **HUGE)
     assert (run.elapsed, wf.load(run.id).what_if(concurrency=420).elapsed) == (42, 10)
+
+
+def most_calls_open(run):
+    steps = [{"agent_queued": 1, "agent_end": -1}.get(event["type"], 0) for event in events(run)]
+    return max(itertools.accumulate(steps))
+
+
+@pytest.mark.parametrize(
+    "fan_out",
+    [
+        "parallel(agent(str(n)) for n in range(1300))",
+        "parallel(lambda n=n: agent(str(n)) for n in range(1300))",
+        "pipeline(range(1300), str, agent)",
+    ],
+)
+async def test_every_kind_of_fan_out_has_the_same_window_and_keeps_its_slots_full(model, fan_out):
+    run = await wf.run(f"await {fan_out}", model=model, concurrency=100)
+    assert (most_calls_open(run), run.elapsed, model.prompts) == (1024, 13, list(map(str, range(1300))))
+
+
+async def test_the_calls_of_inner_fan_outs_count_toward_the_window(model):
+    script = "await parallel(parallel(agent(f'{n} {m}') for m in range(4)) for n in range(600))"
+    run = await wf.run(script, model=model, concurrency=100)
+    assert (most_calls_open(run) < 2048, run.fresh, run.elapsed) == (True, 2400, 24)
+
+
+async def test_slow_calls_do_not_widen_the_window_for_good(model):
+    model.latency = 15
+    run = await wf.run("await parallel(agent(str(n)) for n in range(3300))", model=model, concurrency=500)
+    assert (most_calls_open(run), run.elapsed) == (2048, 105)
+
+
+async def test_a_concurrency_of_its_size_begins_every_branch_at_once(model):
+    run = await wf.run("await pipeline(range(1300), str, agent, concurrency=1300)", model=model, concurrency=100)
+    assert most_calls_open(run) == 1300
+
+
+async def test_an_early_item_does_not_borrow_the_sample_of_one_that_has_not_begun(model):
+    script = "return await pipeline(args, lambda item: agent('the same prompt'))"
+    first = await wf.run(script, model=model, args=list(range(300)), concurrency=100)
+    run = await wf.run(script, model=model, args=["new", *range(300)])
+    assert (run.value[1:], run.fresh) == (first.value, 1)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import workflow_magics as wf
+from tests.support import STORED
 from tests.support.pages import Page
 
 ITEMS = "return await parallel(agent(f'Item {n}') for n in range(100))"
@@ -162,7 +163,7 @@ async def test_bad_options_are_refused_by_name(options, message):
 
 
 def test_a_stored_run_with_no_worst_cases_can_be_asked():
-    run = wf.load(next((Path(__file__).parent / "stored").glob("format-1/**/journal.jsonl")))
+    run = wf.load(next(STORED.glob("format-1/**/journal.jsonl")))
     assert run.what_if(concurrency=1).peak_concurrency == 1
 
 

@@ -2,16 +2,16 @@
 
 import errno
 import json
+import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 import workflow_magics as wf
+from tests.support import STORED
 from workflow_magics.records.journal import Journal
 
 MEASURES = "status value partial error stopped_by budget fresh replayed failed skipped peak_concurrency elapsed tokens"
-STORED = Path(__file__).parent / "stored"
 
 
 async def test_the_folder_holds_the_script_the_result_and_the_report_and_ignores_itself(workspace):
@@ -117,3 +117,12 @@ async def test_an_answer_is_the_same_in_the_journal_in_a_loaded_run_and_replayed
         [end] = [event for event in map(json.loads, journal.splitlines()) if event["type"] == "agent_end"]
         assert list(map(repr, (run.value, wf.load(run.id).value, end["answer"]))) == [repr({"data": data})] * 3
         assert (run.fresh, '"cost":"0.00000015"' in journal) == (fresh, True)
+
+
+@pytest.mark.torn_journal
+async def test_a_line_with_no_time_is_damaged():
+    run = await wf.run("log('a')")
+    journal = run.path / "journal.jsonl"
+    journal.write_text(re.sub(r'"log","t":[^,]+', '"log"', journal.read_text()))
+    with pytest.raises(wf.Refused, match=r"line 2 of journal\.jsonl is damaged"):
+        wf.load(run.id)

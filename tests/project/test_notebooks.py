@@ -1,15 +1,16 @@
 """Every notebook runs, and gives what the committed one shows."""
 
 import re
-from pathlib import Path
 
 import nbformat
 import pytest
 
 from notebooks.execute import executed
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[1] / "notebooks"
-NOTEBOOKS = {path.stem: path for path in sorted(ROOT.glob("**/[!.]*.ipynb")) if ".ipynb_checkpoints" not in path.parts}
+NOTEBOOKS = {
+    path.stem: path for path in sorted(ROOT.glob("notebooks/**/[!.]*.ipynb")) if ".ipynb_checkpoints" not in path.parts
+}
 # What each job is there to show, checked in its own kernel after its last cell.
 CLAIMS = {
     "label-tickets": """
@@ -42,6 +43,7 @@ def results(notebook):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_it_runs_and_gives_what_it_shows(name, workspace):
     committed = nbformat.read(NOTEBOOKS[name], as_version=4)

@@ -4,7 +4,7 @@ import asyncio
 
 import workflow_magics as wf
 from tests.support.flows import Table, ask, flow_of, phase, save
-from tests.test_views import card, report
+from tests.support.pages import card, report
 
 
 def rows(run):

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from tests.support import lab as labs
 from tests.support import wheel
 
+pytestmark = pytest.mark.slow
+
 LOAD = "%load_ext workflow_magics"
 HOSTILE = "<img src=x onerror=alert(1)>"
 RECORDED = f"""%load_ext workflow_magics

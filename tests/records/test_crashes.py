@@ -26,9 +26,10 @@ TWELVE = "return [await agent(str(n)) for n in range(12)]"
 
 
 @pytest.mark.torn_journal
-def test_after_kill_9_at_any_moment_only_what_was_in_flight_is_paid_again(own_kernel, workspace):
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 20), marks=pytest.mark.slow)], ids=str)
+def test_after_kill_9_at_any_moment_only_what_was_in_flight_is_paid_again(own_kernel, workspace, seeds):
     own_kernel.ok(BILLING)
-    for seed in range(20):
+    for seed in seeds:
         cell = "%%workflow --model $model --concurrency 8 --quiet -o run\n"
         cell += f"return await parallel(agent(f'seed {seed} item {{n}}') for n in range(200))"
         own_kernel.ok(f"numbers, crash_at = itertools.count(), {random.Random(seed).randrange(200)}")

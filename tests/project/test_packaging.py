@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import wheel
+from tests.support import ROOT, wheel
 from tests.support.programs import required
-from tests.support.wheel import EXTENSION, ROOT, command
+from tests.support.wheel import EXTENSION, command
+
+pytestmark = pytest.mark.slow
 
 _NOT_SOURCE = shutil.ignore_patterns(".git", ".venv", "build", "*_cache", "node_modules", "workflow-runs")
 

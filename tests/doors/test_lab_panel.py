@@ -13,6 +13,8 @@ from tests.support import lab as labs
 from tests.support import wheel
 from tests.support.clock import run_virtually
 
+pytestmark = pytest.mark.slow
+
 LOAD = "%load_ext workflow_magics"
 HOSTILE = "<img src=x onerror=alert(1)>"
 RUNS_ROUTE = re.compile(r"/user/a/workflow-magics/runs\?")

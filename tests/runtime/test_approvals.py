@@ -126,6 +126,7 @@ def test_an_interrupt_takes_the_question_down(kernel, cell):
     assert kinds.count("comm_open") == kinds.count("comm_close")
 
 
+@pytest.mark.slow
 def test_the_buttons_work_while_the_cell_is_busy(workspace, server):
     hostile = "<img src=x onerror=alert(1)> for $1 or $2?"
     with labs.started(workspace) as lab:

@@ -5,7 +5,9 @@ import json
 import pytest
 
 import workflow_magics as wf
+from tests.support.journals import events
 from tests.support.server import KEY, Say, Server
+from workflow_magics.api.host import Host
 
 ASK = 'return await agent("a question")'
 
@@ -142,3 +144,79 @@ def test_a_default_key_and_price_do_not_follow_a_cell_to_another_server(server, 
             kernel.ok(f"%%workflow -o {name} {flags}\n{ASK}")
     assert [key_of(request) == KEY for request in server.requests + elsewhere.requests] == [True, True, False]
     assert kernel.value("[run.cost is None for run in (same, sibling, other)]") == [False, True, True]
+
+
+LEAKS = {
+    "a branch's exception": "await parallel([lambda: int(key), lambda: 1])",
+    "the script's exception": "raise ValueError(key)",
+    "a cause": "raise RuntimeError('wrapped') from ValueError(key)",
+    "a fault": "await agent('a', **{key: 1})",
+    "a log and a phase": "log(key); phase(key); await agent('a')",
+    "a prompt and its options": "await agent(key, label=key, phase=key, system=key, key=[key], choice=[key, 'b'])",
+    "settings": "await agent('a', settings={'extra_body': {'token': key}})",
+    "a simulated reply": "log(await agent('a', model=wf.Sim(reply=lambda _: key)) == key)",
+    "the value": "return {key: [key]}",
+    "the partial": "await parallel([lambda: key]); 1 / 0",
+    "a loop's failure": "await wf.loop(lambda last, failure: int(key), max_iterations=1)",
+    "a subflow": "async with wf.subflow(key):\n    await agent('a')",
+    "a question": "await wf.approve(key)",
+    "its own text": f"log(len({KEY!r}))",
+    "a key that the script loads": "os.environ['LATE_API_KEY'] = late = key[::-1]; raise ValueError(late)",
+}
+
+
+@pytest.mark.parametrize("leak", LEAKS.values(), ids=LEAKS)
+async def test_a_key_that_the_script_handles_reaches_no_record_or_view(monkeypatch, workspace, leak):
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    monkeypatch.setenv("LATE_API_KEY", "")
+    monkeypatch.delenv("LATE_API_KEY")  # so that it is removed afterwards
+    run = await wf.run(f"import os\nkey = os.environ['SOME_API_KEY']\n{leak}", model="sim")
+    shown = written(workspace) + run._repr_html_() + run.report + repr([run.value, run.partial, run.error])
+    assert (KEY in shown, KEY[::-1] in shown, "True" in [event["message"] for event in events(run, "log")]) == (
+        (False,) * 3
+    )
+    assert "[key removed]" in shown or "reply" in leak
+
+
+async def test_a_prompt_that_holds_a_key_is_sent_as_written_and_replays(monkeypatch, model):
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    runs = [await wf.run("return await agent(args)", model=model, args=KEY) for _ in range(2)]
+    assert ([run.value for run in runs], model.prompts) == (["[key removed] #1"] * 2, [KEY])
+
+
+async def test_a_run_whose_script_and_args_hold_a_key_can_be_recovered(monkeypatch, workspace):
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    script, options = f"await agent('a')  # {KEY}", {"model": "sim", "args": {"key": KEY}, "name": KEY}
+    first = await wf.run(script, **options)
+    assert (await wf.run(script, recover=first.id, **options)).replayed == 1
+    assert KEY not in written(workspace)
+
+
+async def test_a_key_in_a_flow_or_from_its_command_reaches_no_record(server, monkeypatch, workspace):
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    printing = [
+        {"id": name, "type": "script", "run": f"echo $SOME_API_KEY; exit {status}"}
+        for status, name in enumerate(["prints", "fails"])
+    ]
+    run = await wf.run({"name": "flow", "phases": [*printing, {"id": "asks", "task": KEY}]}, model=wf.Sim(latency=0))
+    assert (run.record["phases"]["prints"]["output"], KEY in written(workspace)) == ("[key removed]", False)
+
+
+async def test_a_saved_workflows_own_key_is_removed_from_its_callers_records(monkeypatch, workspace):
+    monkeypatch.setenv("OWN", KEY)
+    (workspace / "workflows").mkdir()
+    (workspace / "workflows" / "inner.ipy").write_text("%%workflow --model sim --api-key-env OWN\nreturn 1")
+    run = await wf.run("import os\nawait wf.invoke('inner')\nreturn os.environ['OWN']")
+    assert run.value == "[key removed]"
+
+
+async def test_the_operator_is_not_shown_a_key(monkeypatch):
+    async def operator(question):
+        questions.append(question)
+        return True
+
+    questions = []
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    monkeypatch.setattr(Host.current, "operator", lambda background: operator)
+    await wf.run(f"await wf.approve('Use {KEY}?')", model=f"cli://echo {KEY}", confirm=True)
+    assert [("[key removed]" in question, KEY in question) for question in questions] == [(True, False)] * 2

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import workflow_magics as wf
+from tests.support import STORED
 from tests.support import jupyter as jupyters
 from tests.support.clock import run_virtually
 from workflow_magics.records import journal
@@ -20,7 +21,6 @@ from workflow_magics.records.store import RunFolder
 from workflow_magics.server.routes import ROUTES
 
 THREE = "await parallel(agent(f'item {n}') for n in range(3))"
-STORED = Path(__file__).parent / "stored" / "format-1"
 
 
 async def paid(prompt) -> wf.Reply:
@@ -225,7 +225,7 @@ def test_a_damaged_run_says_so_and_hides_no_other(ask, listed, damage):
 
 
 def test_a_run_stored_by_the_first_release_is_listed_and_opens(ask, listed):
-    stored = next(STORED.rglob("journal.jsonl")).parent
+    stored = next(STORED.glob("format-1/*/journal.jsonl")).parent
     shutil.copytree(stored, Path("workflow-runs", stored.name))
     run = wf.load(stored.name)
     assert listed()["rows"][0]["status"] == run.status

@@ -1,13 +1,14 @@
 """A real model through the cell. `.ci/real-model` fetches it."""
 
 import os
-from pathlib import Path
 
 import pytest
 
-from tests.support import real_model
+from tests.support import ROOT, real_model
 
-FETCHED = Path(__file__).parents[1] / "build" / "real-model"
+pytestmark = pytest.mark.slow
+
+FETCHED = ROOT / "build" / "real-model"
 
 
 @pytest.fixture(scope="module")

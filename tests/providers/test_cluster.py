@@ -8,6 +8,8 @@ import pytest
 from tests.support import kernel as kernels
 from tests.support.programs import has_ended
 
+pytestmark = pytest.mark.slow
+
 CLUSTER = """
 import distributed, logging
 unseen = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
