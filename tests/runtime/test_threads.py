@@ -18,25 +18,26 @@ PATIENCE_SECONDS = 30
 
 
 class Turnstile:
-    """Keeps each thread that enters until it is let out, and counts them."""
+    """Counts the threads that enter, and keeps them until they are let out in the order that they came."""
 
     def __init__(self):
-        self._inside = self._peak = self._entered = 0
-        self._changed, self._out = threading.Condition(), threading.Semaphore(0)
+        self._inside = self._peak = self._entered = self._let_out = 0
+        self._changed = threading.Condition()
 
     def enter(self):
         with self._changed:
             self._inside += 1
             self._entered += 1
-            self._peak = max(self._peak, self._inside)
+            self._peak, mine = max(self._peak, self._inside), self._entered
             self._changed.notify_all()
-        assert self._out.acquire(timeout=PATIENCE_SECONDS)
-        with self._changed:
+            assert self._changed.wait_for(lambda: self._let_out >= mine, PATIENCE_SECONDS)
             self._inside -= 1
         return "done"
 
     def let_out(self, threads=100):
-        self._out.release(threads)
+        with self._changed:
+            self._let_out += threads
+            self._changed.notify_all()
 
     def counts(self, entered):
         """Waits for that many to have entered. Gives how many have, and the most that were inside at once."""
