@@ -113,7 +113,7 @@ def _run(words: list[str], as_json: bool) -> int:
 
 @contextlib.contextmanager
 def _as_a_program(file: Path) -> Iterator[None]:
-    """It imports what lies beside it, as a program does, and what is here, as its notebook did."""
+    """Lets the file import what lies beside it, as a program does, and what is here, as its notebook did."""
     before = list(sys.path)
     sys.path[:0] = [str(file.absolute().parent), str(Path.cwd())]
     try:
@@ -124,7 +124,7 @@ def _as_a_program(file: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _printing_to_stderr() -> Iterator[None]:
-    """Stdout is for the result alone, whatever the script or a process that it starts may print."""
+    """Sends whatever the script or its processes print to stderr, since stdout is for the result alone."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -155,7 +155,7 @@ async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
 
 
 def _conclude(run: Run, state: RunState, quiet: bool) -> None:
-    """Even a quiet run says why it did not complete."""
+    """Says how the run ended. Even a quiet run says why it did not complete."""
     if state.end and state.end.traceback and run.status == "error":
         print(text.block(state.end.traceback, 8000), file=sys.stderr)
     if not quiet or run.status != "completed":
@@ -163,7 +163,7 @@ def _conclude(run: Run, state: RunState, quiet: bool) -> None:
 
 
 def _write(result: str) -> None:
-    """In UTF-8 whatever the locale, which must not cost an answer."""
+    """Writes the result in UTF-8 whatever the locale, which must not cost an answer."""
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{result.removesuffix(chr(10))}\n".encode(errors="backslashreplace"))
 

@@ -26,7 +26,7 @@ _REMARKS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 
 @dataclass(frozen=True)
 class Cell:
-    """`heading` stands for the lines above the body, so that line numbers are those that the user sees."""
+    """A workflow's text. `heading` stands for the lines above the body, so line numbers are those the user sees."""
 
     magic: str
     body: Body
@@ -42,7 +42,7 @@ class Cell:
 
     @classmethod
     def from_text(cls, text: str) -> "Cell":
-        """A script, or the whole of a cell."""
+        """Reads a script, or the whole of a cell."""
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
         remarks = match[0] if (match := _REMARKS.match(text)) else ""
         first, _, body = text.removeprefix(remarks).partition("\n")
@@ -69,7 +69,7 @@ class Cell:
     def flags(
         self, variables: Mapping[str, Any], replaced: Collection[str] = ()
     ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-        """Its options, and its panel's models. A flag that the caller has replaced need not make sense here."""
+        """Gives its options and its panel's models. A flag that the caller has replaced need not make sense here."""
         unread = {*replaced, *(_OF_THE_CELL if self.file else ())}
         try:
             kept = [each for each in flags.written(self.line) if flags.option_named(each.name) not in unread]
@@ -81,7 +81,7 @@ class Cell:
 
 
 def _invoked(invocation: dict[str, Any], folder: Path) -> Cell:
-    """`scriptPath`, with its `input` and its `budget`."""
+    """Reads the cell that an invocation's `scriptPath` names, with its `input` and its `budget`."""
     known = ["scriptPath", "input", "budget"]
     problems = [
         f"{key} is not a field of an invocation, which has {', '.join(known)}.{did_you_mean(str(key), known)}"

@@ -14,7 +14,7 @@ LOG_SECONDS = 10
 
 
 def refresh_until_settled(control: RunControl, refresh: Callable[[], None]) -> None:
-    """On a timer, so that what it costs does not depend on how much is happening."""
+    """Calls `refresh` on a timer, so that what it costs does not depend on how much is happening."""
     timer: asyncio.TimerHandle
 
     def tick() -> None:
@@ -41,7 +41,7 @@ def progress_line(control: RunControl, paused: Callable[[], bool] = bool) -> Non
 
 
 class ProgressLog:
-    """Phases and logs as they come. Where a line cannot be overwritten, the counts too, now and then."""
+    """Prints phases and logs as they come. Where a line cannot be overwritten, it prints the counts now and then."""
 
     def __init__(self, control: RunControl) -> None:
         self._control, self._terminal = control, sys.stderr.isatty()

@@ -38,14 +38,14 @@ class Written(NamedTuple):
 
 
 def parse(line: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that the line gives, validated. Refuses with every problem at once."""
+    """Gives the line's options, validated. It refuses with every problem at once."""
     return parse_with(line, variables, ())[0]
 
 
 def parse_with(
     line: str, variables: Mapping[str, Any], own: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """Also the values of a magic's `own` flags, which take a model and may be repeated."""
+    """Gives the line's options, and the values of a magic's `own` flags, which take a model and may be repeated."""
     found: dict[str, list[Any]] = {name: [] for name in own}
     problems: list[str] = []
     others = []
@@ -61,13 +61,13 @@ def parse_with(
 
 
 def from_words(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The options in words that a shell has already split and unquoted, and the words that belong to no flag."""
+    """Gives the options among words that a shell has split and unquoted, and the words that belong to no flag."""
     named, others = _named(split)
     return _options(named, _split_value, [], ()), others
 
 
 def unchecked(split: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The same, but by each flag's own name, for a command that checks the values itself."""
+    """Does as `from_words`, but by each flag's own name, for a command that checks the values itself."""
     named, others = _named(split)
     given: dict[str, Any] = {}
     for name, typed in named:
@@ -96,7 +96,7 @@ def _named(split: Sequence[Any]) -> tuple[list[tuple[str, list[Any]]], list[Any]
 
 
 def words(line: str, variables: Mapping[str, Any]) -> list[Any]:
-    """The line as a shell would split it, for a command. A word that is exactly `$name` or `{name}` is that object."""
+    """Splits a command's line as a shell would. A word that is exactly `$name` or `{name}` becomes that object."""
     split: list[Any] = []
     for name, typed, _, _ in written(line):
         try:
@@ -107,7 +107,7 @@ def words(line: str, variables: Mapping[str, Any]) -> list[Any]:
 
 
 def continued(line: str, body: str) -> tuple[str, str, list[str]]:
-    """A backslash continues the flags: the whole line, the rest of the body, and the lines that moved."""
+    """Joins flags that a backslash continues. Gives the whole line, the rest of the body, and the lines moved."""
     moved = []
     while line.rstrip().endswith("\\") and body:
         more, _, body = body.partition("\n")

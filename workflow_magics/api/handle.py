@@ -21,7 +21,7 @@ POLL_SECONDS = 0.5
 
 
 class Run:
-    """A measure that is unknown is `None`, never 0. Awaiting a run gives it back once it has settled."""
+    """One run, live or recorded. Awaiting it gives it back once it has settled. An unknown measure is `None`, not 0."""
 
     def __init__(self, folder: RunFolder, state: RunState, control: RunControl | None = None) -> None:
         self._folder, self._state, self._control = folder, state, control
@@ -98,7 +98,7 @@ class Run:
 
     @property
     def elapsed(self) -> float:
-        """In seconds."""
+        """The seconds that the run has taken."""
         return self._control.now() if self._control and not self._state.end else self._state.t
 
     @property
@@ -118,7 +118,7 @@ class Run:
 
     @property
     def calls(self) -> list[Call]:
-        """In the order that they were made."""
+        """Its calls, in the order that they were made."""
         return list(self._state.calls)
 
     @property
@@ -134,11 +134,11 @@ class Run:
         return record(self._state)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row for each call, in the order that they were made."""
+        """Gives a DataFrame with one row for each call, in the order that they were made."""
         return frames.to_frame(self._state)
 
     def what_if(self, **options: Any) -> "WhatIf":
-        """What this run would have done afresh under another budget, worked out from its record for free.
+        """Works out, from its record and for free, what this run would have done afresh under another budget.
 
         It takes the eight axes, `admission`, `max_output_tokens` and `price`. `None` lifts a limit.
         """

@@ -24,15 +24,15 @@ class Host:
         return Dialect(heading, file)
 
     def operator(self, *, background: bool) -> Operator:
-        """Who answers the questions of a run that is starting now."""
+        """Gives the operator who answers the questions of a run that is starting now."""
         return HEADLESS
 
     def store(self) -> Path | None:
-        """The store that `%workflow defaults` has chosen, if any."""
+        """Gives the store that `%workflow defaults` has chosen, if any."""
         return None
 
     def idle_loop(self) -> asyncio.AbstractEventLoop:
-        """The loop for a run that is started while none is running."""
+        """Gives the loop for a run that is started while none is running."""
         raise Refused("wf.start() needs a running event loop. In a plain script, use asyncio.run(wf.run(...)).")
 
 

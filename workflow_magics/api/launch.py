@@ -41,7 +41,7 @@ async def run(source: Source, **options: Any) -> Run:
 
 
 def start(source: Source, **options: Any) -> Run:
-    """Like `run`, but gives the `Run` at once. Await it, or cancel it."""
+    """Start a run as `run` does, but give the `Run` at once. Await it, or cancel it."""
     plan = _plan(source, options | {"background": True})
     if plan.options.confirm:
         raise Refused("wf.start() cannot wait to be confirmed. Use: await wf.run(..., confirm=True, background=True)")

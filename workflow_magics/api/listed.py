@@ -18,7 +18,7 @@ def _from_entry(name: str) -> Any:
 
 
 class _Ended(Run):
-    """Reads its journal only when asked for more than a listing has."""
+    """A listed run, which reads its journal only when asked for more than a listing has."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry, self._folder, self._control = entry, RunFolder(entry.path), None
@@ -33,7 +33,7 @@ class _Ended(Run):
 
 
 class Runs(list[Run]):
-    """Oldest first. `damaged` maps the id of each run that cannot be read to the reason."""
+    """A store's runs, oldest first. `damaged` maps the id of each run that cannot be read to the reason."""
 
     def __init__(self, entries: list[Entry], store: Path) -> None:
         readable = (entry for entry in entries if not entry.problem)
@@ -49,6 +49,6 @@ class Runs(list[Run]):
 
 
 def runs(*, store: str | Path | None = None) -> Runs:
-    """Every run in the store, oldest first. It shows as a table, which also names the folders that are damaged."""
+    """List every run in the store, oldest first. It shows as a table, which also names the folders that are damaged."""
     searched = deployment.store(store)
     return Runs(lookup.entries(searched), searched.path)

@@ -32,7 +32,7 @@ def live() -> list[Path]:
 
 
 def load(run: str | Path | Run = "last", *, store: str | Path | None = None) -> Run:
-    """One run, by id, unique prefix or the path of its folder. `last` is this kernel's latest, or else the store's."""
+    """Open one run, by id, unique prefix or its folder's path. `last` is this kernel's latest, or else the store's."""
     folder = find(run, store)
     if folder.path in _live:
         return _live[folder.path]
@@ -66,7 +66,7 @@ def entries(store: Store) -> list[listing.Entry]:
 
 
 def _at(name: str) -> Path:
-    """A run's folder, given as that or as a file in it."""
+    """Finds a run's folder, given as that or as a file in it."""
     path = Path(name).expanduser().absolute()
     folder = RunFolder(path.parent if os.path.isfile(path) else path)  # noqa: PTH113
     if not os.path.isfile(folder.journal):  # noqa: PTH113 (unlike pathlib, it takes a name of any length)
@@ -83,7 +83,7 @@ def _last(store: Store, own: list[Path]) -> Path:
 
 
 def _named(prefix: str, store: Store, own: list[Path]) -> Path:
-    """In the store, or else among this process's runs, which may have been given another."""
+    """Finds a run by prefix in the store, or else among this process's runs, which may have been given another."""
 
     def matching(paths: Iterable[Path]) -> list[Path]:
         return [path for path in paths if path.name.startswith(prefix)]

@@ -25,7 +25,7 @@ OCCASIONAL = frozenset(
 
 
 class Draft:
-    """Takes the place of an earlier file only once its run has been accepted."""
+    """A cell that is about to be saved. It replaces an earlier file only once its run has been accepted."""
 
     def __init__(self, plan: Plan, name: str) -> None:
         if plan.cell is None:
@@ -70,7 +70,7 @@ class Draft:
 
 
 def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
-    """The flag as it would be typed. An object goes by the name of a variable that holds it, if one does."""
+    """Writes a flag as it would be typed. An object goes by the name of a variable that holds it, if one does."""
     option = flags.option_named(flag)
     expected = value_name(option) if option else "M"
     if not expected:

@@ -17,7 +17,7 @@ TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price")
 
 
 class WhatIf:
-    """With `at_least`, the budget goes beyond the record: the figures are least ones, and `status` may be `None`."""
+    """A prediction. With `at_least` the budget goes beyond the record: figures are floors, `status` may be `None`."""
 
     def __init__(self, prediction: Prediction) -> None:
         played = prediction.played
@@ -49,7 +49,7 @@ def what_if(state: RunState, keywords: Mapping[str, Any]) -> WhatIf:
 
 
 def terms(state: RunState, keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Terms:
-    """The run's own, but for those given. `None` or "unbounded" lifts a limit."""
+    """Gives the run's own terms, changed by those given. `None` or "unbounded" lifts a limit."""
     if state.status == "running":
         raise Refused(f"Run {state.start.id} is still running. Ask once it has ended.")
     taken = list(map(spell, TAKEN))

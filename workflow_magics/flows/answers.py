@@ -11,7 +11,7 @@ from workflow_magics.providers.contracts import Checker, Contract, Mismatch
 
 
 def json_in(answer: str) -> Any:
-    """From the whole answer, a fenced block or its outermost brackets. Raises `Mismatch`."""
+    """Reads JSON from the whole answer, a fenced block or its outermost brackets. Raises `Mismatch`."""
     for candidate in _candidates(answer):
         with contextlib.suppress(ValueError, RecursionError):
             return to_json(json.loads(candidate, strict=False))
@@ -39,7 +39,7 @@ def _candidates(answer: str) -> Iterator[str]:
 
 
 class Prose(Contract):
-    """Any text. `sample` is the schema of what a simulation should say, for the flow to go on."""
+    """A contract for any text. `sample` is the schema of what a simulation should say, for the flow to go on."""
 
     def __init__(self, sample: dict[str, Any] | None) -> None:
         self.sample = sample
@@ -49,7 +49,7 @@ class Prose(Contract):
 
 
 class HoldsJson(Prose):
-    """Text with JSON in it. As a contract, a bad answer is corrected, retried and never replayed, like any other."""
+    """A contract for text with JSON in it, so that a bad answer is corrected, retried and never replayed."""
 
     def __init__(self, sample: dict[str, Any], expect: dict[str, Any] | None) -> None:
         super().__init__(sample)

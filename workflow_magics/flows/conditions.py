@@ -43,7 +43,7 @@ class Malformed(ValueError):
 
 
 def holds(condition: str, values: Values) -> bool:
-    """A placeholder that has no value counts as null."""
+    """Whether the condition is true. A placeholder that has no value counts as null."""
     return _truth(parse(condition)(values))
 
 
@@ -67,7 +67,7 @@ class _Parser:
         self._tokens, self._next = tokens, next(tokens, None)
 
     def take(self, *symbols: str) -> _Token | None:
-        """The next token, if it is one of these. With none named, whatever it is."""
+        """Takes the next token, if it is one of these. With none named, it takes whatever comes."""
         token = self._next
         if token is None or (symbols and token.text not in symbols):
             return None

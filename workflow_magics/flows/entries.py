@@ -21,7 +21,7 @@ async def as_a_run(plan: Plan) -> Any:
 
 
 async def invoked(plan: Plan) -> Any:
-    """Raises `FlowFailed`."""
+    """Runs a flow that `wf.invoke` has named, and gives its value. Raises `FlowFailed`."""
     prefix = "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)
     return await _value_of(FlowRun(plan, perform, prefix))
 

@@ -13,7 +13,7 @@ from workflow_magics.providers.processes.process import run_command
 
 
 async def key(entries: list[str]) -> dict[str, str] | None:
-    """Only digests, since a key is journaled and a variable may hold a secret."""
+    """Makes the key of a phase's cache. It holds only digests, since it is journaled and a variable may be a secret."""
     try:
         return {entry: digest(await _state(entry)) for entry in entries} or None
     except (OSError, ValueError, CannotStart) as error:
@@ -33,7 +33,7 @@ async def _state(entry: str) -> object:
 
 
 def _contents(pattern: str) -> dict[str, str]:
-    """Contents and not times, so that a fresh checkout still replays."""
+    """Digests the contents of the files that match, and not their times, so that a fresh checkout still replays."""
     found = {}
     for path in map(Path, glob.iglob(str(Path(pattern).expanduser()), recursive=True)):  # noqa: PTH207 (may be absolute)
         if path.is_file():

@@ -20,7 +20,7 @@ def paths(text: str) -> list[Path]:
 
 
 def whole(text: str) -> Path | None:
-    """The path, if the text is one placeholder and nothing else."""
+    """Gives the path, if the text is one placeholder and nothing else."""
     match = PLACEHOLDER.fullmatch(text.strip())
     return tuple(match[1].split(".")) if match else None
 
@@ -30,7 +30,7 @@ def written(path: Path) -> str:
 
 
 def lookup(path: Path, values: Values) -> Any:
-    """Everything inside a null is null, so a step that was skipped reads as empty at any depth."""
+    """Gives the value at a path. Everything inside a null is null, so a skipped step reads as empty at any depth."""
     found: Any = values
     for step in path:
         if found is None:
@@ -47,7 +47,7 @@ def lookup(path: Path, values: Values) -> Any:
 
 
 def missing(text: str, values: Values) -> list[str]:
-    """A sentence for each of its placeholders that has no value."""
+    """Gives a sentence for each of the text's placeholders that has no value."""
     found: list[str] = []
     fill(text, values, found.append)
     return found
@@ -60,7 +60,7 @@ def as_text(value: Any) -> str:
 
 
 def fill(text: str, values: Values, on_missing: Callable[[str], None]) -> str:
-    """Braces round anything that is not one of the roots in `values` are prose."""
+    """Fills in the placeholders. Braces round anything that is not one of the roots in `values` are prose."""
 
     def replacement(match: re.Match[str]) -> str:
         path = tuple(match[1].split("."))

@@ -16,7 +16,7 @@ _FAN_OUTS = ("map", "parallel")
 
 
 def record(state: RunState) -> dict[str, Any] | None:
-    """`None` unless the run is a flow."""
+    """Gives the run as taskflow's run record, or `None` unless it is a flow."""
     if not is_whole_run(state):
         return None
     flow = outermost(state)
@@ -77,7 +77,7 @@ def _phase(phase: PhaseState, calls: list[Call]) -> dict[str, Any]:
 
 
 def _items(phase: PhaseState, calls: list[Call], unstarted: str) -> list[dict[str, Any]]:
-    """Of its latest start, in the order of its items."""
+    """Describes the items of a phase's latest start, in order."""
     place = phase.places[-1] if phase.places else ()
     latest = [call for call in calls if call.queued.place[: len(place)] == place]
     return [
@@ -97,7 +97,7 @@ def _spent(calls: Iterable[Call]) -> dict[str, Any]:
 
 
 def _usage(requests: list[Usage | None]) -> dict[str, Any]:
-    """A figure that no request reported is `None`. `input` leaves out cached tokens, as a token cap does."""
+    """Adds up usage, with `None` for what was not reported. `input` leaves out cached tokens, as a token cap does."""
     reported = list(filter(None, requests))
 
     def total(figures: Iterable[int | Decimal | None]) -> Any:

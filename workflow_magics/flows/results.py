@@ -32,7 +32,7 @@ class Result:
     items: tuple[str, ...] | None = None  # the separate answers of a map or a parallel
 
     def as_step(self) -> dict[str, Any] | None:
-        """What `{steps.ID}` holds."""
+        """Gives what `{steps.ID}` holds."""
         if self.output is None:
             return None
         try:

@@ -31,7 +31,7 @@ Perform = Callable[["FlowRun", schema.Phase, Branch, dict[str, Any], dict[str, N
 
 
 class FlowRun:
-    """`inherited` are the call options of the phase that runs it, which its own phases may override."""
+    """One flow as it runs. `inherited` are the call options of the phase around it, which its own may override."""
 
     def __init__(self, plan: Plan, perform: Perform, prefix: str = "", inherited: dict[str, Any] | None = None) -> None:
         self.plan, self.prefix, self._behaviour, self._inherited = plan, prefix, perform, inherited or {}
@@ -44,7 +44,7 @@ class FlowRun:
         self._waits = waits(plan)
 
     async def run(self) -> None:
-        """Raises `PhaseFailed` if it cannot begin. Otherwise `outcome` and `failure` say how it went."""
+        """Runs the phases; `outcome` and `failure` then say how it went. Raises `PhaseFailed` if it cannot begin."""
         parent = await enter("A flow")
         run = self._run = parent.run
         self._check_models()
@@ -67,7 +67,7 @@ class FlowRun:
         self.stopped = why_stopped(parent) if parent.stopping else None
 
     async def run_nested(self, concurrency: int | None = None) -> None:
-        """Under its own caps, which can only tighten those around it."""
+        """Runs it under its own caps, which can only tighten those around it."""
         flow = self.plan.flow
         axes = {
             "max_usd": flow.budget.max_usd,
@@ -83,7 +83,7 @@ class FlowRun:
 
     @property
     def outcome(self) -> Result:
-        """That of the final phase, or else of the last that is done."""
+        """The result of the final phase, or else of the last that is done."""
         results = map(self.results.get, by_claim_to_output(self.plan.definition))
         return next(
             (result for result in results if result and result.status == "done" and result.output is not None),
@@ -114,17 +114,17 @@ class FlowRun:
         return {"args": self.plan.args, "steps": self.steps, "previous": {"output": previous}}
 
     def listed(self, phase: schema.Phase) -> list[str]:
-        """The dependencies that it names, or if it names none, those that it implies."""
+        """Gives the dependencies that a phase names, or if it names none, those that it implies."""
         named = {*phase.depends_on, *(phase.from_ if isinstance(phase, schema.Reduce) else ())}
         needs = self.plan.needs[phase.id]
         return [name for name in needs if name in named] or needs
 
     def are_trusted(self, paths: Iterable[Path]) -> bool:
-        """Only the args of the run's own flow are sure to have come from a person."""
+        """Whether these values are sure to have come from a person, as only the args of the run's own flow are."""
         return not self.prefix and all(path[0] == "args" for path in paths)
 
     async def redo_dependencies(self, gate: schema.Gate, branch: Branch) -> bool:
-        """Whether all of them are done again. A stop leaves what they gave before in place."""
+        """Runs a gate's dependencies again, and says whether all are done. A stop leaves what they gave before."""
         needs = self.plan.needs
         for name in graphlib.TopologicalSorter(needs).static_order():
             if name in needs[gate.id] and (before := self.results[name]).status != "skipped":
@@ -212,7 +212,7 @@ class FlowRun:
         )
 
     def _check_models(self) -> None:
-        """A later phase's model that cannot start should not be found out after the earlier ones are paid for."""
+        """Checks every phase's model now, so that one that cannot start is not found after others are paid for."""
         for phase in self.phases.values():
             try:
                 if phase.model:

@@ -41,7 +41,7 @@ class AwaitTheCell:
 
 
 class AwaitTheSaved:
-    """Does the same for `%workflow run` among a cell's own statements, once IPython has turned it into a call."""
+    """Awaits `%workflow run` among a cell's own statements, once IPython has turned it into a call."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
@@ -67,7 +67,7 @@ def is_nested() -> bool:
 
 
 def run_nested(work: Coroutine[Any, Any, T]) -> T:
-    """For a caller that cannot await. Re-entering a loop patches asyncio, so that happens only here."""
+    """Runs `work` for a caller that cannot await. Re-entering a loop patches asyncio, so that happens only here."""
     loop: asyncio.AbstractEventLoop = get_asyncio_loop()
     if loop.is_running():
         import nest_asyncio2

@@ -32,7 +32,7 @@ def dispatch(host: ShellHost, name: str, line: str) -> None:
 
 
 def _explore(run: Run, text: str, *, watched: bool) -> None:
-    """A small run's explorer is saved with the notebook. A large one's goes in a widget, which is not."""
+    """Shows the explorer. A small run's is saved with the notebook; a large one's goes in a widget, which is not."""
     from workflow_magics.views import explorer
 
     state, now = run.state, run.elapsed

@@ -36,7 +36,7 @@ class CellDialect(Dialect):
         return " ".join(self._shell.compile.format_code_name(filename) or [filename])
 
     def as_python(self, text: str) -> str:
-        """IPython's clean-up of pasted prompts also edits strings, so it is the last resort."""
+        """Turns a cell into Python. IPython's clean-up of pasted prompts also edits strings, so it comes last."""
         if _parses(text):
             return text
         lines = f"{text}\n".splitlines(keepends=True)
@@ -56,7 +56,7 @@ class ShellHost(Host):
         return hasattr(self.shell, "kernel")
 
     def mode(self) -> Mode:
-        """A client that cannot answer `input()`, such as nbclient, has nobody behind it."""
+        """Says whether somebody is there. A client that cannot answer `input()`, such as nbclient, is headless."""
         if not self.in_kernel:
             return "interactive" if hasattr(self.shell, "pt_app") else "headless"
         request = getattr(self.shell, "kernel").get_parent("shell")  # noqa: B009

@@ -18,7 +18,7 @@ BUTTON_REASON = "the Stop button was pressed"
 
 
 class View:
-    """It is made before the run, since that is slow and must not come out of the run's time."""
+    """Shows a run in its cell. It is made before the run, since that is slow and must not use up the run's time."""
 
     def __init__(self, host: ShellHost, operator: Operator, *, background: bool) -> None:
         self._host, self._operator, self._background = host, operator, background
@@ -36,7 +36,7 @@ class View:
             _in_terminal(control, self._operator, progress=sys.stderr.isatty() and not self._background)
 
     def discard(self) -> None:
-        """For a run that never began."""
+        """Closes the view of a run that never began."""
         if self._widget:
             self._widget.close()
 
@@ -81,7 +81,7 @@ class _Widget:
         )
 
     def _give_way(self) -> None:
-        """A saved widget reopens as "model not found", so none may be left in the output."""
+        """Puts the report in the widget's place, since a saved widget reopens as "model not found"."""
         self._handle.update(_static(self._run), raw=True)
         self.close()
 

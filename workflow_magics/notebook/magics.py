@@ -29,7 +29,7 @@ def command_names() -> list[str]:
 
 
 class WorkflowMagics:
-    """The bridge awaits `run_cell` and `run_saved` where it can. Elsewhere IPython calls the registered magics."""
+    """The magics. The bridge awaits `run_cell` and `run_saved` where it can; elsewhere IPython calls them."""
 
     def __init__(self, host: ShellHost) -> None:
         self._host = host

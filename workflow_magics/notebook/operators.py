@@ -23,7 +23,7 @@ _PANEL = """<div class="tex2jax_ignore mathjax_ignore" role="alert" style="font-
 
 
 class Buttons:
-    """In the live view's `slot` if it has been given one, and otherwise in an output of their own."""
+    """Asks with buttons: in the live view's `slot` if it has been given one, or else in an output of their own."""
 
     def __init__(self) -> None:
         self.slot: Any = None
@@ -82,7 +82,7 @@ def _panel(question: str, answer: asyncio.Future[bool]) -> Any:
 
 
 def close(widget: Any) -> None:
-    """With all its parts, or their state would be saved into the notebook."""
+    """Closes a widget with all its parts, or their state would be saved into the notebook."""
     for child in getattr(widget, "children", ()):
         close(child)
     for part in (widget, widget.layout, getattr(widget, "style", None)):
@@ -91,7 +91,7 @@ def close(widget: Any) -> None:
 
 
 class TerminalPrompt:
-    """Unlike `input()` it leaves the loop running, so that other branches go on."""
+    """Asks at a terminal's prompt. Unlike `input()` it leaves the loop running, so that other branches go on."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()

@@ -23,7 +23,7 @@ _HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(+ * .workflow-what-if):has
 
 
 def show(shown: Shown, prediction: Prediction, *, watched: bool) -> Any:
-    """Gives the widget, if there is somebody to use one."""
+    """Shows a what-if, and gives its sliders if there is somebody to use them."""
 
     def drawing(of: Prediction) -> dict[str, str]:
         return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * watched, "text/plain": what_if.line(of)}
@@ -82,7 +82,7 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
 
 
 def _up_to(used: Decimal | int | None) -> list[Decimal]:
-    """And a little past it. Nothing, for a measure that was not recorded."""
+    """Gives a slider's steps, up to a little past what was used. A measure that was not recorded has none."""
     return [rounded(Decimal(used) * step / _STEPS) for step in range(1, _STEPS + 3)] if used else []
 
 

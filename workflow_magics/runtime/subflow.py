@@ -18,7 +18,7 @@ _OPTIONS = ("max_usd", "max_tokens", "concurrency")
 
 
 class Subflow:
-    """Its own cap ends its block as a run's would end the script, and the run goes on."""
+    """Part of a run, under tighter limits. Its own cap ends its block as a run's ends the script; the run goes on."""
 
     def __init__(self, title: object, axes: Mapping[str, Any], allowed: tuple[str, ...] = tuple(AXES)) -> None:
         self.title = str(title).strip()
@@ -42,7 +42,7 @@ class Subflow:
         raise Refused("Write `async with wf.subflow(…)`, not `with`.")
 
     def __exit__(self, *_: object) -> None:
-        """Python looks for this before it calls `__enter__`."""
+        """Does nothing. Python looks for it before it calls `__enter__`."""
 
     async def __aenter__(self) -> "Subflow":
         branch = await enter("wf.subflow()")

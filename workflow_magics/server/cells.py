@@ -18,7 +18,7 @@ FIELDS = [
 
 
 def budget(cell: str, changes: Mapping[str, str]) -> dict[str, Any]:
-    """The form, and the cell's flags with those of the changes that are valid."""
+    """Gives the form, and the cell's flags with those of the changes that are valid."""
     if unknown := sorted(changes.keys() - FIELDS):
         raise Refused(options.unknown(unknown[0], FIELDS, "in the budget form"))
     line = FlagsLine(cell, _TAKE_A_BUDGET)

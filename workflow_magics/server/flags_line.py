@@ -26,12 +26,12 @@ class FlagsLine:
         return self._magic + self._text
 
     def get(self, option: str) -> str:
-        """As typed, whether in a flag of its own or in --budget. Empty if it is in neither."""
+        """Gives an option's value as typed, in a flag of its own or in --budget. It is empty if it is in neither."""
         own = (" ".join(each.words) for each in self._written(option))
         return next(own, "") or next((member["text"] or member["bare"] or "" for member in self._members(option)), "")
 
     def set(self, option: str, value: str) -> None:
-        """In place if the flag is there. An axis that was in --budget moves to its own flag."""
+        """Sets an option, in place if its flag is there. An axis that was in --budget moves to its own flag."""
         if not (written := self._written(option)):
             self.add(f"{flags.flag(option)} {value}")
         else:
@@ -45,7 +45,7 @@ class FlagsLine:
         self._remove_from_budget(option)
 
     def add(self, text: str) -> None:
-        """After the last flag, so before a comment."""
+        """Adds text after the last flag, and so before a comment."""
         end = max((each.end for each in flags.written(self._joined)), default=0)
         self._splice(end, end, f" {text}")
 
@@ -56,7 +56,7 @@ class FlagsLine:
 
     @property
     def _joined(self) -> str:
-        """One line, with everything at the position that it has in the text."""
+        """Gives the flags as one line, with everything at the position that it has in the text."""
         return _CONTINUATION.sub(lambda found: " " * len(found[0]), self._text)
 
     def _written(self, option: str) -> list[flags.Written]:
@@ -78,7 +78,7 @@ class FlagsLine:
                 self._cut(next(each for each in self._written("budget") if each.end >= member.end()))
 
     def _cut(self, flag: flags.Written) -> None:
-        """With the space before it, unless that is the indent of a line that goes on."""
+        """Removes a flag and the space before it, unless that is the indent of a line that goes on."""
         start, end = len(self._joined[: flag.start].rstrip()), flag.end
         if "\n" in self._text[start : flag.start] and (gap := re.match(r"[ \t]+(?=[^\s\\])", self._text[end:])):
             start, end = flag.start, end + gap.end()

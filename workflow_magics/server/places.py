@@ -18,7 +18,7 @@ class Root:
     allow_hidden: bool
 
     def store(self, folder: str) -> Store:
-        """The one that a notebook in this folder writes to, unless the folder is itself a store."""
+        """Gives the store that a notebook in this folder writes to, unless the folder is itself a store."""
         if "\0" in folder or not self._holds(place := self.path / folder):
             raise NotServed("That folder is outside this Jupyter server's root. Choose another.")
         if not self.allow_hidden and any(part.startswith(".") for part in Path(folder).parts):
@@ -39,7 +39,7 @@ class Root:
         return self.checked(store.folder(run_id))
 
     def checked(self, run: RunFolder) -> RunFolder:
-        """A run's folder may have come from anywhere, and any file in it may be a link."""
+        """Refuses a run whose files lead outside the root. Its folder may have come from anywhere, and hold links."""
         if not self._holds(run.path):
             raise NotServed(f"Run {run.id} is a link to outside the Jupyter server's root.")
         with os.scandir(run.path) as entries:

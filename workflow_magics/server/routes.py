@@ -46,7 +46,7 @@ class _Route(APIHandler):
         self.root = root
 
     async def answer(self, shape: type[Asked], work: Callable[[Asked], dict[str, Any]]) -> None:
-        """In a thread: the server's loop also carries every kernel's messages."""
+        """Answers with what `work` gives. That runs in a thread, since this loop also carries kernels' messages."""
         body = self.get_json_body() or {}
         query = {name: self.get_query_argument(name, strip=False) for name in self.request.query_arguments}
         try:

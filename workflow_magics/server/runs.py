@@ -17,7 +17,7 @@ STOPPED = "Stop was pressed in the runs panel"
 
 
 def listed(root: Root, folder: str, words: str, most: int, midnight: datetime) -> dict[str, Any]:
-    """The filter narrows the rows, and never the totals."""
+    """Lists a store's runs. The filter narrows the rows, and never the totals."""
     store = root.store(folder)
     found = watch(root, store).runs()
     wanted = words.casefold().split()

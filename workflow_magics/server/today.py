@@ -9,7 +9,7 @@ from workflow_magics.views import text
 
 
 def spend(entries: list[Entry], midnight: datetime) -> dict[str, str]:
-    """The figure, and what it rests on. `midnight` is the reader's own, in UTC."""
+    """Gives today's spend, and what it rests on. `midnight` is the reader's own, in UTC."""
     today = [entry for entry in entries if _ran_since(entry, midnight)]
     unsure = sum(entry.status == "damaged" or not entry.real_cost_complete for entry in today)
     made_up = sum(entry.simulated or entry.dry_run for entry in today)

@@ -30,7 +30,7 @@ class Watch:
         self._followed: dict[str, tuple[threading.Lock, Follower]] = {}
 
     def runs(self) -> list[Seen]:
-        """Newest first."""
+        """Gives the store's runs, newest first."""
         ids = self._store.run_ids()
         for remembered in (self._settled, self._followed):
             for pruned in remembered.copy().keys() - ids:
@@ -39,7 +39,7 @@ class Watch:
 
     @contextlib.contextmanager
     def state(self, run: RunFolder) -> Iterator[RunState]:
-        """Lent for the block, since the next reader changes it. Only a live run's is kept."""
+        """Lends a run's state for the block, since the next reader changes it. Only a live run's is kept."""
         lock, follower = self._followed.setdefault(run.id, (threading.Lock(), Follower(run)))
         with lock:
             state = None

@@ -113,7 +113,7 @@ def _outcome(call: Call) -> str:
 
 
 def _excerpt(whole: str, start: int) -> str:
-    """From just before the first difference, which may be far into a long answer."""
+    """Quotes an answer from just before its first difference, which may be far into a long one."""
     end = start + _EXCERPT
     return (
         "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n").rstrip()) + "…" * (len(whole) > end)

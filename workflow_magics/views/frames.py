@@ -22,7 +22,7 @@ _COLUMNS: dict[str, str | None] = {
 
 
 def to_frame(state: RunState) -> "pandas.DataFrame":
-    """One row for each call, in the order that they were made."""
+    """Makes a DataFrame with one row for each call, in the order that they were made."""
     try:
         import pandas
     except ImportError:

@@ -15,7 +15,7 @@ from workflow_magics.views.templating import templates
 def html(
     state: RunState, now: float, report: Path | None = None, *, stopping: bool = False, draining: bool = False
 ) -> str:
-    """Inline styles only, and no theme variables: an untrusted notebook loses everything else."""
+    """Renders the card, with inline styles and no theme variables: an untrusted notebook loses everything else."""
     from workflow_magics.views.run import spend_chart, timeline, waiting
 
     link = Path(os.path.relpath(report)).as_posix() if report and report.is_relative_to(Path.cwd()) else None
@@ -50,7 +50,7 @@ def plain(state: RunState, now: float) -> str:
 
 @functools.cache
 def load_templates() -> None:
-    """And the modules that draw, which are left out of `%load_ext` to keep it quick."""
+    """Loads the templates and the modules that draw, which are left out of `%load_ext` to keep it quick."""
     from workflow_magics.views.run import (
         spend_chart,  # noqa: F401
         waiting,  # noqa: F401

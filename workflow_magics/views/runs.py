@@ -28,7 +28,7 @@ def cost(entry: Entry) -> str:
 
 
 def basis(entry: Entry) -> str:
-    """Why its figures are not a bill, if they are not."""
+    """Says why a run's figures are not a bill, if they are not."""
     return "DRY RUN" if entry.dry_run else "SIMULATED" if entry.simulated else ""
 
 
@@ -63,7 +63,7 @@ def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
 
 
 def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
-    """An earlier run that needs attention is never left out."""
+    """Gives the latest runs, and any earlier one that needs attention."""
     first = 0 if most is None else len(entries) - most
     return [each for number, each in enumerate(entries) if number >= first or each.status in ("running", "damaged")]
 

@@ -31,7 +31,7 @@ def duration(seconds: float | None) -> str:
 
 
 def limit(milliseconds: int) -> str:
-    """Exact, unlike a measured time."""
+    """Formats a time limit exactly, unlike a measured time."""
     for size, unit in ((3_600_000, "h"), (60_000, "min"), (1000, "s")):
         if milliseconds % size == 0:
             return f"{milliseconds // size:,} {unit}"
@@ -43,7 +43,7 @@ def count(number: int | None) -> str:
 
 
 def dollars(amount: Decimal) -> str:
-    """Three significant figures at least, so that a small cost never reads as none."""
+    """Formats money to three significant figures at least, so that a small cost never reads as none."""
     whole, _, cents = f"{amount:,.{max(2, 2 - amount.adjusted())}f}".partition(".")
     return f"${whole}.{cents.rstrip('0'):0<2}"
 
@@ -75,12 +75,12 @@ def printable(text: str) -> str:
 
 
 def markdown(value: object) -> str:
-    """For one line of prose, or a table cell."""
+    """Escapes text for one line of Markdown prose, or a table cell."""
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
 
 
 def prose(sentences: str) -> str:
-    """Our own sentences, which may quote a name. Sums of money and flags stay as they are, to be read raw."""
+    """Escapes our own sentences, which may quote a name. Sums of money and flags stay as they are, to be read raw."""
     return re.sub(r"\\(\$(?=\d)|\.(?= |$)|\)(?= |$))", r"\1", markdown(sentences))
 
 
@@ -90,7 +90,7 @@ def fenced(text: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-    """Cells must already be one printable line each. `right` holds the numbers of the columns of figures."""
+    """Lays out a table whose cells are each one printable line. `right` numbers the columns of figures."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
     def padded(number: int, cell: str) -> str:

@@ -75,7 +75,7 @@ def _prune(given: Given) -> Shown:
 
 
 def _the_live_run(given: Given) -> Path:
-    """This kernel's own comes before another process's. Among several, a guess could stop the wrong one."""
+    """Finds the one live run, this kernel's own first. It refuses among several, since a guess could be wrong."""
     store = deployment.store(given.store)
     own = [path for path in lookup.live() if given.store is None or path.parent == store.path]
     live = own or [folder.path for folder in map(store.folder, store.run_ids()) if folder.is_live()]

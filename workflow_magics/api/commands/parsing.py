@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Shown:
-    """A notebook shows the explorer of `run` if there is one, or else `html`, or else `text`.
+    """A command's result. A notebook shows the explorer of `run` if there is one, or else `html`, or else `text`.
 
     It draws a `prediction` above the `html`, with sliders.
     """
@@ -31,7 +31,7 @@ class Shown:
 
 @dataclass(frozen=True)
 class Given:
-    """`words` are those that belong to none of the command's flags. A flag that takes no value is `True`."""
+    """A command's input. `words` belong to none of its flags, and a flag that takes no value is `True`."""
 
     door: str
     words: list[Any] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Command:
-    """`usage` declares the flags. If it ends in FLAGS, the command reads any others itself, among its words."""
+    """One command. `usage` declares its flags. If that ends in FLAGS, it reads any others itself, among its words."""
 
     usage: str
     summary: str
@@ -61,7 +61,7 @@ class Command:
     words: range = range(1)
 
     def parse(self, words: Sequence[Any], door: str) -> Given:
-        """Refuses with every problem at once."""
+        """Sorts the words into flags and the rest, and refuses with every problem at once."""
         takes = dict(re.findall(r"\[(--[a-z-]+) ?([A-Z]*)\]", self.usage)) | {"--store": "DIR"}
         given, problems, rest = Given(door), [], _split(words)
         open_ended = self.usage.endswith("FLAGS")

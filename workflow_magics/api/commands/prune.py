@@ -47,7 +47,7 @@ def prune(given: Given) -> Shown:
 
 
 def _chosen(given: Given, store: Store) -> list[str]:
-    """Each condition narrows the choice."""
+    """Gives the ids of the runs that meet every condition."""
     keep = given.value("--keep", lambda value: parse_count(value, minimum=0)) or 0
     age = given.value("--older-than", _age)
     present = store.run_ids()
@@ -69,7 +69,7 @@ def _age(value: Any) -> timedelta:
 
 
 def _is_live(entry: listing.Entry) -> bool:
-    """A run that has only just begun reads as damaged, and one that is writing its report as ended."""
+    """Whether it may be live. A run that has just begun reads as damaged, and one writing its report as ended."""
     return entry.status == "running" or RunFolder(entry.path).is_live()
 
 

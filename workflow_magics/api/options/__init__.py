@@ -146,13 +146,13 @@ class Options(BaseModel):
 
 
 def value_name(option: str) -> str:
-    """What help calls the option's value. Empty for a switch."""
+    """Gives what help calls the option's value, which is empty for a switch."""
     extra = Options.model_fields[option].json_schema_extra
     return str(extra["value"]) if isinstance(extra, dict) else ""
 
 
 def canonical(name: str) -> str | None:
-    """The option that a keyword or a flag means, in any spelling."""
+    """Gives the option that a keyword or a flag means, in any spelling."""
     option = snake_case(name.lstrip("-"))
     option = ALIASES.get(option, option)
     return option if option in Options.model_fields else None
@@ -165,7 +165,7 @@ def unknown(name: str, known: list[str], kind: str = "an option") -> str:
 
 
 def checked(given: Mapping[str, Any], spell: Callable[[str], str], problems: list[str]) -> dict[str, Any]:
-    """The given options as valid values, with `budget` spread over its axes. Refuses, naming `problems` too."""
+    """Validates the given options, and spreads `budget` over its axes. A refusal names `problems` too."""
     values = {name: value for name, value in given.items() if value is not None}
     in_budget = _budget_axes(values.pop("budget", {}), spell, problems)
     problems += [

@@ -18,7 +18,7 @@ def model() -> str | None:
 
 
 def store(chosen: str | Path | None) -> Store:
-    """Absolute, since a script may change directory."""
+    """Gives the store to use. Its path is absolute, since a script may change directory."""
     return Store(Path(chosen or Host.current.store() or store_setting()).expanduser().absolute())
 
 
@@ -31,7 +31,7 @@ def agent_ceiling() -> int | None:
 
 
 def saved_depth() -> int:
-    """How many levels of saved workflows a run may have below it."""
+    """Gives how many levels of saved workflows a run may have below it."""
     depth = _count("WORKFLOW_SAVED_DEPTH", lambda setting: 0 if setting == "0" else parse_count(setting))
     return DEFAULT_SAVED_DEPTH if depth is None else depth
 

@@ -8,7 +8,7 @@ _FIELDS = ("name", "description", "phases")
 
 
 def resolve(meta: Any, name: str | None, description: str | None) -> dict[str, Any]:
-    """Without a meta block, the defaults. `--name` and `--description` override either."""
+    """Gives the run's meta block, or else the defaults. `--name` and `--description` override either."""
     given = {field: text for field, text in (("name", name), ("description", description)) if text is not None}
     if meta is None:
         return {"name": "workflow"} | given

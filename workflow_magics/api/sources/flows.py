@@ -18,7 +18,7 @@ from workflow_magics.runtime.script import Script
 
 
 def prepare(cell: Cell, options: Options, typed: Collection[str]) -> tuple[Script, Options]:
-    """The flow's own settings replace any of `options` but those that were `typed` for this run. Raises `Refused`."""
+    """Plans a flow, or raises `Refused`. Its own settings replace any of `options` but those `typed` for this run."""
     loaded = _load(cell.body, options.args, (), lines_above=cell.heading.count("\n"))
     flow = loaded.flow
     own: dict[str, Any] = {"concurrency": flow.concurrency}
@@ -32,7 +32,7 @@ def prepare(cell: Cell, options: Options, typed: Collection[str]) -> tuple[Scrip
 
 
 async def invoke(body: Body, args: Any) -> Any:
-    """Run a saved flow inside the subflow that `wf.invoke` has opened for it."""
+    """Runs a saved flow inside the subflow that `wf.invoke` has opened for it."""
     return await entries.invoked(_load(body, args, call_context().invoked))
 
 

@@ -23,7 +23,7 @@ _A_FLOW = re.compile(r'\s*\{.*"phases"\s*:\s*\[', re.DOTALL)
 
 @dataclass(frozen=True)
 class Plan:
-    """`chosen` holds the options that somebody chose, wherever they did. A function has no `cell`."""
+    """A run that is ready to start. `chosen` holds the options that somebody chose. A function has no `cell`."""
 
     script: Script
     options: Options
@@ -41,7 +41,7 @@ def over(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _left_behind(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> set[str]:
-    """A key stays with the vendor or server that it was given for, and a price with its model."""
+    """Names the earlier options that no longer apply: a key stays with its server, and a price with its model."""
     was, goes = (destination(*map(each.get, ("model", "provider", "base_url"))) for each in (earlier, now))
     if was and was != goes:
         return {"api_key_env", "price"}
@@ -73,7 +73,7 @@ def of_cell(
     *,
     in_place: bool = False,
 ) -> Plan:
-    """The cell's flags win over `defaults`, and `given` over both. Only `in_place` may it assign to `variables`."""
+    """Plans a cell. Its flags win over `defaults`, and `given` over both. Only `in_place` may assign to `variables`."""
     own, panel = cell.flags(variables, replaced=given or ())
     own, defaults = over(own, given or {}), defaults or {}
     if cell.magic in prompts.MAGICS:
@@ -99,7 +99,7 @@ def of_cell(
 
 
 def check_names(plan: Plan) -> None:
-    """A file is run far from where it was written, and would come to the missing name with money spent."""
+    """Refuses a script that needs a name that is missing, which it would otherwise come to with money spent."""
     if missing := [name for name in plan.script.needs() if name not in plan.variables]:
         file, (verb, pronoun) = plan.cell and plan.cell.file, ("is", "it") if len(missing) == 1 else ("are", "them")
         raise Refused(

@@ -23,7 +23,7 @@ _INHERITED = ("max_usd", "max_tokens", "admission", "account")
 
 
 def defaults_for(magic: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuses the budget flags among those given."""
+    """Gives the defaults that apply to this magic, and refuses the budget flags among those given."""
     if refused := [flags.flag(name) for name in given if name in BUDGET_OPTIONS]:
         raise Refused(
             f"%%{magic} takes no budget flags (got {', '.join(refused)}). To set a budget, "
@@ -48,7 +48,7 @@ def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[An
 
 
 def _check(models: Mapping[str, list[Any]], options: Options) -> None:
-    """Or the members would be paid for before a mistyped judge came to light."""
+    """Checks every model now, or the members would be paid for before a mistyped judge came to light."""
     providers, problems = providers_for(options), []
     for flag, named in models.items():
         for model in named:
@@ -65,7 +65,7 @@ def _named(model: Any) -> str:
 
 def _script(call: str, ask: Callable[[], Awaitable[Any]]) -> Script:
     async def main() -> Any:
-        """With no script to deal with a `None`, a failure has to end the run."""
+        """Asks, and ends the run on a failure, since there is no script to deal with a `None`."""
         answer, branch = await ask(), current_branch("A prompt")
         if answer is None and not branch.stopping:
             causes = (f"{each.cause}: {each.detail}" for each in reversed(branch.run.state.calls) if each.cause)

@@ -22,14 +22,14 @@ _NAME = re.compile(r"\w([\w .-]{0,98}\w)?")
 
 @dataclass(frozen=True)
 class SearchPath:
-    """Fixed when a run starts, since a script may change directory. `root` names the run's own file, if it is here."""
+    """Where a run finds saved workflows, fixed as it starts. `root` names the run's own file, if it is there."""
 
     folder: Path
     root: str | None = None
 
     @classmethod
     def beside(cls, file: Path | None) -> "SearchPath":
-        """A saved workflow finds its neighbours, wherever it is run from."""
+        """Gives the path for a file, so that a saved workflow finds its neighbours wherever it is run from."""
         if file and file.absolute().parent.name == FOLDER:
             return cls(file.absolute().parent, file.stem)
         return cls(Path(FOLDER).absolute())
@@ -46,7 +46,7 @@ INVOKE: contextvars.ContextVar[Callable[[str, Any, RunFlow], Awaitable[Any]]] = 
 
 @contextlib.contextmanager
 def searching(on: SearchPath) -> Iterator[None]:
-    """For what is looked up before a run starts. A run that is under way keeps its own."""
+    """Sets the search path for what is looked up before a run starts. A run that is under way keeps its own."""
     token = SEARCH_PATH.set(SEARCH_PATH.get() or on)
     try:
         yield
@@ -69,7 +69,7 @@ def is_name(name: object) -> bool:
 
 
 def plain_name(name: object) -> str:
-    """Without its suffix. A name is never a path, so it cannot lead out of the folder."""
+    """Gives a workflow's name without its suffix. A name is never a path, so it cannot lead out of the folder."""
     if not is_name(name):
         raise Refused(
             f"{name!r:.60} cannot name a saved workflow. Use up to 100 letters, digits, - and _, with no folder: "
@@ -92,7 +92,7 @@ def find(name: object) -> Cell:
 
 
 def nested(name: object, within: tuple[str, ...] | None = None) -> tuple[str, ...]:
-    """The saved workflows that the current code would be inside, once it had entered this one."""
+    """Gives the saved workflows that the current code would be inside, once it had entered this one."""
     stem, root, depth = plain_name(name), search_path().root, deployment.saved_depth()
     invoked = (*(call_context().invoked if within is None else within), stem)
     chain = [root, *invoked] if root else list(invoked)

@@ -17,7 +17,7 @@ NOT_YET_KNOWN = object()
 
 
 def resolve(declared: Any, given: Mapping[str, Any], root: str, problems: list[str]) -> dict[str, Any]:
-    """An arg need not be declared. One that is declared has a value only if given, defaulted or `required: false`."""
+    """Gives a flow's args, declared or not. A declared one has a value only if given, defaulted or not required."""
     values = dict(given)
     for name, raw in declared.items() if isinstance(declared, dict) else ():
         try:
@@ -61,7 +61,7 @@ def _typed(value: Any, arg: Arg) -> Any:
 
 
 def _stays_inside(value: Any) -> bool:
-    """Windows' rules are the stricter: both kinds of slash, and drives."""
+    """Whether a path stays in its folder, by Windows' rules, which are the stricter: both slashes, and drives."""
     if not isinstance(value, str) or not value:
         return False
     path = PureWindowsPath(value)

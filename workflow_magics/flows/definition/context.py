@@ -26,13 +26,13 @@ def inline(value: Any, limit: int, warn: Callable[[str], None], title: str = "Co
 
 
 def file(name: str, limit: int, warn: Callable[[str], None]) -> str:
-    """Raises `OSError`."""
+    """Reads a context file, up to `limit`. Raises `OSError`."""
     with Path(name).expanduser().open(encoding="utf-8-sig", errors="replace") as opened:
         return inline(opened.read(limit + 1), limit, warn, f"File {name}")
 
 
 def is_file(name: str, *, confined: bool) -> bool:
-    """A name that may come from an answer is `confined` to what is in the working folder and not hidden."""
+    """Whether it names a file. A name from an answer is `confined` to unhidden files in the working folder."""
     try:
         path = Path(name).expanduser().resolve()
         if confined and any(part.startswith(".") for part in path.relative_to(Path.cwd().resolve()).parts):

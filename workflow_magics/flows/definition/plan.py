@@ -28,7 +28,7 @@ _HOST_TOOLS = ("bash", "edit", "find", "glob", "grep", "ls", "multiedit", "read"
 
 
 class SavedFlow(NamedTuple):
-    """`args` are those that it was saved with."""
+    """A saved flow, and the `args` that it was saved with."""
 
     body: str | dict[str, Any]
     args: dict[str, Any]
@@ -38,16 +38,16 @@ class Library(Protocol):
     """What a flow can name that is not in it. A layer above this one provides it."""
 
     def read(self, name: str) -> SavedFlow | None:
-        """`None` for a saved workflow that is not a flow. Raises `Refused`."""
+        """Reads a saved flow, or gives `None` for a saved workflow of another kind. Raises `Refused`."""
 
     def enter(self, name: str, invoked: tuple[str, ...]) -> tuple[str, ...]:
-        """The saved workflows that are under way once this one has begun. Raises `Refused`."""
+        """Gives the saved workflows that are under way once this one has begun. Raises `Refused`."""
 
     async def invoke(self, name: str, args: Any, run_flow: Callable[["Plan"], Awaitable[None]]) -> Any:
-        """As `wf.invoke`, except that a workflow that is a flow is handed to `run_flow`."""
+        """Does as `wf.invoke`, except that a workflow that is a flow is handed to `run_flow`."""
 
     def tools(self) -> dict[str, Any]:
-        """The notebook's functions and toolsets, by name."""
+        """Gives the notebook's functions and toolsets, by name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Origin:
         return replace(self, root=f"{name}: $", invoked=self.library.enter(name, self.invoked), max_phases=MAX_PHASES)
 
     def inline(self, root: str, phase: Mapping[str, Any]) -> "Origin":
-        """A def that is filled in as the flow runs counts as a model's work, since its text may be an answer."""
+        """Gives an inline def's origin. One filled in as the flow runs may be an answer, so it is a model's work."""
         most = phase.get("maxNodes", DEFAULT_MAX_NODES) if phase.get("type") == "expand" else None
         return replace(
             self,
@@ -92,7 +92,7 @@ class Plan:
 
 
 def load(definition: Any, args: Mapping[str, Any], origin: Origin) -> Plan:
-    """Raises `Refused`, naming every problem."""
+    """Checks a flow and gives its plan. Raises `Refused`, naming every problem."""
     check = _Check()
     plan = check.flow(definition, args, origin)
     if problems := list(dict.fromkeys(check.problems)):
@@ -108,7 +108,7 @@ def is_filled_in(value: Any) -> bool:
 
 
 def as_flow(inline: Any, name: str) -> Any:
-    """An inline def may be only the phases, and needs no name."""
+    """Makes a whole flow of an inline def, which may be only the phases and needs no name."""
     inline = {"phases": inline} if isinstance(inline, list) else inline
     return {"name": name} | inline if isinstance(inline, dict) else inline
 
@@ -145,7 +145,7 @@ class _Check:
         return Plan(flow, definition, origin, args, needs, tools, list(dict.fromkeys(self.ignored)))
 
     def _tools(self, phases: dict[str, dict[str, Any]], origin: Origin) -> dict[str, Any]:
-        """A model's plan gets none, since a tool could do all that the plan itself may not."""
+        """Finds the tools that phases name. A model's plan gets none, as a tool could do all that the plan may not."""
         known, found = {} if origin.generated else origin.library.tools(), {}
         for place, phase in phases.items():
             for steps, name in strings(phase.get("tools")):
@@ -180,7 +180,7 @@ class _Check:
         return ours
 
     def _nested(self, phase: dict[str, Any], place: str, origin: Origin) -> None:
-        """Whatever is known of a sub-flow now is checked now, before its parent has spent anything."""
+        """Checks whatever is known of a sub-flow now, before its parent has spent anything."""
         given = phase["with"] if isinstance(phase.get("with"), dict) else {}
         args = {name: arguments.NOT_YET_KNOWN if is_filled_in(value) else value for name, value in given.items()}
         name, inline = phase.get("use"), phase.get("def")
@@ -196,7 +196,7 @@ class _Check:
 
 
 def _unworkable(definition: Any, origin: Origin) -> str | None:
-    """A problem that makes it pointless to look for others."""
+    """Finds a problem that makes it pointless to look for others."""
     root = origin.root
     if not isinstance(definition, dict):
         return f"{root} must be an object, like {source.EXAMPLE}."
@@ -238,7 +238,7 @@ def _reaching_out(phase: dict[str, Any]) -> Iterator[str]:
 
 
 def waits(plan: Plan) -> dict[str, list[str]]:
-    """Its dependencies, and any gate that may yet send one of them back.
+    """Gives what each phase waits for: its dependencies, and any gate that may yet send one of them back.
 
     Otherwise timing would decide whether it read the rejected answer or the new one, and a rerun might not replay.
     """

@@ -42,7 +42,7 @@ def json_path(root: str, *steps: str | int) -> str:
 
 
 def suggestion(name: object, known: Iterable[str], kind: str) -> str:
-    """The nearest name, or else the first few."""
+    """Suggests the nearest name, or else lists the first few."""
     names = list(known)
     listed = ", ".join(names[:24]) + ", …" * (len(names) > 24)
     return did_you_mean(str(name)[:80], names) or (f" The {kind} are: {listed}." if names else "")
@@ -64,7 +64,7 @@ def described(error: ValidationError, root: str) -> list[str]:
 
 
 def _located(location: Sequence[str | int]) -> tuple[list[str | int], type[Part]]:
-    """The path without the tags that Pydantic adds for a union, and the model that its last step is a field of."""
+    """Gives the path without the tags that Pydantic adds for a union, and the model that owns its last step."""
     steps: list[str | int] = []
     owner: type[Part] = schema.Flow
     for index, step in enumerate(location):

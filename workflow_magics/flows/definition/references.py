@@ -44,7 +44,7 @@ def strings(value: Any, at: Steps = ()) -> Iterator[tuple[Steps, str]]:
 
 
 class Links:
-    """`needs` lists each phase's dependencies: first those that it names, then those that its placeholders imply."""
+    """Works out `needs`, each phase's dependencies: first those that it names, then those its placeholders imply."""
 
     def __init__(self, phases: list[Any], args: Mapping[str, Any], root: str, problems: list[str]) -> None:
         self._args, self._root, self._problems = args, root, problems
@@ -83,7 +83,7 @@ class Links:
             self.needs[name] = list(dict.fromkeys(filter(None, needs)))
 
     def _step(self, name: str, where: str) -> str | None:
-        """The phase that gives this step: itself, or the one that grafts it."""
+        """Finds the phase that gives this step: itself, or the one that grafts it."""
         if name in self._places:
             return name
         if grafts := [graft for graft in self._grafts if name.startswith(f"{graft}-")]:

@@ -16,7 +16,7 @@ _A_PLAN = {"const": {"phases": [{"id": "simulated", "task": "Carry out a simulat
 
 
 def shapes(plan: Plan) -> dict[str, Schema]:
-    """Without these a simulation would stop at the first phase that wants JSON."""
+    """Infers the JSON that each phase must give, without which a simulation would stop at the first one."""
     readings = _Readings(plan)
     for phase, raw in zip(plan.flow.phases, plan.definition["phases"], strict=True):
         if isinstance(phase, Gate) and phase.score:
@@ -55,7 +55,7 @@ class _Readings:
                 _at(item, reference.path[1:])
 
     def _read(self, path: Sequence[str]) -> Schema:
-        """The JSON of a map or a parallel is a list of answers, so its first step is not part of an answer."""
+        """Notes a path that is read. A map or a parallel gives a list of answers, so its first step is not in one."""
         if path[0] != "steps" or len(path) < 3:
             return {}
         return _at(self.shapes.setdefault(path[1], {}), path[4:] if path[1] in self._merged else path[3:])
@@ -67,7 +67,7 @@ def _fill_in(schema: Schema, more: Schema) -> None:
 
 
 def _at(schema: Schema, path: Sequence[str]) -> Schema:
-    """The part of the schema at this path, added if it is not there. What the flow's author wrote stands."""
+    """Gives the part of the schema at this path, added if it is not there. What the flow's author wrote stands."""
     for step in path:
         kind = "array" if step.isdigit() or step == "length" else "object"
         if schema.setdefault("type", kind) != kind:

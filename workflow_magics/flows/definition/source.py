@@ -22,7 +22,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
 
 
 def read(source: Any, lines_above: int = 0) -> Any:
-    """Plain JSON data, from text or from a dict. `lines_above` are those of its cell, such as the magic's."""
+    """Reads a flow, from text or a dict, as JSON data. `lines_above` are those of its cell, such as the magic's."""
     try:
         return to_json(_parsed(source, lines_above) if isinstance(source, str) else source, "$")
     except NotJson as error:
@@ -30,7 +30,7 @@ def read(source: Any, lines_above: int = 0) -> Any:
 
 
 def as_text(source: Any) -> str:
-    """As a run keeps it."""
+    """Gives a flow as the text that its run keeps."""
     return source if isinstance(source, str) else json.dumps(read(source), indent=2, ensure_ascii=False) + "\n"
 
 
@@ -54,7 +54,7 @@ def _parsed(text: str, lines_above: int) -> Any:
 
 
 def _tightened(match: re.Match[str]) -> str:
-    """Keeps every line where it was, for the sake of error messages."""
+    """Straightens quotes or blanks what is not JSON. Every line stays where it was, for the sake of error messages."""
     if match["curly"] is not None:
         return '"' + re.sub(r'(\\.)|"', lambda inner: inner[1] or '\\"', match["curly"]) + '"'
     return match["string"] or re.sub(r"[^\n]", " ", match[0])

@@ -16,7 +16,7 @@ DEFAULT_TIMEOUT_MS = 60_000
 
 
 async def script(work: Work[schema.Script]) -> Result:
-    """It runs every time, since it is there to look at the world or change it, unless it has a `cache`."""
+    """Runs a command. Unless it has a `cache` it does so every time, since it looks at the world or changes it."""
     phase = work.phase
     if work.branch.run.state.start.dry_run and not phase.idempotent:
         work.warn("A dry run leaves out a script that is not idempotent.")
@@ -41,7 +41,7 @@ async def script(work: Work[schema.Script]) -> Result:
 
 
 def _fail(message: str) -> None:
-    """A command should not be run on half of what it was meant to get."""
+    """Fails the phase, since a command should not be run on half of what it was meant to get."""
     raise PhaseFailed(message)
 
 

@@ -117,7 +117,7 @@ def _merged(work: Work[schema.Phase], outcomes: list[Outcome], roles: list[str |
 
 
 def _leaves(work: Work[schema.Reduce]) -> list[str]:
-    """Each answer of a map is an input of its own, since a long map is what a tree is for."""
+    """Gives a tree's inputs. Each answer of a map is one of its own, since a long map is what a tree is for."""
     texts: list[str] = []
     for name in work.phase.from_:
         if (result := work.run.results.get(name)) and result.items is not None:
@@ -136,7 +136,7 @@ async def _combine_all(work: Work[schema.Reduce], batches: list[list[str]]) -> l
 
 
 async def _combine(work: Work[schema.Reduce], inputs: str | None, *, named_inputs_suffice: bool = False) -> str:
-    """A task that does not say where its inputs go has them put after it."""
+    """Asks for the inputs to be combined. A task that does not say where they go has them put after it."""
     task = work.phase.task
     roots = {path[0] for path in placeholders.paths(task)}
     if "previous" not in roots and not (named_inputs_suffice and "steps" in roots):

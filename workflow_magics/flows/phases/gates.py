@@ -61,7 +61,7 @@ async def _decide(work: Work[schema.Gate]) -> Result:
 
 
 def _why_unmet(condition: str, values: placeholders.Values) -> str | None:
-    """Were a missing value just null, `{steps.test.json.status} != failed` would pass an answer with no status."""
+    """Says why a condition is not met. A missing value fails it, or `status != failed` would pass with no status."""
     if missing := placeholders.missing(condition, values):
         return missing[0]
     return None if conditions.holds(condition, values) else f"{condition} does not hold"
@@ -100,7 +100,7 @@ async def _scored(work: Work[schema.Gate], score: Score) -> Result:
 
 
 def _decided(verdict: Verdict, answer: str | None = None, fields: dict[str, Any] | None = None) -> Result:
-    """A block that no model wrote has no output, so the run's partial result is the work that was turned down."""
+    """Makes a gate's result. A block that no model wrote has no output, so the partial result is the work refused."""
     return Result(
         output=answer or ("VERDICT: PASS" if verdict.passed else None),
         json=(fields or {}) | {"verdict": "pass" if verdict.passed else "block"},

@@ -48,7 +48,7 @@ def _narrowed(work: Work[schema.Phase]) -> AbstractAsyncContextManager[object]:
 
 
 async def expand(work: Work[schema.Expand]) -> Result:
-    """A graft also gives its phases to the flow around it, as steps named after both."""
+    """Runs the flow that a phase's def gives. A graft also gives its phases to the flow around it, as steps."""
     inner = await _run(work, _inline(work))
     if work.phase.expand_mode == "graft":
         grafted = {f"{work.phase.id}-{name}": step for name, step in inner.steps.items()}

@@ -22,7 +22,7 @@ class Verdict:
 
 
 def read_verdict(answer: str) -> Verdict:
-    """Where the JSON and the last VERDICT line disagree, the block wins: either may be quoted material."""
+    """Reads a gate's verdict. If its JSON and last VERDICT line disagree the block wins, since either may be quoted."""
     fields = _fields(answer)
     said = [fields[name] is True for name in ("pass", "continue") if name in fields]
     words = ([fields["verdict"]] if "verdict" in fields else []) + _VERDICT.findall(answer)[-1:]
@@ -34,7 +34,7 @@ def read_verdict(answer: str) -> Verdict:
 
 
 def read_score(answer: str) -> float | None:
-    """From 0 to 1. A bare verdict counts as one end or the other."""
+    """Reads a score from 0 to 1. A bare verdict counts as one end or the other."""
     score = _fields(answer).get("score")
     if score is None and (marked := _SCORE.findall(answer)):
         score = float(marked[-1][0]) / float(marked[-1][1] or 1)

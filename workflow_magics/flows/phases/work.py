@@ -25,7 +25,7 @@ Locals = Mapping[str, Any]
 
 @dataclass
 class Work(Generic[P]):
-    """`options` are those of `agent()` that hold for every call of the phase."""
+    """One phase as it runs. `options` are those of `agent()` that hold for its every call."""
 
     run: FlowRun
     phase: P
@@ -46,7 +46,7 @@ class Work(Generic[P]):
         return placeholders.fill(template, {**self.values, **(local or {})}, self.warn)
 
     def value(self, template: Any, local: Locals | None = None) -> Any:
-        """As `fill`, at any depth, but a placeholder that stands alone keeps its value's type."""
+        """Fills a template at any depth. Unlike in `fill`, a placeholder that stands alone keeps its value's type."""
         if isinstance(template, list):
             return [self.value(each, local) for each in template]
         if isinstance(template, dict):
@@ -73,7 +73,7 @@ class Work(Generic[P]):
     async def ask(
         self, prompt: str, role: str | None = None, instruction: str = "", contract: Contract | None = None
     ) -> str:
-        """Raises `PhaseFailed`. A stop ends the branch, as it does for any call."""
+        """Makes one call and gives its text, or raises `PhaseFailed`. A stop ends the branch, as for any call."""
         if not prompt.strip():
             raise PhaseFailed("its task is blank once the placeholders are filled in")
         if contract is None and self.phase.expect:

@@ -28,7 +28,7 @@ class Retry(Part):
     factor: Annotated[float, Field(ge=1, le=10)] = 1
 
     def pause(self, attempt: int) -> float | None:
-        """Seconds to wait after this attempt failed, or `None` if it was the last."""
+        """Gives the seconds to wait after this attempt failed, or `None` if it was the last."""
         if attempt > self.max:
             return None
         return min(self.backoff_ms * self.factor ** (attempt - 1), MAX_BACKOFF_MS) / 1000
@@ -128,7 +128,7 @@ class Gate(Phase):
 
 
 class Approval(Phase):
-    """`task` is the question."""
+    """A phase that asks the operator. `task` is the question."""
 
 
 class Script(Phase):

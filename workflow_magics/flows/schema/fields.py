@@ -18,7 +18,7 @@ _DAY_SECONDS = 86_400
 
 
 class Part(BaseModel):
-    """A field such as `from_` is `from` in the JSON."""
+    """The base of every part of a flow. A field such as `from_` is `from` in the JSON."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -69,7 +69,7 @@ def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pattern(pattern: str) -> str:
-    """The format's patterns are JavaScript's, which names its groups differently."""
+    """Turns one of the format's patterns, which are JavaScript's and name their groups differently, into Python's."""
     pattern = re.sub(r"(?<!\\)\(\?<(?=\w)", "(?P<", pattern)
     try:
         re.compile(pattern)
@@ -79,7 +79,7 @@ def _pattern(pattern: str) -> str:
 
 
 def _age(value: Any) -> float:
-    """In seconds."""
+    """Reads a duration, in seconds."""
     if days := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?d", str(value)):
         return float(days[1]) * _DAY_SECONDS
     return parse_duration(value) / 1000

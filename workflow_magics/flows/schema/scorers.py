@@ -120,7 +120,7 @@ class Score(Part):
         ]
 
     def combined(self, passed: Sequence[bool], judged: float | None = None) -> float:
-        """Before the judge has spoken this is a lower bound, so a pass needs no judge."""
+        """Gives the weighted score. Before the judge has spoken it is a lower bound, so a pass needs no judge."""
         if self.combine != "weighted":
             return judged if judged is not None else int((all if self.combine == "all" else any)(passed))
         # Fractions, so that a score exactly on the threshold is not a rounding error below it.

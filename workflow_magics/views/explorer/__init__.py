@@ -19,7 +19,7 @@ _SCRIPTS = ("parts.js", "timeline.js", "table.js", "details.js", "main.js")
 def page(
     state: RunState, now: float | None = None, *, most: int = MAX_CALLS, room: int = ROOM, report: bool = True
 ) -> str:
-    """A whole HTML document. In a frame, it takes `{page}` and `{theme}` messages from its parent."""
+    """Renders the explorer as a whole page. In a frame, it takes `{page}` and `{theme}` messages from its parent."""
     now = state.t if now is None else now
     templates = templating.templates()
     parts = vars(templates.get_template("parts.html.j2").module)
@@ -38,14 +38,14 @@ def page(
 
 
 def frame(state: RunState, now: float) -> str:
-    """The calls alone, to go under `card` in a notebook."""
+    """Renders the calls alone, to go under `card` in a notebook."""
     height = 480 if len(state.calls) <= 8 else 620
     template = templating.templates().get_template("explorer_frame.html.j2")
     return template.render(page=page(state, now, report=False), height=height)
 
 
 def card(state: RunState, now: float, report: Path, frame: str = "") -> str:
-    """The report, with its `frame` or else one in the next output. It stands alone wherever the frame is lost."""
+    """Renders the report, with its `frame` or else one in the next output. It stands alone if the frame is lost."""
     template = templating.templates().get_template("explorer_card.html.j2")
     return template.render(state=state, report=render.html(state, now, report), frame=frame)
 

@@ -57,7 +57,7 @@ def details(state: RunState, number: int, now: float) -> str:
 
 
 def as_csv(state: RunState) -> str:
-    """A measure that is unknown is an empty cell."""
+    """Writes the calls as CSV. A measure that is unknown is an empty cell."""
     written = io.StringIO()
     writer = csv.writer(written, quoting=csv.QUOTE_ALL)
     writer.writerow(_COLUMNS)

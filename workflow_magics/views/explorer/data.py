@@ -15,7 +15,7 @@ _SHORTEST_CLIP = 80
 
 
 def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
-    """The latest `most` calls, with their longest texts clipped so that all fit in `room` characters."""
+    """Gives the latest `most` calls, with their longest texts clipped so that all fit in `room` characters."""
     first = max(0, len(state.calls) - most)
     calls = state.calls[first:]
     lengths = [len(as_text(each)) for call in calls for each in _texts(call)]
@@ -98,7 +98,7 @@ def as_text(value: Any) -> str:
 
 
 def clipped(value: Any, length: int) -> str | None:
-    """Keeps the end too, since the prompts of a fan-out often differ only there."""
+    """Cuts the middle out of a long text, since the prompts of a fan-out often differ only at the end."""
     if value is None:
         return None
     whole = as_text(value)
@@ -115,7 +115,7 @@ def _texts(call: Call) -> Iterable[Any]:
 
 
 def _fitting(lengths: list[int], room: int) -> int:
-    """The greatest length to which all can be cut and still fit. What short texts leave, long ones may use."""
+    """Gives the greatest length to which all can be cut and still fit. What short texts leave, long ones may use."""
     for number, length in enumerate(sorted(lengths)):
         share = room // (len(lengths) - number)
         if length > share:
@@ -150,7 +150,7 @@ def _tool_use(use: events.ToolUse, length: int) -> dict[str, Any]:
 
 
 def _usage(usage: Usage | None) -> list[str]:
-    """Input, cached and output tokens, and cost."""
+    """Formats the input, cached and output tokens, and the cost."""
     if usage is None or (usage.tokens is None and usage.cost is None):
         return []
     cached = None if usage.input_tokens is None else usage.cache_read_tokens

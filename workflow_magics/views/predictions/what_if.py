@@ -27,7 +27,7 @@ class Side:
 
 
 def html(prediction: Prediction) -> str:
-    """Both sides share one scale of time, and one of spend."""
+    """Renders the recorded run beside the predicted one, on one scale of time and one of spend."""
     recorded, played = prediction.recorded, prediction.played
     length, charts = max(recorded.t, played.t), spend_chart.side_by_side(recorded, played)
 

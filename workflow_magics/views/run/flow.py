@@ -19,7 +19,7 @@ _KINDS = {"pending": "queued", "done": "completed"}
 
 @dataclass(frozen=True)
 class Row:
-    """`depth` is how many flows it is inside. `kind` names its mark and colour."""
+    """One phase in the chart. `depth` is how many flows it is inside, and `kind` names its mark and colour."""
 
     title: str
     name: str
@@ -35,7 +35,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Link:
-    """From a row down to one that depends on it. Links from one row share a lane."""
+    """A line from a row down to one that depends on it. Links from one row share a lane."""
 
     source: int
     target: int
@@ -50,7 +50,7 @@ class Chart:
 
 
 def chart(state: RunState, most: int = MAX_ROWS) -> Chart:
-    """Of a long flow it shows the part from where work goes on, or went wrong."""
+    """Lays out a flow's phases. Of a long flow it shows the part from where work goes on, or went wrong."""
     listed = list(_listed(outermost(state)))
     wanted = ("running",) if state.status == "running" else ("failed", "skipped", "cancelled")
     focus = next((n for n, (phase, _) in enumerate(listed) if phase.status in wanted and not phase.inner), len(listed))
@@ -62,7 +62,7 @@ def chart(state: RunState, most: int = MAX_ROWS) -> Chart:
 
 
 def _listed(flow: FlowState, depth: int = 0) -> Iterator[tuple[PhaseState, int]]:
-    """As written, except that none comes before what it depends on."""
+    """Yields the phases as written, except that none comes before what it depends on."""
     names = list(flow.phases)
     numbers = {name: number for number, name in enumerate(names)}
     order = graphlib.TopologicalSorter({name: phase.needs for name, phase in flow.phases.items()})

@@ -39,12 +39,12 @@ def with_unit(axis: str, figure: Decimal) -> str:
 
 
 def used(meter: Meter) -> str:
-    """What was reported. What is only held against the cap is a guess, and is said apart."""
+    """Formats what was reported against a cap. What is only held against it is a guess, and is said apart."""
     return "at least " * bool(meter.held) + amount(meter.axis, meter.carried + meter.measured)
 
 
 def rows(state: RunState) -> list[Row]:
-    """Made-up figures are never added to real ones."""
+    """Gives the rows of the spend table, where made-up figures are never added to real ones."""
     total = state.total
     if not state.mixed:
         fresh = "Fresh: would spend, estimated" if state.start.dry_run else "Fresh: spent now"
@@ -58,7 +58,7 @@ def rows(state: RunState) -> list[Row]:
 
 
 def headline(state: RunState) -> str:
-    """While a request is in flight its usage is not missing, only not in yet."""
+    """Sums up the spend in a line. While a request is in flight its usage is not missing, only not in yet."""
     spend, saved, *simulated = (row.spend for row in rows(state))
     if state.status == "running":
         calls = (span.call for span in state.running.values() if not (state.mixed and span.call.simulated))
@@ -77,13 +77,13 @@ def headline(state: RunState) -> str:
 
 
 def samples(state: RunState, axis: str) -> list[Point]:
-    """A few points of a cap's curve, ending with its last."""
+    """Gives a few points of a cap's curve, ending with its last."""
     points = state.spending.curves[axis].points
     return points[:: -math.ceil(len(points) / _SAMPLES)][::-1]
 
 
 def rules(state: RunState) -> list[str]:
-    """The settings that decide when a request is sent, as far as they apply."""
+    """Lists the settings that decide when a request is sent, as far as they apply."""
     start = state.start
     capped = bool(state.spending.meters) or state.capped_subflows
     return [
@@ -106,7 +106,7 @@ def way_on(state: RunState, axis: str) -> str:
 
 
 def narrowing(state: RunState, axis: str) -> str:
-    """Why the ledger keeps calls from free slots, and what would widen the run."""
+    """Says why the ledger keeps calls from free slots, and what would widen the run."""
     worst = state.spending.latest_worst.on(axis)
     if state.start.admission == "serial":
         return "--admission serial sends one request at a time"

@@ -40,7 +40,7 @@ def charts(state: RunState, now: float) -> list[Chart]:
 
 
 def side_by_side(*states: RunState) -> list[list[Chart]]:
-    """Each run's charts, on one scale: for the axes that any of them caps, or else for the one that was measured."""
+    """Gives each run's charts on one scale: for the axes that any of them caps, or else for the one measured."""
     axes = [axis for axis in SPEND_AXES if any(axis in state.spending.meters for state in states)]
     now, drawn = max(state.t for state in states), [list[Chart]() for _ in states]
     for axis in axes or ["maxUSD" if any(state.total.spend.cost for state in states) else "maxTokens"]:

@@ -67,7 +67,7 @@ def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
 
 
 def phases(state: RunState, most: int = MAX_PHASES) -> list[Counts]:
-    """The latest ones."""
+    """Gives the counts of the latest phases."""
     latest = list(itertools.islice(reversed(state.phases.items()), most))
     return [counts(tally, title) for title, tally in reversed(latest)]
 
@@ -102,7 +102,7 @@ def headline(state: RunState) -> str:
 
 
 def why(state: RunState) -> str:
-    """Why the run ended as it did, and how to go on. Empty for one that completed."""
+    """Says why the run ended as it did, and how to go on. It is empty for one that completed."""
     kept = _kept(state)
     if stop := state.stop:
         if stop.axis in SPEND_AXES:
@@ -133,7 +133,7 @@ def _kept(state: RunState) -> str:
 
 
 def problems(state: RunState) -> list[tuple[str, int, str, str]]:
-    """Status, number of calls, cause and the latest detail."""
+    """Lists each kind of failure: its status, number of calls, cause and latest detail."""
     return [
         (status, number, cause, text.line(state.examples[status, cause], 240))
         for (status, cause), number in state.causes.most_common()
@@ -141,7 +141,7 @@ def problems(state: RunState) -> list[tuple[str, int, str, str]]:
 
 
 def branch_tracebacks(state: RunState) -> list[str]:
-    """A few that differ, since one bug usually raises in every branch."""
+    """Gives a few tracebacks that differ, since one bug usually raises in every branch."""
     different = dict.fromkeys(error.traceback for error in state.branch_errors)
     return [text.block(traceback) for traceback in itertools.islice(different, MAX_TRACEBACKS)]
 
@@ -172,7 +172,7 @@ def notes(state: RunState) -> list[str]:
 
 
 def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
-    """The latest questions, each with its answer."""
+    """Gives the latest questions, each with its answer."""
     latest = list(itertools.islice(reversed(state.approvals.values()), most))
     return [(text.line(each.asked.question, 200), _verdict(state, each)) for each in reversed(latest)]
 

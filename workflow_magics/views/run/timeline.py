@@ -69,7 +69,7 @@ def _bar(span: Span, length: float) -> Bar:
 
 
 def _track(state: RunState, length: float, levels: list[int], current: int, full: int | None = None) -> Track:
-    """Neighbours at one level share a column. The current level has held since the last event."""
+    """Draws levels as columns, which neighbours at one level share. The current level has held since the last event."""
     step = state.activity.seconds_per_bucket
     stretches = []
     start = 0.0
