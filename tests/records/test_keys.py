@@ -162,6 +162,7 @@ LEAKS = {
     "a question": "await wf.approve(key)",
     "its own text": f"log(len({KEY!r}))",
     "a key that the script loads": "os.environ['LATE_API_KEY'] = late = key[::-1]; raise ValueError(late)",
+    "a key that the script replaces": "os.environ['SOME_API_KEY'] = new = key[::-1]; log(new)",
 }
 
 

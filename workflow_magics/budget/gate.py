@@ -20,7 +20,7 @@ _arrivals = itertools.count()
 
 
 @dataclass(slots=True)
-class Reservation:
+class Prepayment:
     """A number of children charged to the agent cap in advance. A stop by `totalAgents` lets them through."""
 
     left: int
@@ -41,12 +41,12 @@ class Ticket:
     rank: Rank = ()
     age: int | None = None
     race: object = None
-    reservation: Reservation | None = None
+    prepayment: Prepayment | None = None
     entry: _Entry | None = None  # its place in a queue, while it waits
 
     @property
     def prepaid(self) -> bool:
-        return self.reservation is not None and self.reservation.left > 0
+        return self.prepayment is not None and self.prepayment.left > 0
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -128,7 +128,7 @@ class Gate:
             gate._free_slots += 1
         self.wake()
 
-    def reserve(self, children: int) -> Reservation:
+    def prepay(self, children: int) -> Prepayment:
         """Charges several children to the agent cap, all or none. If they do not fit, the gate lacking room closes."""
         for gate in reversed(self._chain):
             if gate._agents_left is not None and gate._agents_left < children and not self.stop:
@@ -136,13 +136,13 @@ class Gate:
                     Stop("totalAgents", f"a panel needed {children:,} children, with {gate._agents_left:,} left")
                 )
         if self.stop:
-            return Reservation(0)
+            return Prepayment(0)
         self._charge(children)
-        return Reservation(children)
+        return Prepayment(children)
 
-    def release(self, reservation: Reservation) -> None:
-        self._charge(-reservation.left)
-        reservation.left = 0
+    def refund(self, prepayment: Prepayment) -> None:
+        self._charge(-prepayment.left)
+        prepayment.left = 0
 
     def close(self, stop: Stop) -> None:
         """Records a stop, and refuses the waiting and later requests that it applies to."""
@@ -199,8 +199,8 @@ class Gate:
             if gate.ledger:
                 gate.ledger.reserve(ticket.worst, ticket.race)
             gate._free_slots -= ticket.age is None
-        if ticket.reservation and ticket.prepaid:
-            ticket.reservation.left -= 1
+        if ticket.prepayment and ticket.prepaid:
+            ticket.prepayment.left -= 1
         elif ticket.age is None:
             self._charge(1)
         ticket.decided(ticket)

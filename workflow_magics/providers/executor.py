@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from workflow_magics.fingerprint import function_name
 from workflow_magics.records import events
 
-# How long a thread that has outlived its call keeps its place.
+# How long a thread that has outlived its call keeps its permit.
 OVERRUN_SECONDS = 30.0
 
 
@@ -20,7 +20,7 @@ class Owner(Protocol):
     """The child on whose behalf a thread runs."""
 
     def waiting(self) -> contextlib.AbstractContextManager[None]:
-        """Wraps a wait for a place. It raises afterwards if the thread should no longer start."""
+        """Wraps a wait for a permit. It raises afterwards if the thread should no longer start."""
 
     def hold_slot(self, until: "asyncio.Future[None]") -> None:
         """Keeps the child's slot from the next child, because its thread is still running."""
@@ -50,20 +50,20 @@ def _call_in_thread(function: Callable[[], Any]) -> Any:
 
 
 class Executor:
-    """Has one place for each slot of a run. A thread needs a place, and they are given out in order."""
+    """Has one permit for each slot of a run. A thread needs a permit, and they are given out in order."""
 
     def __init__(self, width: int, record: Callable[[events.Event], None]) -> None:
-        self._places, self._record = asyncio.Semaphore(width), record
+        self._permits, self._record = asyncio.Semaphore(width), record
         self._loop = asyncio.get_running_loop()
 
     @contextlib.asynccontextmanager
-    async def place(self, name: str) -> AsyncIterator[concurrent.futures.Executor]:
-        """Waits for a place, and gives the way to start a thread in it. A thread that outlives the block keeps it."""
+    async def permit(self, name: str) -> AsyncIterator[concurrent.futures.Executor]:
+        """Waits for a permit, and gives the way to start one thread. A thread that outlives the block keeps it."""
         owner, threads = OWNER.get(), _Threads()
         with contextlib.ExitStack() as held:
-            with owner.waiting() if owner and self._places.locked() else contextlib.nullcontext():
-                await self._places.acquire()
-                held.callback(self._places.release)
+            with owner.waiting() if owner and self._permits.locked() else contextlib.nullcontext():
+                await self._permits.acquire()
+                held.callback(self._permits.release)
             try:
                 yield threads
             finally:
@@ -80,7 +80,7 @@ class Executor:
             if not released.done():
                 timer.cancel()
                 self._record(events.ThreadReleased(name=name, left_running=not thread.done()))
-                self._places.release()
+                self._permits.release()
                 released.set_result(None)
 
         def thread_ended(_: object) -> None:
@@ -103,7 +103,7 @@ class Workers:
         """Calls it at most once. Gives its result, and the name of the worker if that is not this process."""
         if is_async(function):
             return await function(*args), None
-        async with EXECUTOR.get().place(function_name(function)) as threads:
+        async with EXECUTOR.get().permit(function_name(function)) as threads:
             result = await asyncio.wrap_future(threads.submit(contextvars.copy_context().run, function, *args))
         return await result if inspect.isawaitable(result) else result, None
 

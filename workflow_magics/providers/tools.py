@@ -150,7 +150,7 @@ async def _executor_threads(name: str) -> AsyncIterator[None]:
     """Makes pydantic-ai run synchronous functions in the run's executor."""
     import pydantic_ai
 
-    async with EXECUTOR.get().place(name) as threads:
+    async with EXECUTOR.get().permit(name) as threads:
         with pydantic_ai.Agent.using_thread_executor(threads):
             yield
 

@@ -37,7 +37,7 @@ class Keys:
 
     def redact(self, value: T) -> T:
         """Gives text or JSON data without the keys. An event is changed in place."""
-        if len(os.environ) != self._variables:  # a script may load its keys itself
+        if self._environment() != self._last_read:  # a script may load or replace its keys itself
             self._read_environment()
         if not self._known:
             return value
@@ -62,7 +62,11 @@ class Keys:
         return value
 
     def _read_environment(self) -> None:
-        self._variables = len(os.environ)
-        for name in os.environ:
-            if name == self._named or _VARIABLE.search(name):
-                self.add(os.environ[name])
+        self._variables = [name for name in os.environ if name == self._named or _VARIABLE.search(name)]
+        self._last_read = self._environment()
+        for name in self._variables:
+            self.add(os.environ.get(name))
+
+    def _environment(self) -> tuple[object, ...]:
+        """Gives enough of the environment to tell that it has changed. Reading all of it is too slow for each event."""
+        return len(os.environ), *map(os.environ.get, self._variables)

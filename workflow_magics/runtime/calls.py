@@ -102,7 +102,7 @@ def _queued(
 
 
 def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> None:
-    for axis, old, requested in spec.raises:
+    for axis, old, requested in spec.raised_limits:
         branch.run.record(events.BudgetRaise(axis=axis, old=old, requested=requested, call=queued.call))
     branch.run.record(queued)
     for calls in spec.context.observers:

@@ -121,8 +121,8 @@ class Group:
 
     def _branch(self, index: int, name: str | None = None) -> Branch:
         parent = self._parent
-        place, step = (*parent.place, self.id, index), f"{self._ordinal}.{index}"
-        branch = Branch(parent.run, parent.shared, parent, place, step, self._windows)
+        place, own_position = (*parent.place, self.id, index), f"{self._ordinal}.{index}"
+        branch = Branch(parent.run, parent.shared, parent, place, own_position, self._windows)
         if name:
             branch.name(name)
         return branch

@@ -24,7 +24,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     """
     branch = await enter("wf.step()")
     try:
-        request = _request(fn, args, keywords, key)
+        request = _digest(fn, args, keywords, key)
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")
@@ -54,7 +54,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     return to_json(event.value)  # a copy, which the script may change
 
 
-def _request(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> str:
+def _digest(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> str:
     if not callable(fn):
         raise Refused(f"takes a function and then its arguments, as in wf.step(load, path) (got {reprlib.repr(fn)}).")
     try:

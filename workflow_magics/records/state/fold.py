@@ -29,8 +29,8 @@ def apply(state: RunState, event: events.Event) -> None:
         state.spending.narrowed_seconds += event.t - state.t
     state.t = event.t
     state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
-    if step := _STEPS.get(kind):
-        step(state, event)
+    if handler := _HANDLERS.get(kind):
+        handler(state, event)
 
 
 def interrupt(state: RunState) -> None:
@@ -276,7 +276,7 @@ def _run_end(state: RunState, event: events.RunEnd) -> None:
     state.narrowed_groups, state.held_by_groups = {}, 0
 
 
-_STEPS: dict[type, Callable[[RunState, Any], object]] = {
+_HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Setup: _setup,
     events.PhaseSet: lambda state, event: _name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),

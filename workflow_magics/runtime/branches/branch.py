@@ -50,7 +50,7 @@ class Branch:
     shared: Shared
     parent: "Branch | None" = None
     place: tuple[int, ...] = ()
-    step: str | None = None  # its part of `position`, if a group made it
+    own_position: str | None = None  # its part of `position`, if a group made it
     windows: tuple[Window, ...] = ()  # of the groups around it
     is_leaf: bool = False  # inside a child or a step, where no primitive may be called
     task: ManagedTask | None = None
@@ -98,17 +98,17 @@ class Branch:
                 window.call_ended()
 
     def name(self, name: str) -> None:
-        """Names the branch after its item or its first request, which reserves its samples. The first name stands."""
+        """Names the branch, once, after its item or its first call. It has first claim on answers under that name."""
         if self.path or self.parent is None:
             return
         parent = self.parent
         parent.name(UNNAMED)
         self.path = f"{parent.path}/{name[:12]}"
-        self.position = f"{parent.position}/{self.step or 't' + str(parent.ordinal('task ' + name))}"
+        self.position = f"{parent.position}/{self.own_position or 't' + str(parent.ordinal('task ' + name))}"
         self.shared.samples.branch_opened(self.path, self.position)
 
     def close(self) -> None:
-        """Lets other branches borrow the samples that it did not use."""
+        """Lets other branches replay the recorded answers that it had a claim on and did not use."""
         if self.path:
             self.shared.samples.branch_closed(self.path, self.position)
 
@@ -118,10 +118,10 @@ class Branch:
         self._seen[kind] = before + 1
         return before
 
-    def position_of(self, request: str) -> str:
+    def position_of(self, digest: str) -> str:
         """Gives the position of one more call or step with this digest."""
-        self.name(request)
-        return f"{self.position}#{self.ordinal(request)}"
+        self.name(digest)
+        return f"{self.position}#{self.ordinal(digest)}"
 
     def of_this_task(self) -> "Branch":
         """Gives a task that the script made for itself its own branch, so that its samples do not depend on timing."""
@@ -146,7 +146,7 @@ class Branch:
         halt = f"halt of subflow {call_context().subflow}" if run_goes_on else "halt"
         # Tasks of the script's own are halted in bulk, as many as a fan-out might hold.
         spent = self.ordinal(halt) >= MAX_HALTS or owner.ordinal(f"{halt} within") > 2 * self.shared.max_items
-        if run_goes_on:  # so may the branch, after the subflow's block
+        if run_goes_on:  # only a subflow has stopped, so the branch may go on after its block
             if spent:
                 await self.fault("the script kept calling after its subflow had stopped. Let the stop end the block.")
             raise Halt

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workflow_magics.budget.axes import Budget
-from workflow_magics.budget.gate import Gate, Reservation
+from workflow_magics.budget.gate import Gate, Prepayment
 from workflow_magics.errors import Refused
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
@@ -18,14 +18,14 @@ from workflow_magics.records.call import Call
 class Panel:
     """Calls that are worth making only together: some members, and then a judge.
 
-    It reserves their children once every member has replayed or asked, since only then is their number known.
+    It prepays for their children once every member has replayed or asked, since only then is their number known.
     """
 
     def __init__(self, gate: Gate, members: int) -> None:
         self._gate, self._absent, self._fresh = gate, members, 0
         self.complete = asyncio.Event()
         self.first_call: int | None = None
-        self.reservation = Reservation(0)
+        self.prepayment = Prepayment(0)
 
     def arrive(self, *, fresh: bool) -> None:
         if self.complete.is_set():  # the judge
@@ -34,7 +34,7 @@ class Panel:
         self._fresh += fresh
         if not self._absent:
             if self._fresh:
-                self.reservation = self._gate.reserve(self._fresh + 1)
+                self.prepayment = self._gate.prepay(self._fresh + 1)
             self.complete.set()
 
 
@@ -92,4 +92,4 @@ def panel(members: int) -> Iterator[None]:
         with adjusted(panel=opened):
             yield
     finally:
-        gate.release(opened.reservation)
+        gate.refund(opened.prepayment)

@@ -67,7 +67,7 @@ class Child:
         self._stopped_by: BaseException | None = None  # its timeout, or its caller's cancellation
         self._turns = self._tool_calls = 0
         self._received: tuple[str, ...] = ()
-        self._held: tuple[asyncio.Future[None], ...] = ()
+        self._held: tuple[asyncio.Future[None], ...] = ()  # threads that outlived it, and so keep its slot
         self.end: events.AgentEnd | None = None
         self._run.unfinished.add(self.withdraw)
 
@@ -185,7 +185,7 @@ class Child:
         self._bound = bound
         ticket = Ticket(gate, worst, decided, waiter.cancelled, self._queued.place, self._age, context.race)
         if context.panel and self._age is None and self._queued.attempt == 1:
-            ticket.reservation = context.panel.reservation
+            ticket.prepayment = context.panel.prepayment
         return ticket
 
     def _start(self, driver: Driver, context: contextvars.Context, decision: Ticket | Stop) -> None:

@@ -32,7 +32,7 @@ class CallSpec:
     prompt: Prompt
     options: CallOptions
     limits: Budget
-    raises: list[Raise]
+    raised_limits: list[Raise]
     context: CallContext
 
 
@@ -61,9 +61,9 @@ def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
     if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
-    limits, raises = around.budget.overridden(parsed.own_limits)
+    limits, raised = around.budget.overridden(parsed.own_limits)
     setup = _setup(run, provider, prompt)
-    return CallSpec(digest(setup, prompt.text, parsed.key), setup, provider, prompt, parsed, limits, raises, around)
+    return CallSpec(digest(setup, prompt.text, parsed.key), setup, provider, prompt, parsed, limits, raised, around)
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from workflow_magics.providers.executor import OVERRUN_SECONDS
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
@@ -15,7 +16,8 @@ def reasons(state: RunState, now: float) -> list[str]:
     if held := state.held_by_groups - state.held_by_windows:
         found.append(f"{held:,} held by their group's own concurrency")
     if threads := state.overrunning.total():
-        found.append(f"{counted(threads, 'slot')} held by a function that is still running after its call ended")
+        held_by = f"a function that is still running after its call ended, for up to {OVERRUN_SECONDS:.0f} s"
+        found.append(f"{counted(threads, 'slot')} held by {held_by}")
     if state.paused_until > now:
         found.append(f"the provider is throttling, and asked for {text.duration(state.paused_until - now)} more")
     elif state.start.rpm and (idle := len(state.running) - state.requests_in_flight):
