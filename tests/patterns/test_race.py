@@ -162,3 +162,18 @@ async def test_a_bad_race_is_a_fault_before_any_spend(model, call, message):
     run = await wf.run(f"await wf.race({call})", model=model)
     assert (run.status, model.requests) == ("error", 0)
     assert message in run.error
+
+
+@pytest.mark.parametrize("races", [1, 300])
+async def test_a_winner_replays_for_free_among_many_branches_and_many_races(model, races):
+    async def twice(prompt):
+        return await wf.agent(f"quick {await wf.agent(prompt)}")
+
+    def race(n):
+        return wf.race([*(wf.agent(f"slow {n} {m}") for m in range(300 // races)), twice(f"quick {n}")])
+
+    def script():
+        return wf.parallel(race(n) for n in range(races))
+
+    first, again = [await wf.run(script, model=model, concurrency=600, total_agents=2000) for _ in range(2)]
+    assert (again.value, again.fresh, again.replayed) == (first.value, 0, 2 * races)

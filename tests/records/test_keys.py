@@ -160,6 +160,7 @@ LEAKS = {
     "a loop's failure": "await wf.loop(lambda last, failure: int(key), max_iterations=1)",
     "a subflow": "async with wf.subflow(key):\n    await agent('a')",
     "a question": "await wf.approve(key)",
+    "a document's name": "wf.publish(key + '.md', key)",
     "its own text": f"log(len({KEY!r}))",
     "a key that the script loads": "os.environ['LATE_API_KEY'] = late = key[::-1]; raise ValueError(late)",
     "a key that the script replaces": "os.environ['SOME_API_KEY'] = new = key[::-1]; log(new)",
@@ -190,6 +191,22 @@ async def test_a_run_whose_script_and_args_hold_a_key_can_be_recovered(monkeypat
     script, options = f"await agent('a')  # {KEY}", {"model": "sim", "args": {"key": KEY}, "name": KEY}
     first = await wf.run(script, **options)
     assert (await wf.run(script, recover=first.id, **options)).replayed == 1
+    assert KEY not in written(workspace)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        f"import os; os.environ['SOME_API_KEY'] = '{KEY}'; await agent('a')",
+        f"await agent('a', settings={{'extra_headers': {{'x-api-key': '{KEY}'}}}})",
+    ],
+)
+async def test_a_key_that_is_typed_into_a_script_is_removed_from_its_copy(server, monkeypatch, workspace, use):
+    options = {"model": "loopback", "base_url": server.url}
+    monkeypatch.setenv("SOME_API_KEY", "")
+    first = await wf.run(use, **options)
+    monkeypatch.setenv("SOME_API_KEY", "")
+    assert (await wf.run(use, recover=first.id, **options)).replayed == 1
     assert KEY not in written(workspace)
 
 

@@ -1,6 +1,7 @@
 """Fan-outs that hold back their later branches behave as any other."""
 
 import asyncio
+import functools
 import gc
 import itertools
 
@@ -88,7 +89,7 @@ async def test_a_tool_that_is_read_again_may_wait_like_any_other_code():
     assert replays == [[False, False], [True, True], [True, False]]
 
 
-async def test_a_fan_out_past_its_window_is_whole_in_order_and_leaves_the_collector_as_it_was(model):
+async def test_a_large_fan_out_is_whole_in_order_and_leaves_the_collector_as_it_was(model):
     thresholds, script = gc.get_threshold(), "return await parallel(agent(str(n)) for n in range(1500))"
     started = wf.start(script, model=model, concurrency=50, total_agents=1200)
     await asyncio.sleep(0.5)
@@ -167,35 +168,73 @@ def most_calls_open(run):
 @pytest.mark.parametrize(
     "fan_out",
     [
-        "parallel(agent(str(n)) for n in range(1300))",
-        "parallel(lambda n=n: agent(str(n)) for n in range(1300))",
-        "pipeline(range(1300), str, agent)",
+        "parallel(agent(str(n)) for n in range(4200))",
+        "parallel(lambda n=n: agent(str(n)) for n in range(4200))",
+        "pipeline(range(4200), str, agent)",
     ],
 )
 async def test_every_kind_of_fan_out_has_the_same_window_and_keeps_its_slots_full(model, fan_out):
-    run = await wf.run(f"await {fan_out}", model=model, concurrency=100)
-    assert (most_calls_open(run), run.elapsed, model.prompts) == (1024, 13, list(map(str, range(1300))))
+    run = await wf.run(f"await {fan_out}", model=model, **HUGE)
+    assert (most_calls_open(run), run.elapsed, model.prompts) == (1024, 42, list(map(str, range(4200))))
 
 
 async def test_the_calls_of_inner_fan_outs_count_toward_the_window(model):
-    script = "await parallel(parallel(agent(f'{n} {m}') for m in range(4)) for n in range(600))"
-    run = await wf.run(script, model=model, concurrency=100)
+    script = "await parallel(parallel(agent(f'{n} {m}') for m in range(4 * (n < 600))) for n in range(4200))"
+    run = await wf.run(script, model=model, **HUGE)
     assert (most_calls_open(run) < 2048, run.fresh, run.elapsed) == (True, 2400, 24)
 
 
 async def test_slow_calls_do_not_widen_the_window_for_good(model):
     model.latency = 15
-    run = await wf.run("await parallel(agent(str(n)) for n in range(3300))", model=model, concurrency=500)
-    assert (most_calls_open(run), run.elapsed) == (2048, 105)
+    run = await wf.run("await parallel(agent(str(n)) for n in range(4200))", model=model, **HUGE | {"concurrency": 500})
+    assert (most_calls_open(run), run.elapsed) == (2048, 135)
 
 
 async def test_a_concurrency_of_its_size_begins_every_branch_at_once(model):
-    run = await wf.run("await pipeline(range(1300), str, agent, concurrency=1300)", model=model, concurrency=100)
-    assert most_calls_open(run) == 1300
+    run = await wf.run("await pipeline(range(4200), str, agent, concurrency=4200)", model=model, **HUGE)
+    assert most_calls_open(run) == 4200
 
 
 async def test_an_early_item_does_not_borrow_the_sample_of_one_that_has_not_begun(model):
     script = "return await pipeline(args, lambda item: agent('the same prompt'))"
-    first = await wf.run(script, model=model, args=list(range(300)), concurrency=100)
-    run = await wf.run(script, model=model, args=["new", *range(300)])
+    first = await wf.run(script, model=model, args=list(range(4100)), **HUGE)
+    run = await wf.run(script, model=model, args=["new", *range(4100)], **HUGE)
     assert (run.value[1:], run.fresh) == (first.value, 1)
+
+
+async def test_a_quick_branch_does_not_borrow_the_sample_of_a_later_function(model):
+    async def review(topic):
+        await wf.agent(topic)
+        return await wf.agent(f"Review {await wf.agent('the same prompt')} for {topic}")
+
+    def script(topics):
+        return lambda: wf.parallel(functools.partial(review, topic) for topic in topics)
+
+    topics = list(map(str, range(600)))
+    first = await wf.run(script(topics), model=model, concurrency=600, total_agents=2000)
+    run = await wf.run(script(["new", *topics]), model=model, concurrency=600)
+    assert (run.value[1:], run.fresh) == (first.value, 3)
+
+
+async def test_a_mistake_in_the_last_branch_is_found_before_anything_is_spent(model):
+    run = await wf.run(fan_out(*map(str, range(600)), ""), model=model)
+    assert (run.status, model.requests) == ("error", 0)
+
+
+async def test_a_branch_that_polls_for_the_last_one_does_not_keep_it_from_beginning(model):
+    last = asyncio.Event()
+
+    async def wait():
+        return await last.wait()
+
+    async def poll():
+        for _ in range(60):
+            if last.is_set():
+                break
+            await wf.agent("Is it ready?")
+        return last.is_set()
+
+    async def script():
+        return (await wf.parallel([poll, *[lambda: wf.step(wait)] * 1100, *[int] * 3098, last.set]))[0]
+
+    assert (await wf.run(script, model=model, **HUGE)).value is True

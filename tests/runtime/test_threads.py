@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from pydantic_ai.toolsets import FunctionToolset
+from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 
 import workflow_magics as wf
 from tests.support.journals import events
@@ -162,6 +162,22 @@ async def test_a_function_that_waits_for_a_thread_is_not_called_after_a_fault(tu
     turnstile.let_out()
     await until(lambda: run.status != "running")
     assert ((await run).status, Path("called").exists()) == ("error", False)
+    assert [event["billed"] for event in events(run, "request_end")] == [False]
+
+
+@pytest.mark.parametrize("wrap", [lambda tools: tools, lambda tools: CombinedToolset([tools])])
+async def test_an_async_tool_of_a_toolset_does_not_wait_for_a_thread(server, turnstile, wrap):
+    def work():
+        return turnstile.enter()
+
+    async def release():
+        turnstile.let_out()
+
+    def script():
+        return wf.parallel([wf.step(work), wf.agent("a", tools=[wrap(FunctionToolset([release]))])])
+
+    server.respond = lambda request: "ok" if request.told[1:] else Say(tools=[("release", {})])
+    assert (await wf.run(script, model="loopback", base_url=server.url, concurrency=1)).value == ["done", "ok"]
 
 
 @pytest.mark.parametrize("kind", ["function", "toolset", "async"])

@@ -13,7 +13,7 @@ from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import width
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, enter_group
+from workflow_magics.runtime.group import WINDOW, Group, enter_group
 from workflow_magics.runtime.progress import log
 from workflow_magics.spelling import counted
 
@@ -60,7 +60,7 @@ async def map(
             finally:
                 calls[row] = made[-1] if made else None
 
-    await Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked)).run()
+    await Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked), WINDOW).run()
     endings = [_ending(call, answer) if fields else ("skipped", MISSING, None)
                for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
     frame = parent.run.partial = _frame(index, names, answers, endings)

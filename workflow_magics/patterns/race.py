@@ -56,12 +56,12 @@ class _Race:
     def __init__(
         self, parent: Branch, branches: list[Any], request: str, calls: list[Call], cancel_losers: bool
     ) -> None:
-        run = self._run = parent.run
+        self._run, self._shared, size = parent.run, parent.shared, len(branches)
         self._branches, self._calls, self._cancel_losers = branches, calls, cancel_losers
         # Named before any of them asks, so that a loser cannot take the winner's sample of an equal request.
-        self._group = Group(parent, "race", len(branches), self._compete, names=[UNNAMED] * len(branches))
+        self._group = Group(parent, "race", size, self._compete, concurrency=size, names=[UNNAMED] * size)
         self._request, self._position = request, f"{parent.position}#{parent.ordinal(request)}"
-        replays = run.state.start.replay != "fresh" and not call_context().fresh
+        replays = self._run.state.start.replay != "fresh" and not call_context().fresh
         self._favourites = list(parent.shared.samples.past_winners(request, self._position)) if replays else []
         self._successes: dict[int, Any] = {}
         self._made_calls: set[int] = set()
@@ -102,6 +102,7 @@ class _Race:
         while seen != len(self._calls):
             seen = len(self._calls)
             await asyncio.sleep(0)
+            await self._shared.wait_in_line(replays=False)
 
     def _decide(self, index: int) -> None:
         """Names the winner and allows spending, if it can, now that branch `index` has ended or needs a fresh call."""

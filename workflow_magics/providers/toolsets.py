@@ -56,7 +56,11 @@ class Toolset(Tool):
         return [tool.tool_def for tool in self._tools.values()]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        return await result_of(call, self._call, threaded=not all(map(_transport, self._leaves)))
+        tool: Any = self._tools[call.name]
+        while hasattr(tool, "source_tool"):  # a combined toolset wraps the tools of its parts
+            tool = tool.source_tool
+        threaded = not (getattr(tool, "is_async", False) or all(map(_transport, self._leaves)))
+        return await result_of(call, self._call, threaded=threaded)
 
     async def close(self) -> None:
         if self._holder:

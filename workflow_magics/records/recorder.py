@@ -12,7 +12,7 @@ from workflow_magics.records.journal import FSYNC_SECONDS, Journal
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
 from workflow_magics.records.state import fold
-from workflow_magics.records.store import Store
+from workflow_magics.records.store import Store, replace_text
 
 
 class Recorder:
@@ -49,7 +49,8 @@ class DiskRecorder(Recorder):
                 self._index = held.enter_context(contextlib.closing(Index(store, on_read=self._end_turn_soon)))
                 self.folder, started_at = store.new_folder()
                 held.enter_context(self.folder.lock())
-                self.folder.script.write_text(keys.redact(script), encoding="utf-8", errors="backslashreplace")
+                self._script = keys.redact(script)
+                replace_text(self.folder.script, self._script)
                 self._journal = held.enter_context(contextlib.closing(Journal(self.folder.journal)))
                 start.id, start.started_at = self.folder.id, started_at.isoformat()
                 self._journal.write(keys.redact(start))
@@ -72,8 +73,14 @@ class DiskRecorder(Recorder):
         for pending in filter(None, (self._turn_end, self._sync)):
             pending.cancel()
         with contextlib.suppress(OSError), self._held as held:
+            held.callback(self._remove_late_keys)
             held.callback(self._journal.sync)
             self._index.add(self.state, self.samples.unchanged)
+
+    def _remove_late_keys(self) -> None:
+        """Writes the script again if it holds a key that was only learnt as it ran."""
+        if (script := self.keys.redact(self._script)) != self._script:
+            replace_text(self.folder.script, script)
 
     def _end_turn_soon(self) -> None:
         if self._turn_end is None and not self.state.end:

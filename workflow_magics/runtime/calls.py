@@ -42,6 +42,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         except CannotStart as error:
             await branch.fault(cannot_start(error))
         because, recorded = (checked, None) if isinstance(checked, str) else (None, recorded)
+        await branch.shared.wait_in_line(replays=recorded is not None)
         queued = _queued(branch, spec, sample, position, recorded)
         if recorded and (checked or branch.run.state.start.replay == "replay-only"):
             _record_queued(branch, spec, queued)

@@ -23,7 +23,8 @@ def publish(name: str | PurePath, text: str) -> Path:
     `name` may have folders, as in "reviews/parser.md". Publishing a name again replaces its text.
     """
     branch, report = current_branch("wf.publish()"), FOLDER.get().report
-    document = _checked(name.as_posix() if isinstance(name, PurePath) else name, report.name)
+    redact = branch.shared.keys.redact
+    document = _checked(redact(name.as_posix() if isinstance(name, PurePath) else name), report.name)
     if not isinstance(text, str):
         hint = "A call that failed gives None." if text is None else "Convert it, as with json.dumps() or df.to_csv()."
         raise Refused(f"wf.publish() needs text for {document} (got {type(text).__name__}). {hint}")
@@ -34,7 +35,7 @@ def publish(name: str | PurePath, text: str) -> Path:
         if path.is_dir():
             raise Refused(f"wf.publish() cannot write {document}, which is a folder of other documents.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_text(path, branch.shared.keys.redact(text))
+        replace_text(path, redact(text))
     except OSError as error:
         raise Refused(f"wf.publish() cannot write {document}: {error}.") from None
     branch.run.record(events.Published(name=document))

@@ -10,6 +10,7 @@ from workflow_magics.records import events
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.window import BATCH, Window
+from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
 
@@ -34,8 +35,9 @@ async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any,
 class Group:
     """Runs `work(index)` as each of `size` branches, which begin in order as there is room.
 
-    With a `concurrency`, there is room while fewer branches than that are under way. Without one, they begin a batch
-    at a time while the group's `Window` has room. A branch that `names` gives no name takes that of its first request.
+    With a `concurrency`, there is room while fewer branches than that are under way. Without one there is room for
+    all, so that each claims its own samples, but more than `window_above` of them save memory with a `Window`.
+    A branch that `names` gives no name takes that of its first request.
     """
 
     def __init__(
@@ -46,14 +48,15 @@ class Group:
         work: Callable[[int], Coroutine[Any, Any, Any]],
         concurrency: int | None = None,
         names: Iterable[str | None] = (),
+        window_above: int = DEFAULT_MAX_ITEMS,
     ) -> None:
         run = self._run = parent.run
-        self._parent, self._size, self._work, self._concurrency = parent, size, work, concurrency
+        self._parent, self._size, self._work, self._width = parent, size, work, concurrency or size
         self.id = len(run.state.groups)
         parent.name(UNNAMED)
         self._ordinal = parent.ordinal("group")
-        self._window = Window(max(WINDOW, 2 * parent.shared.width))
-        self._windows = (*parent.windows, self._window)
+        self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
+        self._windows = (*parent.windows, self._window) if self._window else parent.windows
         # These exist before they begin, so that an earlier branch cannot borrow their samples.
         self._named = {index: self._branch(index, name) for index, name in enumerate(names) if name}
         self._results: list[Any] = [None] * size
@@ -99,7 +102,7 @@ class Group:
             if self._cancelled or self._run.aborted:
                 return
             batch = range(begun, begun := min(begun + room, self._size))
-            if not self._concurrency and len(batch) < self._size:  # otherwise `group_start` says it all
+            if self._window:  # otherwise `group_start` says it all
                 self._run.record(events.BranchesBegun(group=self.id, begun=begun))
             for index in batch:
                 branch = self._named.pop(index, None) or self._branch(index)
@@ -109,10 +112,10 @@ class Group:
 
     async def _room(self, begun: int) -> int:
         """Waits until more branches may begin, and gives how many."""
-        if not self._concurrency:
+        if self._window:
             return await self._window.room() if begun else BATCH
-        await self._fewer_live_than(self._concurrency)
-        return self._concurrency - len(self._live)
+        await self._fewer_live_than(self._width)
+        return self._width - len(self._live)
 
     async def _fewer_live_than(self, limit: int) -> None:
         while len(self._live) >= limit:

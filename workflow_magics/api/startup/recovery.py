@@ -1,11 +1,12 @@
 """`--recover`: only the same launch may go on from an earlier run."""
 
-import difflib
+import itertools
+import re
 
 from workflow_magics.api import lookup
 from workflow_magics.errors import Refused
 from workflow_magics.records.events import RunStart
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.keys import REMOVED, Keys
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.views import text
 
@@ -42,5 +43,8 @@ def _script_difference(folder: RunFolder, script: str, keys: Keys) -> list[str]:
     except (OSError, UnicodeDecodeError) as error:
         return [f"its script cannot be read ({error})"]
     old, new = (keys.redact(each).removeprefix("\ufeff").strip().splitlines() for each in (before, script))
-    changes = [change for change in difflib.SequenceMatcher(None, old, new).get_opcodes() if change[0] != "equal"]
-    return [f"the script differs from line {change[3] + 1}" for change in changes[:1]]
+    for number, (was, now) in enumerate(itertools.zip_longest(old, new, fillvalue="\n"), 1):
+        # A key that the earlier run learnt as it went is not known yet, so anything may stand in its place.
+        if was != now and not re.fullmatch(".+".join(map(re.escape, was.split(REMOVED))), now):
+            return [f"the script differs from line {number}"]
+    return []

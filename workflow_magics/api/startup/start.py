@@ -30,7 +30,7 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
     if (outer := CURRENT.get()) and not outer.run.state.end:
         raise Refused("A run cannot start another run, which would spend outside its budget. Call a function instead.")
     budget, raises = budget_for(options)
-    args, keys = {} if options.args is None else options.args, Keys()
+    args, keys = {} if options.args is None else options.args, Keys(options.api_key_env)
     providers, store = providers_for(options, keys), deployment.store(options.store)
     start = _start(options, budget, args)
     if options.recover:

@@ -52,7 +52,6 @@ class HostedProvider(Priced):
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat
 
-        self._keys.add_headers(prompt.settings.get("extra_headers"))
         return Chat(self._model(), prompt, self._tariff, self._keys)
 
     async def close(self) -> None:

@@ -14,7 +14,7 @@ from workflow_magics.errors import Halt, Refused
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
 from workflow_magics.runtime.branches.context import call_context
-from workflow_magics.runtime.branches.window import Window
+from workflow_magics.runtime.branches.window import BATCH, Window
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.runtime.lifecycle.backstops import FailureLimit
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
@@ -40,6 +40,15 @@ class Shared:
     failures: FailureLimit
     paces: Mapping[str, Pace]  # by a provider's pool
     checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
+    _replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BATCH))
+
+    async def wait_in_line(self, *, replays: bool) -> None:
+        """Lets calls go on in order, and a batch of replays at a time, so that a long replay can be seen and ended."""
+        await self._replays.acquire()
+        if replays:
+            asyncio.get_running_loop().call_soon(self._replays.release)
+        else:
+            self._replays.release()
 
 
 @dataclass(slots=True, eq=False)

@@ -1,40 +1,44 @@
-"""The window of a fan-out: how many calls it may have under way before it holds back its later branches."""
+"""The window of a huge fan-out: how many calls it may have under way before it holds back its later branches."""
 
 import asyncio
 
-BATCH = 128  # the most branches that begin in one turn of the loop
+BATCH = 128  # the most branches that it lets begin, and the most calls that replay, in one turn of the loop
 STALL_SECONDS = 10
 
 
 class Window:
     """Counts a fan-out's calls and steps, and says when more of its branches may begin.
 
-    Branches themselves do not count, so those that wait for one another never keep the rest out. While no call ends,
-    it widens by its size every `STALL_SECONDS`, in case a model or a tool is waiting for a branch that has not begun.
+    Branches themselves do not count, so those that wait for one another never keep the rest out. While it gets no
+    emptier, it widens by its size every `STALL_SECONDS`, in case its calls are waiting for a branch that has not begun.
     """
 
     def __init__(self, size: int) -> None:
         self._size = self._limit = size
-        self._calls = 0
-        self._call_ended = asyncio.Event()
+        self._calls = self._fewest = 0
+        self._emptier = asyncio.Event()
 
     def call_began(self) -> None:
         self._calls += 1
 
     def call_ended(self) -> None:
-        self._calls, self._limit = self._calls - 1, self._size
-        self._call_ended.set()
+        self._calls -= 1
+        if self._calls < self._fewest:  # a branch that polls ends call after call, and makes no room
+            self._fewest, self._limit = self._calls, self._size
+            self._emptier.set()
 
     async def room(self) -> int:
         """Gives how many more branches may begin. Once it is full, it waits until a whole batch of them may."""
         for _ in range(2):  # a branch that has just begun needs one turn of the loop to start, and one to call
             await asyncio.sleep(0)
-        needed = BATCH if self._calls >= self._limit else 1
-        while self._limit - self._calls < needed:
-            self._call_ended.clear()
+        if self._calls < self._limit:
+            return min(BATCH, self._limit - self._calls)
+        self._fewest = self._calls
+        while self._limit - self._calls < BATCH:
+            self._emptier.clear()
             try:
                 async with asyncio.timeout(STALL_SECONDS):
-                    await self._call_ended.wait()
+                    await self._emptier.wait()
             except TimeoutError:
                 self._limit += self._size
-        return min(BATCH, self._limit - self._calls)
+        return BATCH

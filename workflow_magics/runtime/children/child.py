@@ -158,9 +158,11 @@ class Child:
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         """Stops its timeout while the run keeps it waiting, and raises if the run was aborted meanwhile."""
+        awaits_reply, self._task.awaits_reply = self._task.awaits_reply, False  # nothing is sent until the wait ends
         with self._timeout.paused():
             yield
         self._check_running()
+        self._task.awaits_reply = awaits_reply
 
     def hold_slot(self, until: "asyncio.Future[None]") -> None:
         self._held += (until,)
@@ -242,7 +244,6 @@ class Child:
         ticket, end = self._ticket, events.RequestEnd(call=self._call)
         try:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
-                end.billed = False
                 raise Halt
             self._task.awaits_reply = True
             turn = await send()
@@ -254,7 +255,7 @@ class Child:
             end.billed = False
             raise
         finally:
-            self._task.awaits_reply = False
+            end.billed, self._task.awaits_reply = end.billed and self._task.awaits_reply, False
             self._run.record(end)
             self._settle(end.usage, billed=end.billed)
         if ticket and self._gate.capped_axes:

@@ -49,6 +49,7 @@ def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
     around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
+    around.providers.keys.add_headers(parsed.settings.get("extra_headers"))
     capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
     prompt = Prompt(
         str.__str__(text),
