@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,8 @@ async def _strictly(test):
 def sealed_environment(tmp_path_factory):
     """No test sees a real key or the user's settings, and a vendor's name leads to a server of ours."""
     home = tmp_path_factory.mktemp("home")
+    # A shell's background job ignores SIGINT, and so would every program that a test starts and then interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch, Server().serving() as decoy:
         for name in filter(_NOT_INHERITED.match, list(os.environ)):
             patch.delenv(name)
