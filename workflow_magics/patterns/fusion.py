@@ -11,7 +11,7 @@ from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import panel
 from workflow_magics.runtime.branches.items import take
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, contained, enter_group
+from workflow_magics.runtime.group import ArgumentCheck, Group, contained
 from workflow_magics.runtime.progress import log
 from workflow_magics.spelling import counted
 
@@ -27,8 +27,7 @@ async def fusion(question: str = "", members: Iterable[Any] = (), judge: Any = N
     `options` are those of `agent()`: `schema` and `choice` are the judge's alone, and `tools` the members'.
     No member starts unless `totalAgents` has room for all the fresh ones and the judge.
     """
-    parent = await enter_group("wf.fusion()")
-    try:
+    async with ArgumentCheck("wf.fusion()") as parent:
         models = take(members, parent.shared.max_items) if isinstance(members, list | tuple) else []
         if len(models) < 2:
             raise Refused(f"needs a list of two or more models as its members (got {reprlib.repr(members)}).")
@@ -37,8 +36,6 @@ async def fusion(question: str = "", members: Iterable[Any] = (), judge: Any = N
         parsed = call_options.parse(options)
         contract_for(parsed.shape, parsed.choice)
         check_judge(judge, parsed.provider)
-    except Refused as error:
-        await parent.fault(f"wf.fusion() {error}")
     prefix = f"{parsed.label}: " if parsed.label else ""
 
     def ask_member(index: int) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 from workflow_magics.errors import Refused
 from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import observed
-from workflow_magics.runtime.branches.items import arity, count, discard_unstarted, item_name, outcome
-from workflow_magics.runtime.group import contained, enter_group
+from workflow_magics.runtime.branches.items import arity, count, item_name, outcome
+from workflow_magics.runtime.group import ArgumentCheck, contained
 from workflow_magics.runtime.progress import log
 from workflow_magics.runtime.script import tracebacks
 
@@ -27,8 +27,7 @@ async def loop(
     The first `previous` is `start`. A round that gives `None` ends the loop, and one that raises is an error,
     unless the body takes `(previous, failure)`: then the next round is told what went wrong.
     """
-    parent = await enter_group("wf.loop()")
-    try:
+    async with ArgumentCheck("wf.loop()", body, until) as parent:
         for name, function in (("body", body), ("until", until or bool)):
             if not callable(function):
                 raise Refused(f"{name} must be a function, such as lambda text: … (got {reprlib.repr(function)}).")
@@ -37,9 +36,6 @@ async def loop(
         if until and arity(until, 1) is None:
             raise Refused("until must take (result).")
         rounds = _Rounds(body, taken == 2, until, count("max_iterations", max_iterations), converge)
-    except Refused as error:
-        discard_unstarted([body, until])
-        await parent.fault(f"wf.loop() {error}")
     await contained(parent, "loop", lambda: rounds.run(start))
     return rounds.latest
 

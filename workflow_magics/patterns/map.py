@@ -13,7 +13,7 @@ from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import width
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import WINDOW, Group, enter_group
+from workflow_magics.runtime.group import WINDOW, ArgumentCheck, Group
 from workflow_magics.runtime.progress import log
 from workflow_magics.spelling import counted
 
@@ -32,8 +32,7 @@ async def map(
     Gives a DataFrame of the same length, order and index: `answer`, or one column for each field of the schema,
     then `call_status`, `call_cause` and `call_model`. A row with a missing value is skipped.
     """
-    parent = await enter_group("wf.map()")
-    try:
+    async with ArgumentCheck("wf.map()") as parent:
         if not importlib.util.find_spec("pandas"):
             raise Refused("gives a DataFrame, so it needs pandas: pip install pandas")
         from workflow_magics.patterns import table
@@ -42,8 +41,6 @@ async def map(
         parsed = table.Template(template)
         index, values = table.read(rows, parsed.columns)
         filled = [parsed.fields(row) for row in values]
-    except Refused as error:
-        await parent.fault(f"wf.map() {error}")
 
     asked = [(row, fields) for row, fields in enumerate(filled) if fields]
     if missing := len(filled) - len(asked):

@@ -13,7 +13,7 @@ from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch
 from workflow_magics.runtime.branches.context import adjusted, call_context, observed
 from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches
-from workflow_magics.runtime.group import Group, enter_group
+from workflow_magics.runtime.group import ArgumentCheck, Group
 
 
 class Winner(NamedTuple):
@@ -28,13 +28,10 @@ async def race(branches: Iterable[Awaitable[Any] | Callable[[], Any]] = (), *une
     """
     taken: list[Any] = []
     try:
-        parent = await enter_group("wf.race()")
-        try:
+        async with ArgumentCheck("wf.race()") as parent:
             if unexpected:
                 raise Refused("takes one list of branches: write wf.race([a, b]).")
             taken = take_branches(branches, parent.shared.max_items)
-        except Refused as error:
-            await parent.fault(f"wf.race() {error}")
         winner = await first_success(parent, taken)
         return winner.value if winner else None
     finally:

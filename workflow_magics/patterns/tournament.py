@@ -8,7 +8,7 @@ from workflow_magics.patterns.judging import check_judge, numbered
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.items import count
 from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import Group, contained, enter_group
+from workflow_magics.runtime.group import ArgumentCheck, Group, contained
 from workflow_magics.runtime.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
@@ -30,10 +30,9 @@ async def tournament(
 
     `options` are those of `agent()`, for the variants. If the judge is skipped or fails, the first survivor wins.
     """
-    parent = await enter_group("wf.tournament()")
     name = options.pop("label", None)
     judged_with = {option: options[option] for option in _SHARED if option in options}
-    try:
+    async with ArgumentCheck("wf.tournament()") as parent:
         size, cap = count("variants", variants), parent.shared.max_items
         if not 2 <= size <= cap:
             raise Refused(f"takes from 2 to {cap:,} variants (got {size:,}).")
@@ -42,8 +41,6 @@ async def tournament(
         if judge_model is not None:
             check_judge(judge_model)
             judged_with |= {"model": judge_model, "provider": None}
-    except Refused as error:
-        await parent.fault(f"wf.tournament() {error}")
     prefix = f"{name}: " if name else ""
     entries = await Group(
         parent, "tournament", size, lambda index: agent(prompt, label=f"{prefix}variant {index + 1}", **options)

@@ -1,6 +1,5 @@
 """`parallel` and `pipeline`: fan-outs whose branches end one by one, and never take each other down."""
 
-import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ from workflow_magics.runtime.branches.items import (
     take_branches,
     width,
 )
-from workflow_magics.runtime.group import Group, enter_group
+from workflow_magics.runtime.group import ArgumentCheck, Group
 
 
 async def parallel(
@@ -28,14 +27,11 @@ async def parallel(
     """
     taken: list[Any] = []
     try:
-        parent = await enter_group("parallel()")
-        try:
+        async with ArgumentCheck("parallel()") as parent:
             if unexpected:
                 raise Refused("takes one list of branches: write parallel([a, b]), and concurrency=N to narrow it.")
             at_once = width(concurrency)
             taken = take_branches(branches, parent.shared.max_items)
-        except Refused as error:
-            await parent.fault(f"parallel() {error}")
         group = Group(parent, "parallel", len(taken), lambda index: outcome(taken[index]), at_once)
         return await group.run(as_partial=True)
     finally:
@@ -48,29 +44,22 @@ async def pipeline(items: Iterable[Any], *stages: Callable[..., Any], concurrenc
     A stage takes `(previous)`, `(previous, item)` or `(previous, item, index)`. A `None` ends that item.
     `concurrency` limits how many items are under way at once.
     """
-    parent = await enter_group("pipeline()")
-    try:
+    async with ArgumentCheck("pipeline()", items, *stages) as parent:
         if not stages:
             raise Refused("needs at least one stage after its items.")
         steps = [(stage, _stage_arity(stage)) for stage in stages]
         at_once = width(concurrency)
         taken = take(items, parent.shared.max_items)
-    except Refused as error:
-        discard_unstarted([items, *stages])
-        await parent.fault(f"pipeline() {error}")
-    group = Group(
-        parent, "pipeline", len(taken), functools.partial(_through, steps, taken), at_once, map(item_name, taken)
-    )
-    return await group.run(as_partial=True)
 
+    async def through(index: int) -> Any:
+        previous = item = taken[index]
+        for stage, wanted in steps:
+            previous = await outcome(stage, *(previous, item, index)[:wanted])
+            if previous is None:
+                break
+        return previous
 
-async def _through(steps: list[tuple[Callable[..., Any], int]], items: list[Any], index: int) -> Any:
-    previous = item = items[index]
-    for stage, taken in steps:
-        previous = await outcome(stage, *(previous, item, index)[:taken])
-        if previous is None:
-            break
-    return previous
+    return await Group(parent, "pipeline", len(taken), through, at_once, map(item_name, taken)).run(as_partial=True)
 
 
 def _stage_arity(stage: Any) -> int:

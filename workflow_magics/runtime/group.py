@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
+from workflow_magics.errors import Refused
 from workflow_magics.records import events
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
+from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.branches.window import BATCH, Window
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
@@ -24,6 +26,22 @@ async def enter_group(primitive: str) -> Branch:
         parent.run.record(events.GroupSkipped(place=parent.place))
         await parent.halt()
     return parent
+
+
+class ArgumentCheck:
+    """Enters a group to check its arguments. A `Refused` in the block fails the run, and closes any calls `given`."""
+
+    def __init__(self, primitive: str, *given: Any) -> None:
+        self._primitive, self._given = primitive, given
+
+    async def __aenter__(self) -> Branch:
+        self._parent = await enter_group(self._primitive)
+        return self._parent
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Refused):
+            discard_unstarted(self._given)
+            await self._parent.fault(f"{self._primitive} {error}")
 
 
 async def contained(parent: Branch, kind: str, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

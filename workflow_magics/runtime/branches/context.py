@@ -9,7 +9,6 @@ from typing import Any
 
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate, Prepayment
-from workflow_magics.errors import Refused
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
@@ -59,10 +58,8 @@ CALL_CONTEXT: contextvars.ContextVar[CallContext] = contextvars.ContextVar("work
 
 
 def call_context() -> CallContext:
-    try:
-        return CALL_CONTEXT.get()
-    except LookupError:
-        raise Refused("This works only during a run. Put %%workflow at the top of the cell, or use wf.run().") from None
+    """Gives the current context. Outside a run there is none, and a primitive has refused before it asks."""
+    return CALL_CONTEXT.get()
 
 
 @contextlib.contextmanager

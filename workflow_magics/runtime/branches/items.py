@@ -35,24 +35,18 @@ def take_branches(source: Any, cap: int) -> list[Any]:
     if isinstance(source, dict):
         raise Refused("would see only the keys of a dict. Pass its .values(), and zip the keys back on.")
     branches = take(source, cap)
-    try:
-        _check_branches(branches)
-    except Refused:
-        discard_unstarted(branches)
-        raise
-    return branches
-
-
-def _check_branches(branches: list[Any]) -> None:
     for index, branch in enumerate(branches):
         if not (inspect.isawaitable(branch) or callable(branch)):
+            discard_unstarted(branches)
             raise Refused(
                 f"needs awaitables or functions, but branch {index} is {reprlib.repr(branch)}. "
                 "Write agent(…) without `await` inside it."
             )
     calls = [id(branch) for branch in branches if inspect.iscoroutine(branch)]
     if len(set(calls)) < len(calls):
+        discard_unstarted(branches)
         raise Refused("was given one call more than once. For several samples, write agent(…) for _ in range(n).")
+    return branches
 
 
 def count(name: str, value: Any) -> int:
