@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 import re
@@ -34,6 +35,10 @@ def pytest_collection_modifyitems(items):
     slow = ("lab_panel", "notebooks", "lab", "crashes", "real_model", "cell", "approvals", "cluster", "benchmarks")
     first = {f"test_{name}": rank for rank, name in enumerate(slow)}
     items.sort(key=lambda item: first.get(item.path.stem, len(slow)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that the test files imported
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -88,7 +93,10 @@ def workspace(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, workspace):
+    # It speaks plain HTTP, and reading the system's certificates would take most of the time of each new client.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(workspace))
     with Server().serving() as serving:
         _point_vendors_at(serving, monkeypatch)
         yield serving
@@ -117,6 +125,7 @@ def shared_kernel(tmp_path_factory):
 def kernel(shared_kernel, workspace):
     """A kernel with nothing in its namespace, whose default model answers at once."""
     shared_kernel.ok(
+        "__import__('gc').freeze()\n"  # %reset collects twice, which is slow once the SDKs are loaded
         f"%reset -f\n%cd -q {workspace}\n"
         "_sim = __import__('workflow_magics').Sim(latency=0, reply=str.upper)\n"
         "%workflow defaults --reset --model $_sim"
