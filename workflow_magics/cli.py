@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from workflow_magics.runtime.approvals import HEADLESS
 from workflow_magics.runtime.interrupts import wait_in_foreground
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import render, text
+from workflow_magics.views.run import summary
 
 PROGRAM = "workflow-magics"
 EXIT_CODES = {"completed": 0, "error": 1, "refused": 2, "blocked": 3, "cancelled": 130}
@@ -42,6 +44,8 @@ T is milliseconds, or a time like 30s or 10m. Write 0.50 or '$0.50': a shell rea
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a character, as Windows' does in a pipe
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -83,7 +87,7 @@ def _dispatch(words: list[str]) -> int:
 def _help() -> str:
     rows = [(_RUN_USAGE, "Run a script, a flow or a saved workflow")]
     rows += [(command.usage, command.summary) for command in commands.COMMANDS.values()]
-    listed = "\n".join(f"  {usage}\n      {summary}" for usage, summary in rows)
+    listed = "\n".join(f"  {usage}\n      {purpose}" for usage, purpose in rows)
     return f"usage: {PROGRAM} COMMAND\n\n{listed}\n\n{PROGRAM} COMMAND --help says more."
 
 
@@ -104,7 +108,7 @@ def _run(words: list[str], as_json: bool) -> int:
         run, state = asyncio.run(_settled(plan))
     _conclude(run, state, plan.options.quiet)
     if as_json:
-        print((run.path / "result.json").read_text(encoding="utf-8"), end="")
+        _write((run.path / "result.json").read_text(encoding="utf-8"))
     elif run.value is not None:
         result = run.value if isinstance(run.value, str) else json.dumps(run.value, indent=2, ensure_ascii=False)
         _write(text.printable(result) if sys.stdout.isatty() else result)
@@ -155,10 +159,10 @@ async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
 
 
 def _conclude(run: Run, state: RunState, quiet: bool) -> None:
-    """Says how the run ended. Even a quiet run says why it did not complete."""
+    """Says how the run ended. Even a quiet run says why it did not complete, or that it got no answer."""
     if state.end and state.end.traceback and run.status == "error":
         print(text.block(state.end.traceback, 8000), file=sys.stderr)
-    if not quiet or run.status != "completed":
+    if not quiet or run.status != "completed" or summary.warning(state):
         print(render.plain(state, run.elapsed), file=sys.stderr)
 
 

@@ -1,5 +1,6 @@
 """The `workflow-magics` command."""
 
+import io
 import json
 import signal
 import subprocess
@@ -35,6 +36,23 @@ def test_the_result_goes_to_stdout_and_all_else_to_stderr(command):
     assert (code, json.loads(out)) == (0, ["On item 0", "On item 1", "On item 2"])
     assert all(line in err for line in ("printed\n", "echoed\n", "phase: ask\n", "three questions\n", "3 fresh"))
     assert command("--quiet", script="return await agent('é')") == (0, "On é\n", "")
+
+
+def test_even_a_quiet_run_warns_that_no_call_was_answered(command):
+    code, _, err = command("--quiet", script="await agent('a', choice=['yes', 'no'])")
+    assert (code, err.startswith("Warning: no call was answered.")) == (0, True)
+
+
+def test_output_in_an_encoding_that_lacks_a_character_loses_nothing(command, monkeypatch):
+    def printed(*words, **more):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+            assert command(*words, **more)[0] == 0
+        return stdout.buffer.getvalue()
+
+    assert json.loads(printed("--json", "--name", "東", script="return await agent('東')"))["value"] == "On 東"
+    assert b"\\u6771" in printed("runs")
+    assert b"\\u6771" in printed("show")
 
 
 def test_a_planned_phase_is_announced_only_once_it_has_begun(command):

@@ -57,6 +57,18 @@ async def test_failures_are_grouped_by_cause_and_a_stop_is_not_worded_as_one(mod
     assert not re.search("fail|error", blocked.report + card(blocked).text, re.IGNORECASE)
 
 
+async def test_a_run_with_no_answer_completes_and_warns_of_it_first(model):
+    model.failing = {"0", "1"}
+    run = await wf.run("await parallel(agent(str(n)) for n in range(2))", model=model, name="ask")
+    assert run.status == "completed"
+    assert "completed, but no call was answered: 2 fresh" in repr(run)
+    assert card(run).text.startswith("ask ⚠completed, but no call was answered")
+    assert report(run).text.startswith("ask: completed, but no call was answered Warning: no call was answered.")
+    for script in ("await parallel(agent(str(n)) for n in range(3))", "await agent('0'); await agent('2')", "pass"):
+        run = await wf.run(script, model=model)
+        assert "no call was" not in repr(run) + run.report + card(run).text
+
+
 async def test_the_live_card_says_how_wide_the_run_is_why_calls_wait_and_how_near_each_limit_is(model):
     await wf.run('await agent("0")', model=model)
     script = 'phase("ask"); log("under way")\nawait parallel(agent(str(n)) for n in range(12))'

@@ -38,7 +38,7 @@ def markdown(state: RunState, now: float) -> str:
 
 
 def line(state: RunState, now: float) -> str:
-    status = f"{state.status} by {state.stop.axis}" if state.stop and state.end else state.status
+    status = f"{state.status} by {state.stop.axis}" if state.stop and state.end else summary.status(state)
     if state.start.dry_run:
         return f"{status} (DRY RUN): an estimated {summary.headline(state)}"
     return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
@@ -76,6 +76,7 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
             total=summary.counts(state.total, held=state.held_by_groups),
             axes=budget.axes(state, now),
             raises=budget.raises(state),
+            warning=summary.warning(state),
             why=summary.why(state),
             result=result,
             dry_run=dry_run,

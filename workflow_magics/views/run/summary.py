@@ -101,6 +101,21 @@ def headline(state: RunState) -> str:
     return ", ".join(parts)
 
 
+def unanswered(state: RunState) -> bool:
+    """Says whether the run completed although none of its calls got an answer."""
+    statuses = state.total.statuses
+    return state.status == "completed" and not statuses["completed"] and bool(statuses["failed"] or statuses["skipped"])
+
+
+def status(state: RunState) -> str:
+    return f"{state.status}, but no call was answered" if unanswered(state) else state.status
+
+
+def warning(state: RunState) -> str:
+    """Gives the warning that a view puts first, if there is one."""
+    return "Warning: no call was answered. The result rests on no model's answer." if unanswered(state) else ""
+
+
 def why(state: RunState) -> str:
     """Says why the run ended as it did, and how to go on. It is empty for one that completed."""
     kept = _kept(state)
