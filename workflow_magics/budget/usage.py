@@ -64,12 +64,14 @@ class Usage:
 class Bound:
     """The most that one request can use, and the highest price that can apply. `None` is not known.
 
-    `output_tokens` is the model's own most, before any output limit.
+    `output_tokens` is the model's own most, before any output limit. `least_limit` is the lowest output limit that
+    the request's settings allow, such as one above a thinking budget.
     """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     price: Price | None = None
+    least_limit: int = 0
 
     def worst(self, output_limit: int | None) -> Charge:
         if self.input_tokens is None:

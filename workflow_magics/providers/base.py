@@ -21,7 +21,7 @@ NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
 
 @dataclass(slots=True)
 class Prompt:
-    """Everything that a model is given for one call."""
+    """Everything that a model is given for one call. Under a cap, each request gets an output limit of its own."""
 
     text: str
     contract: Contract
@@ -41,6 +41,8 @@ class Turn:
     truncated: bool = False
     worker: str | None = None
     basis: Basis | None = None
+    reasoning: str | None = None
+    answered_by: str | None = None  # the model's name in the reply
 
     @property
     def is_blank(self) -> bool:
@@ -56,11 +58,23 @@ class Pricing:
 
 
 class Conversation(Protocol):
+    """One child's exchange with its model."""
+
     def bound(self, feedback: Feedback) -> Bound:
         """Gives the most that `send(feedback)` could use, whatever the output limit."""
 
-    async def send(self, feedback: Feedback) -> Turn:
-        """Makes exactly one request. Raises `ChildFailed` or `CannotStart`."""
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
+        """Makes exactly one request. Raises `ChildFailed` or `CannotStart`.
+
+        After a failure or a truncated turn the conversation is as it was, so the same feedback may be sent again.
+        """
+
+    def last_message(self) -> Any:
+        """Gives the latest reply as JSON data, if `restore` needs more of it than a `Turn` holds."""
+        return None
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        """Takes in a turn that was paid for earlier, as if `send(feedback)` had just given it."""
 
 
 class Provider(Protocol):

@@ -1,6 +1,7 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
 from dataclasses import replace
+from typing import Any
 
 from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
@@ -46,7 +47,7 @@ class DryRunProvider(Provider):
         return Usage(sent, received, cost=cost), basis, like.answer_characters // like.calls
 
 
-class _Estimate:
+class _Estimate(Conversation):
     def __init__(self, placeholder: Conversation, prompt: Prompt, usage: Usage, basis: Basis, length: int) -> None:
         self._placeholder, self._usage, self._basis = placeholder, usage, basis
         self._length = 0 if prompt.contract.schema or prompt.contract.sample else length
@@ -54,10 +55,13 @@ class _Estimate:
     def bound(self, feedback: Feedback) -> Bound:
         return Bound(self._usage.input_tokens, self._usage.output_tokens)
 
-    async def send(self, feedback: Feedback) -> Turn:
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         """Gives a placeholder answer. Text is padded to the expected length, since a later prompt may quote it."""
-        answer = (await self._placeholder.send(feedback)).answer
+        answer = (await self._placeholder.send(feedback, None)).answer
         return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        """Does nothing, since an estimate is of a whole child."""
 
 
 def _assumed(prompt: Prompt) -> tuple[PastUsage, Basis]:

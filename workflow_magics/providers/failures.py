@@ -25,6 +25,17 @@ class Throttled(ChildFailed):
         self.retry_after = retry_after
 
 
+class Unavailable(ChildFailed):
+    """The provider answered with a 5xx, or the connection failed. Several of these in a row are an outage."""
+
+
+class LimitRefused(ChildFailed):
+    """The provider turned the request away, perhaps because its output limit was too high. Nothing was billed."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("provider-error", detail, billed=False)
+
+
 class CannotStart(Exception):
     """No child on this model can work until the user changes something, so the run ends."""
 

@@ -60,7 +60,7 @@ class FunctionProvider(TextProvider):
         return TextConversation(functools.partial(self._workers.run, self._function), prompt, self._price)
 
 
-class TextConversation:
+class TextConversation(Conversation):
     """Joins the system prompt, the contract and any correction into one string, for a model that takes no more."""
 
     def __init__(
@@ -74,8 +74,8 @@ class TextConversation:
         """Gives the price alone, since there is no knowing what a function does with a prompt."""
         return Bound(None, None, self._price) if self._price else UNKNOWN
 
-    async def send(self, feedback: Feedback) -> Turn:
-        parts = [*self._parts, f"You answered:\n{self._last}", str(feedback)] if feedback else self._parts
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
+        parts = self._with(feedback)
         try:
             answer, worker = await self._ask("\n\n".join(parts))
         except CannotStart:
@@ -87,6 +87,12 @@ class TextConversation:
             answer, usage = answer.text, usage_of(answer, self._price)
         self._parts, self._last = parts, answer
         return Turn(answer, usage, worker=worker)
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        self._parts, self._last = self._with(feedback), turn.answer
+
+    def _with(self, feedback: Feedback) -> list[str]:
+        return [*self._parts, f"You answered:\n{self._last}", str(feedback)] if feedback else self._parts
 
 
 def check_signature(function: Callable[..., Any]) -> None:

@@ -76,7 +76,7 @@ class SimProvider(Provider):
         return _Simulation(self._sim, self._price, prompt, sample, failures)
 
 
-class _Simulation:
+class _Simulation(Conversation):
     """One simulated child's conversation. It asks for each of its tools once, one a turn, and then answers."""
 
     def __init__(self, sim: Sim, price: Price | None, prompt: Prompt, sample: int, failures: int) -> None:
@@ -96,24 +96,28 @@ class _Simulation:
             return Bound(self._sent, sim.output_tokens, self._price)
         return Bound(self._sent, _tokens(None, _text(self._placeholder(feedback))), self._price)
 
-    async def send(self, feedback: Feedback) -> Turn:
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         sim, prompt, turn = self._sim, self._prompt, self._turns
-        self._turns += 1
         # Earlier failures change the luck, or a call that failed once would fail on every retry and rerun.
         luck = random.Random(f"{self._seed}/{self._failures}/{turn}")
         await asyncio.sleep(luck.uniform(*sim.latency) if isinstance(sim.latency, tuple) else sim.latency)
         if turn == 0 and luck.random() < sim.failure_rate:
-            raise ChildFailed("transport", "simulated failure", self._usage(""))
+            raise ChildFailed("transport", "simulated failure", self._usage("", output_limit))
         if turn < len(prompt.tools):
-            self._read += _really_read(feedback)
             call = _call(str(turn), prompt.tools[turn], prompt.text)
-            return Turn(None, self._usage(call.name), [call])
-        answer = await self._answer(feedback)
-        text = _text(answer)
-        limit = prompt.max_output_tokens
-        if limit and _tokens(sim.output_tokens, text) > limit:
-            return Turn(text[: limit * CHARACTERS_PER_TOKEN], self._usage(text), truncated=True)
-        return Turn(answer, self._usage(text))
+            reply = Turn(None, self._usage(call.name, output_limit), [call])
+        else:
+            text = _text(answer := await self._answer(feedback))
+            reply = Turn(answer, self._usage(text, output_limit))
+            if output_limit and _tokens(sim.output_tokens, text) > output_limit:
+                return Turn(text[: output_limit * CHARACTERS_PER_TOKEN], reply.usage, truncated=True)
+        self.restore(feedback, reply, None)
+        return reply
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        self._turns += 1
+        if turn.tool_calls:
+            self._read += _really_read(feedback)
 
     async def _answer(self, feedback: Feedback) -> Any:
         if not self._sim.reply:
@@ -134,9 +138,9 @@ class _Simulation:
             self._placeholders[seed] = example(shape, random.Random(seed))
         return self._placeholders[seed]
 
-    def _usage(self, output: str) -> Usage:
+    def _usage(self, output: str, limit: int | None) -> Usage:
         received = _tokens(self._sim.output_tokens, output)
-        received = min(received, self._prompt.max_output_tokens or received)
+        received = min(received, limit or received)
         return Usage(self._sent, received, cost=cost_at(self._price, self._sent, received))
 
 

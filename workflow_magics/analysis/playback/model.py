@@ -128,7 +128,7 @@ class Playback(Provider):
         return _Conversation(self._recording, self._call, next(self._attempts, []), prompt.max_output_tokens)
 
 
-class _Conversation:
+class _Conversation(Conversation):
     __slots__ = ("_call", "_limit", "_recording", "_replies")
 
     def __init__(self, recording: Recording, call: Call, attempt: Attempt, limit: int | None) -> None:
@@ -142,7 +142,7 @@ class _Conversation:
             return Bound(0, 0, Price(Decimal(0), Decimal(0)))
         return replace(bound, price=recording.price) if recording.price else bound
 
-    async def send(self, feedback: Feedback) -> Turn:
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         """Gives the next recorded reply. One not on record is instant and free, so every figure is a lower bound."""
         if not self._replies:
             self._recording.beyond()
@@ -164,6 +164,9 @@ class _Conversation:
             self._recording.beyond()
             return Turn(_ANSWER, usage or _FREE)
         return Turn(_WRONG if reply.ending == "mismatch" else _ANSWER, usage)
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        """Does nothing, since the record's replies already follow on from the kept ones."""
 
     @property
     def _roomier(self) -> bool:

@@ -15,7 +15,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import Feedback, Prompt, Turn
+from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.errors import check_finished, translated
 from workflow_magics.providers.hosted.usage import UsageReader
@@ -27,7 +27,7 @@ ANSWER_TOOL = "final_result"
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
 
-class Chat:
+class Chat(Conversation):
     def __init__(self, model: Model, prompt: Prompt, tariff: Price | Listing | None, keys: Keys) -> None:
         self._model, self._prompt, self._keys = model, prompt, keys
         self._settings = _settings(model, prompt, retries=getattr(getattr(model, "client", None), "max_retries", 0))
@@ -42,17 +42,38 @@ class Chat:
     def bound(self, feedback: Feedback) -> Bound:
         return self._usage.bound(feedback)
 
-    async def send(self, feedback: Feedback) -> Turn:
-        asked = [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._system)]
-        sent = datetime.now(UTC)
+    async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
+        asked, sent = self._with(feedback), datetime.now(UTC)
+        settings = self._settings | ModelSettings(max_tokens=output_limit) if output_limit else self._settings
         try:
             response = await direct.model_request(
-                self._model, asked, model_settings=self._settings, model_request_parameters=self._parameters
+                self._model, asked, model_settings=settings, model_request_parameters=self._parameters
             )
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             raise translated(error, self._model.base_url, self._keys) from None
-        self._messages = [*asked, response]
-        return self._turn(response, self._usage.read(feedback, response, sent))
+        turn = self._turn(response, self._usage.read(response, sent))
+        if not turn.truncated:
+            self._add(feedback, asked, response)
+        return turn
+
+    def last_message(self) -> Any:
+        """Gives the latest reply in pydantic-ai's own form, which has its ids and its reasoning's signatures."""
+        return messages.ModelMessagesTypeAdapter.dump_python(self._messages[-1:], mode="json", exclude_none=True)[0]
+
+    def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
+        (response,) = messages.ModelMessagesTypeAdapter.validate_python([message])
+        self._add(feedback, self._with(feedback), cast(messages.ModelResponse, response))
+
+    def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
+        return [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._system)]
+
+    def _add(self, feedback: Feedback, asked: list[messages.ModelMessage], response: messages.ModelResponse) -> None:
+        self._messages, self._answer_calls = [*asked, response], self._answers_in(response)
+        self._usage.add(feedback, response)
+
+    def _answers_in(self, response: messages.ModelResponse) -> list[messages.ToolCallPart]:
+        structured = self._prompt.contract.schema is not None
+        return [call for call in response.tool_calls if structured and call.tool_name == ANSWER_TOOL]
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
         if feedback is None:
@@ -74,15 +95,15 @@ class Chat:
 
     def _turn(self, response: messages.ModelResponse, usage: Usage | None) -> Turn:
         check_finished(response, usage, self._keys)
-        structured = self._prompt.contract.schema is not None
-        self._answer_calls = [call for call in response.tool_calls if structured and call.tool_name == ANSWER_TOOL]
+        answers = self._answers_in(response)
         calls = [
             ToolCall(call.tool_call_id, call.tool_name, call.args_as_json_str())
             for call in response.tool_calls
-            if call not in self._answer_calls
+            if call not in answers
         ]
-        answer = self._answer_calls[0].args_as_json_str() if self._answer_calls else response.text
-        return Turn(answer or "", usage, calls, truncated=response.finish_reason == "length")
+        answer = answers[0].args_as_json_str() if answers else response.text
+        truncated = response.finish_reason == "length"
+        return Turn(answer or "", usage, calls, truncated, reasoning=response.thinking, answered_by=response.model_name)
 
 
 def _settings(model: Model, prompt: Prompt, retries: int) -> ModelSettings:
@@ -93,7 +114,6 @@ def _settings(model: Model, prompt: Prompt, retries: int) -> ModelSettings:
             raise CannotStart(f"pydantic-ai would ignore the setting {name!r}.{hint}")
     settings = dict(prompt.settings)
     if prompt.max_output_tokens:
-        settings["max_tokens"] = prompt.max_output_tokens
         _check_limit_holds(settings.get("extra_body"), prompt.max_output_tokens)
     if retries:  # a client that the user built
         settings["max_retries"] = 0

@@ -1,17 +1,20 @@
 """What went wrong with a hosted request, in our terms: who must act, and whether it may have been billed."""
 
+import re
 from collections.abc import Mapping
 
 from pydantic_ai import exceptions, messages
 
 from workflow_magics.budget.usage import Usage
-from workflow_magics.providers.failures import CannotStart, ChildFailed, Throttled
+from workflow_magics.providers.failures import CannotStart, ChildFailed, LimitRefused, Throttled, Unavailable
 from workflow_magics.records.keys import Keys
 
 MOST_DETAIL = 1000  # characters. A proxy may answer with a whole web page
 
 _THROTTLING = (429, 503, 529)
 _GAVE_UP_WAITING = (408, 502, 504, 524)  # the model behind the gateway may have gone on to finish
+_INVALID = (400, 413, 422)
+_ABOUT_THE_LIMIT = re.compile(r"token|length|limit|too (large|long|big|high)|n_predict", re.IGNORECASE)
 _UNFINISHED = ("incomplete", "in_progress", "queued", "pause_turn", "abort")
 _FAULTS = {
     exceptions.ModelAuthenticationError: "the key was rejected. Check it, or name another with --api-key-env",
@@ -29,13 +32,16 @@ def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | C
             return CannotStart(f"{advice} ({detail})")
     if status in _THROTTLING and not in_stream:  # a stream that began may be billed
         return Throttled(detail, getattr(error, "retry_after", None))
+    if status in _INVALID and not in_stream and _ABOUT_THE_LIMIT.search(detail):
+        return LimitRefused(detail)
     if status:
-        return ChildFailed("provider-error", detail, billed=in_stream or status in _GAVE_UP_WAITING)
+        failure = Unavailable if status >= 500 else ChildFailed
+        return failure("provider-error", detail, billed=in_stream or status in _GAVE_UP_WAITING)
     if _refused_unsent(error):
         return CannotStart(detail)
     if isinstance(error, exceptions.ModelConnectionError):
         detail = _fit(f"{detail} ({url})", keys) if error.phase == "connect" else detail
-        return ChildFailed("transport", detail, billed=error.phase not in ("pool", "connect"))
+        return Unavailable("transport", detail, billed=error.phase not in ("pool", "connect"))
     if isinstance(error, exceptions.ModelEmptyResponseError):
         return ChildFailed("empty", detail)
     return ChildFailed("provider-error", f"the reply could not be used: {detail}")
@@ -51,7 +57,7 @@ def check_finished(response: messages.ModelResponse, usage: Usage | None, keys: 
     if reason in _UNFINISHED or response.state == "suspended":
         raise ChildFailed("provider-error", f"the provider left the reply unfinished: {reason}", usage)
     if response.state != "complete" and not response.finish_reason:
-        raise ChildFailed("transport", "the reply broke off")  # and the usage so far is not its bill
+        raise Unavailable("transport", "the reply broke off")  # and the usage so far is not its bill
 
 
 def _refused_unsent(error: Exception) -> bool:

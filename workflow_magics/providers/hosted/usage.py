@@ -43,14 +43,17 @@ class UsageReader:
         tokens, tariff = self._input(feedback), self._tariff
         return Bound(tokens, None, tariff.ceiling(tokens, self._variant) if isinstance(tariff, Listing) else tariff)
 
-    def read(self, feedback: Feedback, response: messages.ModelResponse, sent: datetime) -> Usage | None:
-        """Gives a response's usage and cost. Zero tokens both ways mean that the server did not count: `None`."""
+    def add(self, feedback: Feedback, response: messages.ModelResponse) -> None:
+        """Counts a request and its response as part of what later requests send."""
         used = response.usage
-        counted = bool(used.input_tokens or used.output_tokens) and not used.unmeasured_requests
         # The reply is split into tokens afresh when it is sent back, and its hidden reasoning may go with it.
-        self._so_far = ((counted and used.input_tokens) or self._input(feedback)) + used.output_tokens
+        self._so_far = ((_counted(response) and used.input_tokens) or self._input(feedback)) + used.output_tokens
         self._so_far += _most(*map(_written, response.parts))
-        if not counted:
+
+    def read(self, response: messages.ModelResponse, sent: datetime) -> Usage | None:
+        """Gives a response's usage and cost, or `None` if the server did not count."""
+        used = response.usage
+        if not _counted(response):
             return None
         if isinstance(self._tariff, Listing):
             variant = response.provider_details or {}  # the service that was given, which may not be that asked for
@@ -63,6 +66,11 @@ class UsageReader:
         if feedback is None or isinstance(feedback, str):
             return self._so_far + _most(feedback)
         return self._so_far + _most(*([each.call.id, each.call.name, each.content] for each in feedback))
+
+
+def _counted(response: messages.ModelResponse) -> bool:
+    used = response.usage
+    return bool(used.input_tokens or used.output_tokens) and not used.unmeasured_requests
 
 
 def _written(part: messages.ModelResponsePart) -> Any:

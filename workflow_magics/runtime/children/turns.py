@@ -36,7 +36,9 @@ class TurnLoop:
         feedback: Feedback = None
         while True:
             bound = self._first_bound if feedback is None else self._conversation.bound(feedback)
-            turn = await child.request(bound, functools.partial(self._conversation.send, feedback))
+            turn = await child.request(
+                bound, functools.partial(self._conversation.send, feedback, prompt.max_output_tokens)
+            )
             if turn.truncated:
                 limit = prompt.max_output_tokens
                 where = f"at {limit:,} tokens: raise --max-output-tokens" if limit else "at the model's own limit"
