@@ -1,0 +1,66 @@
+"""Short names for calls, made of what sets each apart from its siblings."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from workflow_magics.analysis.siblings import GAP, Siblings, siblings
+from workflow_magics.records.call import Call
+
+LONGEST = 700  # more than a view shows, and far less than a prompt can hold
+_COMPARED = 24  # how many of a run's first calls, and of its last, are searched for siblings
+_SHORT = 28  # characters that even a narrow column shows
+
+
+def call_names(calls: Sequence[Call], among: Sequence[Call] = ()) -> dict[Call, str]:
+    """Names each call by its label, or else by the part of its prompt that its siblings lack.
+
+    To name only a few of a run's calls, give all of them as `among`. The work then does not grow with the run.
+    A name is the user's text, so a view must still make it fit to show.
+    """
+    found = siblings(dict.fromkeys([*among[:_COMPARED], *among[-_COMPARED:], *calls]))
+    labels = Counter(call.label for call in found)
+    names: dict[Call, str] = {}
+    for alike in dict.fromkeys(found.values()):
+        names |= _named(alike, labels)
+    return {call: names[call] for call in calls}
+
+
+def is_numbered(label: str) -> bool:
+    """Whether a label ends in a number of its own, as "row 3" does, and so may give only a call's position."""
+    return bool(re.search(r"(^|\s)#?\d+$", label))
+
+
+def _named(alike: Siblings, labels: Counter[str | None]) -> dict[Call, str]:
+    template = alike.template
+    own = {call: template.own(call.prompt)[:LONGEST] for call in alike.calls}
+    is_short = max(map(len, own.values()), default=0) <= _SHORT // 2
+    kept = _last_words(template.opening) if is_short or len(template.opening) <= _SHORT // 2 else ""
+    lead = GAP * (kept != template.opening.lstrip()) + kept
+
+    def name(call: Call) -> str:
+        if not call.label:
+            return f"{lead}{own[call]}" if own[call] else call.prompt[:LONGEST]
+        says_little = labels[call.label] > 1 or is_numbered(call.label)
+        adds = says_little and len(template) and own[call] not in call.label
+        return f"{call.label[:LONGEST]}: {own[call]}" if adds else call.label[:LONGEST]
+
+    return _told_apart({call: name(call) for call in alike.calls})
+
+
+def _last_words(opening: str) -> str:
+    """Gives the few words that lead up to a call's own part, without which "3" would say nothing."""
+    whole = opening.lstrip()
+    return whole if len(whole) <= _SHORT else re.sub(r"\A\S*\s+", "", whole[-_SHORT * 2 // 3 :])
+
+
+def _told_apart(names: dict[Call, str]) -> dict[Call, str]:
+    """Where names are equal, puts the model first if that differs, or else the branch's number in its fan-out."""
+    for mark in (lambda call: call.model, lambda call: f"[{call.queued.place[-1]}]" if call.queued.place else ""):
+        marks: dict[str, set[str]] = {}
+        for call, name in names.items():
+            marks.setdefault(name, set()).add(mark(call))
+        names = {
+            call: f"{mark(call)} {name}".lstrip() if len(marks[name]) > 1 else name for call, name in names.items()
+        }
+    return names

@@ -1,0 +1,78 @@
+"""Calls that were made from one template, and the part of each prompt that is its own."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from workflow_magics.records.call import Call
+
+GAP = "…"
+_SHORTEST_TEMPLATE = 12  # characters; prompts may share fewer by chance
+_INDEX = re.compile(r"(?<=\.)\d+|(?<=/t)\d+|#\d+")
+_LETTER = r"[0-9A-Za-z\xc0-\u04ff]"  # of the scripts that put spaces between words
+_LAST_WORD, _FIRST_WORD = re.compile(rf"(?<!{_LETTER}){_LETTER}+\Z"), re.compile(rf"\A{_LETTER}+")
+
+
+@dataclass(frozen=True)
+class Template:
+    """What some prompts share: their opening, their closing, and whole lines between those."""
+
+    opening: str = ""
+    closing: str = ""
+    lines: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, prompts: Iterable[str]) -> "Template":
+        """Infers the template. Fewer than two different prompts show none."""
+        different = list(set(prompts))
+        if len(different) < 2:
+            return cls()
+        opening = _LAST_WORD.sub("", _shared_opening(different))
+        closing = _FIRST_WORD.sub("", _shared_opening([each[len(opening) :][::-1] for each in different])[::-1])
+        between = (set(cls(opening, closing).middle(each).splitlines()) for each in different)
+        return cls(opening, closing, frozenset(set.intersection(*between)))
+
+    def __len__(self) -> int:
+        return len(self.opening) + len(self.closing) + sum(map(len, self.lines))
+
+    def middle(self, prompt: str) -> str:
+        return prompt.removeprefix(self.opening).removesuffix(self.closing)
+
+    def own(self, prompt: str) -> str:
+        """Gives the part of a prompt that the template does not explain."""
+        return "\n".join(line for line in self.middle(prompt).splitlines() if line not in self.lines).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Siblings:
+    calls: Sequence[Call]
+    template: Template
+
+
+def siblings(calls: Iterable[Call]) -> dict[Call, Siblings]:
+    """Maps each call to the calls that were made where it was, itself included."""
+    by_site: dict[Hashable, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_site[call.phase, _INDEX.sub("", call.queued.position)].append(call)
+    return {call: found for alike in by_site.values() for found in _by_template(alike) for call in found.calls}
+
+
+def _by_template(calls: list[Call]) -> Iterator[Siblings]:
+    """Splits calls that share no template, as the stages of a pipeline do, by how their prompts open."""
+    template = Template.of(call.prompt for call in calls)
+    if len(template) >= _SHORTEST_TEMPLATE:
+        yield Siblings(calls, template)
+        return
+    by_opening: dict[str, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_opening[call.prompt[:_SHORTEST_TEMPLATE]].append(call)
+    yield Siblings([alike[0] for alike in by_opening.values() if len(alike) == 1], template)
+    for alike in by_opening.values():
+        if len(alike) > 1:
+            yield Siblings(alike, Template.of(call.prompt for call in alike))
+
+
+def _shared_opening(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
