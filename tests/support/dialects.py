@@ -16,6 +16,10 @@ def _openai_usage(sent, received, usage, cached):
     }
 
 
+def _named_events(events):
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+
+
 class Chat:
     def read(self, body):
         """The system prompt, what the model was told in order, the tools' names and the output limit."""
@@ -33,6 +37,7 @@ class Chat:
             for index, (name, a) in enumerate(say.tools)
         ]
         message = {"role": "assistant", "content": say.text} | ({"tool_calls": calls} if calls else {})
+        message |= {"reasoning_content": say.thinking} if say.thinking else {}
         finish = "length" if say.truncated else "tool_calls" if calls else "stop"
         return {
             "id": f"chat_{number}",
@@ -42,6 +47,17 @@ class Chat:
             "choices": [{"index": 0, "message": message, "finish_reason": finish}],
             "usage": usage and _openai_usage("prompt", "completion", usage, say.cached),
         }
+
+    def stream(self, reply):
+        (choice,) = reply["choices"]
+        message = choice["message"]
+        deltas = [{name: message[name]} for name in ("role", "reasoning_content", "content") if message.get(name)]
+        deltas += [{"tool_calls": [call | {"index": n}]} for n, call in enumerate(message.get("tool_calls", ()))]
+        choices = [[{"index": 0, "delta": delta, "finish_reason": None}] for delta in deltas]
+        choices += [[{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]]
+        chunk = reply | {"object": "chat.completion.chunk"}
+        chunks = [*(chunk | {"choices": each, "usage": None} for each in choices), chunk | {"choices": []}]
+        return "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"])
 
 
 class Responses:
@@ -63,6 +79,12 @@ class Responses:
             {"type": "function_call", "call_id": f"call_{number}_{index}", "name": name, "arguments": json.dumps(a)}
             for index, (name, a) in enumerate(say.tools)
         ]
+        if say.thinking:
+            summary = [{"type": "summary_text", "text": say.thinking}]
+            sealed = f"encrypted-{number}"
+            output.insert(
+                0, {"type": "reasoning", "id": f"rs_{number}", "summary": summary, "encrypted_content": sealed}
+            )
         if say.text is not None:
             content = [{"type": "output_text", "text": say.text, "annotations": []}]
             output.append({"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content})
@@ -77,6 +99,37 @@ class Responses:
             "usage": usage and _openai_usage("input", "output", usage, say.cached),
         }
 
+    def stream(self, reply):
+        opening = reply | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        events = [{"type": "response.created", "response": opening}]
+        for index, item in enumerate(reply["output"]):
+            item = {"id": f"fc_{item.get('call_id')}"} | item
+            empty, deltas = self._in_pieces(item)
+            place = {"output_index": index, "item_id": item["id"]}
+            events += [
+                {"type": "response.output_item.added", "item": item | empty} | place,
+                *(delta | place for delta in deltas),
+                {"type": "response.output_item.done", "item": item} | place,
+            ]
+        events += [{"type": f"response.{reply['status']}", "response": reply}]
+        return _named_events(event | {"sequence_number": number} for number, event in enumerate(events))
+
+    def _in_pieces(self, item):
+        """What an output item lacks as it opens, and the events that bring that."""
+        if item["type"] == "function_call":
+            return {"arguments": ""}, [{"type": "response.function_call_arguments.delta", "delta": item["arguments"]}]
+        if item["type"] == "reasoning":
+            part = {"type": "summary_text", "text": ""}
+            return {"summary": []}, [
+                {"type": "response.reasoning_summary_part.added", "summary_index": 0, "part": part},
+                {"type": "response.reasoning_summary_text.delta", "summary_index": 0, "delta": _text(item["summary"])},
+            ]
+        part = {"type": "output_text", "text": "", "annotations": []}
+        return {"content": []}, [
+            {"type": "response.content_part.added", "content_index": 0, "part": part},
+            {"type": "response.output_text.delta", "content_index": 0, "delta": _text(item["content"]), "logprobs": []},
+        ]
+
 
 class Messages:
     def read(self, body):
@@ -89,7 +142,8 @@ class Messages:
         )
 
     def write(self, say, number, usage):
-        content = [] if say.text is None else [{"type": "text", "text": say.text}]
+        content = [{"type": "thinking", "thinking": say.thinking, "signature": f"signed-{number}"}] * bool(say.thinking)
+        content += [] if say.text is None else [{"type": "text", "text": say.text}]
         content += [
             {"type": "tool_use", "id": f"call_{number}_{index}", "name": name, "input": arguments}
             for index, (name, arguments) in enumerate(say.tools)
@@ -115,19 +169,25 @@ class Messages:
         events = [{"type": "message_start", "message": opening}]
         for index, block in enumerate(message["content"]):
             if block["type"] == "text":
-                empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+                empty, deltas = {"text": ""}, [{"type": "text_delta", "text": block["text"]}]
+            elif block["type"] == "thinking":
+                empty = {"thinking": "", "signature": ""}
+                deltas = [{"type": f"{name}_delta", name: block[name]} for name in empty]
             else:
-                empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+                empty, deltas = (
+                    {"input": {}},
+                    [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
+                )
             events += [
                 {"type": "content_block_start", "index": index, "content_block": block | empty},
-                {"type": "content_block_delta", "index": index, "delta": delta},
+                *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
                 {"type": "content_block_stop", "index": index},
             ]
         events += [
             {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]},
             {"type": "message_stop"},
         ]
-        return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        return _named_events(events)
 
 
 BY_PATH = {"/v1/chat/completions": Chat(), "/v1/responses": Responses(), "/v1/messages": Messages()}

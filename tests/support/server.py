@@ -34,6 +34,7 @@ class Request:
 class Say:
     text: str | None = None
     tools: list = field(default_factory=list)  # pairs of name and arguments
+    thinking: str | None = None  # reasoning, in the dialect's own field and with its signature
     status: int = 200
     truncated: bool = False
     counted: bool = True
@@ -98,7 +99,10 @@ class Server(ThreadingHTTPServer):
         say = Say(say) if isinstance(say, str) else say
         if "final_result" in request.tools and say.text and say.text.startswith("{"):
             say = replace(say, text=None, tools=[("final_result", json.loads(say.text))])
-        usage = say.usage or (sum(map(len, request.told)), len(say.text or "") + len(say.tools))
+        usage = say.usage or (
+            sum(map(len, request.told)),
+            len((say.text or "") + (say.thinking or "")) + len(say.tools),
+        )
         with self.changed:
             self.in_flight -= 1
             if say.status == 200 and not say.hang_up:  # whether or not the client is still there
