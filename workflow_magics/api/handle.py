@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder
+from workflow_magics.runtime.lifecycle import so_far
 from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.views import frames, render
 
@@ -61,6 +62,16 @@ class Run:
         if end is None:
             return self._state.last_answer
         return end.value if end.status == "completed" else end.partial
+
+    @property
+    def so_far(self) -> Any:
+        """The results of the outermost fan-out or map that is under way, or was when the run stopped.
+
+        They line up with its items, with `None` for the rest. It is `None` if there is no such fan-out.
+        """
+        if self._control and self.status != "completed":
+            return (fan_out := so_far.outermost(self._control.fan_outs)) and fan_out.value
+        return None
 
     @property
     def error(self) -> str | None:

@@ -49,18 +49,24 @@ async def map(
     answers: list[Any] = [None] * len(filled)
     calls: list[Call | None] = [None] * len(filled)
 
-    async def ask(branch: int) -> None:
+    async def ask(branch: int) -> Any:
         row, fields = asked[branch]
         with observed() as made:
             try:
                 answers[row] = await agent(parsed.prompt(fields), label=f"{label} {labels[row]}", **options)
             finally:
                 calls[row] = made[-1] if made else None
+        return answers[row]
 
-    await Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked), WINDOW).run()
-    endings = [_ending(call, answer) if fields else ("skipped", MISSING, None)
-               for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
-    frame = parent.run.partial = _frame(index, names, answers, endings)
+    def answer_table(_: list[Any]) -> "pandas.DataFrame":
+        status = "cancelled" if parent.run.aborted else "skipped" if group.has_ended else "queued"
+        unmade = (status, "budget" if status == "skipped" else None, None)
+        endings = [(_ending(call, answer) if call else unmade) if fields else ("skipped", MISSING, None)
+                   for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
+        return _frame(index, names, answers, endings)
+
+    group = Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked), WINDOW)
+    frame = parent.run.partial = answer_table(await group.run(so_far=answer_table))
     return frame
 
 
@@ -76,9 +82,7 @@ def _answer_fields(options: dict[str, Any]) -> list[str]:
     return names
 
 
-def _ending(call: Call | None, answer: Any) -> tuple[str, str | None, str | None]:
-    if call is None:
-        return "skipped", "budget", None
+def _ending(call: Call, answer: Any) -> tuple[str, str | None, str | None]:
     if call.status == "completed" and answer is None:  # the schema's own validator raised
         return "failed", "invalid-output", call.model
     return call.status, call.cause, call.model

@@ -67,19 +67,32 @@ class RunFolder:
         """Asks the process that owns the run to cancel it, by writing a file that it polls for."""
         replace_text(self._cancel_request, reason or "")
 
-    def watch_for_cancel(self, cancel: Callable[[str], None]) -> Callable[[], None]:
-        """Calls `cancel` with each request's reason, until the function that it gives is called.
+    def request_answer(self, approval: int, approved: bool) -> None:
+        """Answers an approval that the run is waiting for, in the same way."""
+        replace_text(self.path / f".answer-{approval}", "yes" if approved else "no")
+
+    def watch_for_requests(
+        self, cancel: Callable[[str], None], answer: Callable[[int, bool], None]
+    ) -> Callable[[], None]:
+        """Passes on each request to cancel and each answer, until the function that it gives is called.
 
         It polls in a thread, so that an idle run leaves its loop idle.
         """
         over = threading.Event()
 
+        def taken(request: Path) -> str:
+            text = request.read_text(encoding="utf-8", errors="replace")
+            request.unlink()
+            return text
+
         def poll() -> None:
             while not over.wait(CANCEL_POLL_SECONDS):
                 with contextlib.suppress(OSError):
-                    reason = self._cancel_request.read_text(encoding="utf-8", errors="replace")
-                    self._cancel_request.unlink()
-                    cancel(reason)
+                    cancel(taken(self._cancel_request))
+                with contextlib.suppress(OSError, ValueError):
+                    for request in self.path.glob(".answer-*"):
+                        approved = taken(request) == "yes"
+                        answer(int(request.name.removeprefix(".answer-")), approved)
 
         threading.Thread(target=poll, name=f"workflow {self.id}", daemon=True).start()
         return over.set

@@ -49,8 +49,28 @@ async def _ask(run: ActiveRun, question: str) -> bool:
     run.record(events.ApprovalAsked(approval=number, question=question))
     approved, asked = False, not isinstance(operator, Nobody)
     if not isinstance(operator, Nobody):
-        approved = await operator(question)
+        approved = await _first_answer(run, number, operator(question))
     elif not number:
         run.record(events.Log(message=f"Every approval is answered no: {operator.because}."))
     run.record(events.ApprovalAnswered(approval=number, approved=approved, operator=asked))
     return approved
+
+
+async def _first_answer(run: ActiveRun, number: int, asking: Awaitable[bool]) -> bool:
+    """Waits for the operator, unless the question is first answered from elsewhere, such as the Lab panel."""
+    elsewhere: list[bool] = []
+
+    def answer(approved: bool) -> None:
+        elsewhere.append(approved)
+        waiting.reschedule(run.loop.time())
+
+    try:
+        async with asyncio.timeout(None) as waiting:
+            run.questions[number] = answer
+            return await asking
+    except TimeoutError:
+        if not elsewhere:
+            raise
+        return elsewhere[0]
+    finally:
+        run.questions.pop(number, None)

@@ -33,7 +33,7 @@ async def parallel(
             at_once = width(concurrency)
             taken = take_branches(branches, parent.shared.max_items)
         group = Group(parent, "parallel", len(taken), lambda index: outcome(taken[index]), at_once)
-        return await group.run(as_partial=True)
+        return await group.run(as_partial=True, so_far=list)
     finally:
         discard_unstarted([branches, taken, *unexpected])
 
@@ -59,7 +59,8 @@ async def pipeline(items: Iterable[Any], *stages: Callable[..., Any], concurrenc
                 break
         return previous
 
-    return await Group(parent, "pipeline", len(taken), through, at_once, map(item_name, taken)).run(as_partial=True)
+    group = Group(parent, "pipeline", len(taken), through, at_once, map(item_name, taken))
+    return await group.run(as_partial=True, so_far=list)
 
 
 def _stage_arity(stage: Any) -> int:

@@ -12,7 +12,9 @@ from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.branches.window import BATCH, Window
+from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS
+from workflow_magics.runtime.lifecycle.so_far import FanOut
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
 
@@ -70,7 +72,7 @@ class Group:
     ) -> None:
         run = self._run = parent.run
         self._parent, self._size, self._work, self._width = parent, size, work, concurrency or size
-        self.id = len(run.state.groups)
+        self.id, self._kind = len(run.state.groups), kind
         parent.name(UNNAMED)
         self._ordinal = parent.ordinal("group")
         self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
@@ -85,8 +87,13 @@ class Group:
         run.unfinished.add(self._record_end)
         run.record(events.GroupStart(group=self.id, kind=kind, place=parent.place, size=size, concurrency=concurrency))
 
-    async def run(self, *, as_partial: bool = False) -> list[Any]:
-        """Gives the results in order. `as_partial` keeps them as `Run.partial`, should the run end here."""
+    async def run(self, *, as_partial: bool = False, so_far: Callable[[list[Any]], Any] | None = None) -> list[Any]:
+        """Gives the results in order. `as_partial` keeps them as `Run.partial`, should the run end here.
+
+        A fan-out gives `so_far`, which makes `Run.so_far` of the results that it has, should the run stop first.
+        """
+        if so_far:
+            self._run.fan_outs[self.id] = FanOut(self._kind, len(self._parent.place), self._results, so_far)
         try:
             with collector.relaxed() if self._size > BATCH else contextlib.nullcontext():
                 await self._begin_all()
@@ -99,6 +106,8 @@ class Group:
             for branch in self._named.values():
                 branch.close()
             self._record_end()
+            if self._run.stage is Stage.RUNNING and not self._run.aborted:
+                self._run.fan_outs.pop(self.id, None)
         if self._run.aborted:
             await self._parent.halt()
         if self._errors and len(self._errors) == self._size:
@@ -106,6 +115,10 @@ class Group:
         if as_partial:
             self._run.partial = list(self._results)
         return self._results
+
+    @property
+    def has_ended(self) -> bool:
+        return self._record_end not in self._run.unfinished
 
     def cancel(self) -> None:
         """Ends every branch but the one that asks. Each gives `None`."""

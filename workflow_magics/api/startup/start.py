@@ -43,7 +43,7 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
         documents.FOLDER.set(folder := recorder.folder)
         control = start_script(script, recorder, budget, providers, own_args)
         control.on_settled(held.pop_all().close)
-    control.on_settled(folder.watch_for_cancel(control.cancel))
+    control.on_settled(folder.watch_for_requests(control.cancel, control.answer))
     for axis, old, requested in raises:
         control.record(events.BudgetRaise(axis=axis, old=old, requested=requested))
     started = Run(folder, recorder.state, control)

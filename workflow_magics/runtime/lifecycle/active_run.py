@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from workflow_magics.records import events
 from workflow_magics.records.state import RunState
+from workflow_magics.runtime.lifecycle.so_far import FanOut
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
 
 PARENT_REASON = "parent step aborted"
@@ -31,6 +32,8 @@ class ActiveRun(Protocol):
     state: RunState
     stage: Stage
     partial: Any  # what `Run.partial` will be, if the script does not return
+    fan_outs: dict[int, FanOut]  # by group, those under way now, or when the run stopped
+    questions: dict[int, Callable[[bool], None]]  # by approval, what answers each one that is waiting
     unfinished: set[Callable[[], object]]  # each records an end, and is called if the run settles first
 
     @property
@@ -70,6 +73,9 @@ class RunControl(ActiveRun, Protocol):
 
     def cancel(self, reason: str | None = None) -> None:
         """Cancels the run, from any thread. A second call abandons the tasks that ignore the first."""
+
+    def answer(self, approval: int, approved: bool) -> None:
+        """Answers an approval in the operator's place, from any thread. One that is not waiting is left as it is."""
 
     def interrupt(self) -> None:
         """Cancels the run from inside a signal handler."""

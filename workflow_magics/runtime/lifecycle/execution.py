@@ -16,6 +16,7 @@ from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, Stage
+from workflow_magics.runtime.lifecycle.so_far import FanOut
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import Script, tracebacks, watchdog
 
@@ -36,6 +37,8 @@ class Execution:
         self.loop, self.state = asyncio.get_running_loop(), recorder.state
         self.stage = Stage.RUNNING
         self.partial: Any = None
+        self.fan_outs: dict[int, FanOut] = {}
+        self.questions: dict[int, Callable[[bool], None]] = {}
         self.unfinished: set[Callable[[], object]] = set()
         self.interrupted = False
         self.exception: BaseException | None = None
@@ -109,6 +112,10 @@ class Execution:
         self._decide("cancelled", error=f"workflow run cancelled: {reason or DEFAULT_REASON}")
         self._abort(Stage.CANCELLING)
 
+    def answer(self, approval: int, approved: bool) -> None:
+        if not self._handed_to_loop(self.answer, approval, approved) and approval in self.questions:
+            self.questions.pop(approval)(approved)
+
     def interrupt(self) -> None:
         self.loop.call_soon_threadsafe(self._take_interrupt, self.stage >= Stage.DRAINING)
         self.interrupted = True  # now, so that no request leaves before the loop gets to that
@@ -124,12 +131,12 @@ class Execution:
     def close_later(self, closers: Callable[[], Iterable[Callable[[], Awaitable[None]]]]) -> None:
         self._closers.append(closers)
 
-    def _handed_to_loop(self, method: Callable[[Any], None], argument: object) -> bool:
+    def _handed_to_loop(self, method: Callable[..., None], *arguments: object) -> bool:
         """Has the loop call `method`, if this is another thread, such as a tool's."""
         if threading.get_ident() == self._thread:
             return False
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(method, argument)
+            self.loop.call_soon_threadsafe(method, *arguments)
         return True
 
     def _traceback(self, source: BaseException | FrameType) -> str:

@@ -7,7 +7,8 @@ import inspect
 import linecache
 import re
 import textwrap
-from collections.abc import Awaitable, Callable
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -15,7 +16,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest, function_name
-from workflow_magics.runtime.script.names import needed_names
+from workflow_magics.runtime.script.names import assigned_on, needed_names
 from workflow_magics.runtime.script.rewrite import DISPLAYED, RETURNED, rewrite
 from workflow_magics.runtime.script.tracebacks import NameFile
 
@@ -31,6 +32,7 @@ class Script:
     name_file: NameFile = str
     displayed: Any = None
     needs: Callable[[], list[str]] = list  # the names that it reads and does not define
+    unassigned: Sequence[str] = ()  # the targets of the assignment that it was stopped in
 
     async def run(self) -> Any:
         result = self.main()
@@ -99,6 +101,11 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
             if code.co_flags & inspect.CO_COROUTINE:
                 await pending
             return (namespace.get(RETURNED) or (None,))[0]
+        except BaseException as error:
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                if frame.f_code is code and line:
+                    script.unassigned = assigned_on(python, line)
+            raise
         finally:
             namespace.pop(RETURNED, None)
             script.displayed = namespace.pop(DISPLAYED, None)

@@ -40,6 +40,15 @@ def needed_names(python: str) -> list[str]:
     return list(dict.fromkeys(node.id for node in sorted(needed, key=lambda node: (node.lineno, node.col_offset))))
 
 
+def assigned_on(python: str, line: int) -> list[str]:
+    """Gives the targets, as they are written, of the assignment that covers a line."""
+    for node in ast.walk(ast.parse(python)):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.lineno <= line <= (node.end_lineno or 0):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            return [ast.unparse(part) for each in targets for part in getattr(each, "elts", [each])]
+    return []
+
+
 def _reads_at_once(statement: ast.stmt) -> bool:
     """Whether it reads its names as it runs. So `rows = rows[:20]` needs `rows`, although the script assigns it."""
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):

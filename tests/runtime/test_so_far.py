@@ -1,0 +1,57 @@
+"""A stop leaves the work in hand."""
+
+import asyncio
+
+import pandas
+import pytest
+
+import workflow_magics as wf
+
+
+async def slow(prompt):
+    """Takes as many seconds as the number that the prompt ends in."""
+    await asyncio.sleep(int(prompt.split()[-1]))
+    return prompt.upper()
+
+
+async def stopped(script, after=3.5, **options):
+    run = wf.start(script, model=slow, **options)
+    await asyncio.sleep(after)
+    run.cancel()
+    return await run
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("await parallel(agent(f'a {n}') for n in (1, 9, 2))", ["A 1", None, "A 2"]),
+        ("await pipeline([1, 2, 9], lambda n: agent(f'a {n}'), lambda a: agent(f'b {a}'))", ["B A 1", None, None]),
+        ("await parallel([agent('a 1')])\nawait parallel([agent('b 1'), agent('b 9')])", ["B 1", None]),
+        ("await parallel(parallel([agent('a 1'), agent(f'b {n}')]) for n in (9, 2))", [None, ["A 1", "B 2"]]),
+        ("await wf.race([parallel([agent('a 1'), agent('a 9')]), agent('b 9')])", ["A 1", None]),
+        ("await parallel([agent('a 1')])\nawait agent('b 9')", None),
+        ("await parallel([agent('a 1')])", None),
+    ],
+)
+async def test_so_far_is_the_outermost_fan_out_that_was_under_way(script, expected):
+    assert (await stopped(script)).so_far == expected
+
+
+async def test_so_far_follows_a_live_run_and_outlasts_a_cap_or_an_error():
+    script = "await parallel(agent(f'a {n}') for n in (1, 2, 3))"
+    run = wf.start(script, model=slow)
+    await asyncio.sleep(1.5)
+    assert run.so_far == ["A 1", None, None]
+    assert (await run).so_far is None
+    assert (await wf.run(script, model=slow, fresh=True, total_agents=2)).so_far == ["A 1", "A 2", None]
+    faulty = "await pipeline([1, 2], lambda n: agent(f'a {n}'), lambda a, n: a if n == 1 else agent(''))"
+    assert (await wf.run(faulty, model=slow, fresh=True)).so_far == ["A 1", None]
+
+
+async def test_a_maps_so_far_is_its_table_on_the_rows_own_index():
+    async def script():
+        await wf.map(pandas.DataFrame({"n": [1, None, 9, 2]}, index=[7, 5, 3, 1]), "a {n}", concurrency=1)
+
+    table = (await stopped(script)).so_far
+    assert table["answer"].dropna().to_dict() == {7: "A 1"}
+    assert table["call_status"].to_dict() == {7: "completed", 5: "skipped", 3: "cancelled", 1: "cancelled"}
