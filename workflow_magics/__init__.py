@@ -6,6 +6,7 @@ In a notebook, `%load_ext workflow_magics` and then `%%workflow?`. From Python, 
 import sys
 from typing import TYPE_CHECKING, Any
 
+from workflow_magics.api.comparing import diff
 from workflow_magics.api.handle import Run
 from workflow_magics.api.invoke import invoke
 from workflow_magics.api.launch import run, start
@@ -41,6 +42,7 @@ __all__ = [
     "Sim",
     "agent",
     "approve",
+    "diff",
     "fusion",
     "invoke",
     "load",

@@ -47,8 +47,11 @@ class Template:
 
 @dataclass(frozen=True, eq=False)
 class Siblings:
+    """Calls made in one place. They `are_rows` if each asks about an item of its own."""
+
     calls: Sequence[Call]
     template: Template
+    are_rows: bool = True
 
 
 def siblings(calls: Iterable[Call]) -> dict[Call, Siblings]:
@@ -68,10 +71,12 @@ def _by_template(calls: list[Call]) -> Iterator[Siblings]:
     by_opening: dict[str, list[Call]] = defaultdict(list)
     for call in calls:
         by_opening[call.prompt[:_SHORTEST_TEMPLATE]].append(call)
-    yield Siblings([alike[0] for alike in by_opening.values() if len(alike) == 1], template)
+    fanned_out = len(by_opening) > 1 and len({call.queued.place for call in calls}) > 1
+    yield Siblings([alike[0] for alike in by_opening.values() if len(alike) == 1], template, fanned_out)
     for alike in by_opening.values():
         if len(alike) > 1:
-            yield Siblings(alike, Template.of(call.prompt for call in alike))
+            shared = Template.of(call.prompt for call in alike)
+            yield Siblings(alike, shared, fanned_out or len(shared) > 0)
 
 
 def _shared_opening(texts: list[str]) -> str:

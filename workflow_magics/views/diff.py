@@ -1,10 +1,10 @@
-"""Two runs, side by side."""
+"""Two runs compared: the answers that changed first, then what was edited, and the totals last."""
 
-import difflib
-import re
+from collections import Counter
 from dataclasses import dataclass
 
-from workflow_magics.analysis.diff import Change, Diff
+from workflow_magics.analysis.diff import Diff, Edit, Move, Pair
+from workflow_magics.analysis.edits import Stretch, stretches
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length, counted
@@ -13,97 +13,159 @@ from workflow_magics.views.explorer import data
 from workflow_magics.views.run import budget, summary
 
 MAX_CHANGES = 30
+MAX_EDITS = 4
+MAX_MOVES = 12
 _EXCERPT, _LEAD_IN = 400, 60
+_STRETCHES = 21  # of one edit
 
 Marked = list[tuple[str, bool]]  # stretches of text, and whether the other side lacks each
 
 
 @dataclass(frozen=True)
-class Pair:
+class Row:
     title: str
     note: str
     a: Marked
     b: Marked
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What both forms of the view show. `rest` says what each list leaves out."""
+
+    runs: dict[str, str]
+    headline: str
+    moves: list[tuple[str, str, str, str]]
+    edits: list[tuple[str, list[Stretch]]]
+    rows: list[Row]
+    figures: list[tuple[str, str, str]]
+    rest: dict[str, str]
+
+
 def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
-    template = templating.templates().get_template("diff.html.j2")
-    pairs = list(map(_pair, diff.changes[:most]))
-    return template.render(
-        diff=diff, sections=_sections(diff), headline=_headline(diff), pairs=pairs, rest=_rest(diff, most)
-    )
+    return templating.templates().get_template("diff.html.j2").render(vars(_parts(diff, most)))
 
 
 def plain(diff: Diff, most: int | None = MAX_CHANGES) -> str:
-    rows = [("", "", f"A {diff.a.start.id}", f"B {diff.b.start.id}")]
-    rows += [("*" * (a != b), name, a, b) for section in _sections(diff).values() for name, a, b in section]
-    lines = [text.aligned(rows), "", _headline(diff)]
-    for pair in map(_pair, diff.changes[:most]):
-        lines += ["", f"{pair.title} ({pair.note})"]
-        sides = {"A": pair.a, "B": pair.b}
-        lines += [
-            f"  {name}: {text.line(''.join(part for part, _ in side), 500)}" for name, side in sides.items() if side
-        ]
-    return "\n".join([*lines, "", _rest(diff, most)]).rstrip()
+    shown = _parts(diff, most)
+    moves = [("", field, a, "->", b, calls) for field, a, b, calls in shown.moves]
+    figures = [("*" * (a != b), name, a, b) for name, a, b in sorted(shown.figures, key=lambda row: row[1] == row[2])]
+    blocks = [
+        "\n".join(f"{side}  {run}" for side, run in shown.runs.items()),
+        shown.headline,
+        f"Choices that changed:\n{text.aligned(moves)}" if moves else "",
+        shown.rest["moves"],
+        *(f"{title}\n  {' '.join(''.join(map(_bracketed, parts)).split())}" for title, parts in shown.edits),
+        shown.rest["edits"],
+        *map(_plain_row, shown.rows),
+        shown.rest["rows"],
+        text.aligned([("", "", "A", "B"), *figures]),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
-def _sections(diff: Diff) -> dict[str, list[tuple[str, str, str]]]:
-    def side_by_side(a: dict[str, str], b: dict[str, str]) -> list[tuple[str, str, str]]:
-        return [(name, a[name], b[name]) for name in a]
+def _parts(diff: Diff, most: int | None) -> Parts:
+    changes = diff.changes
+    moves, edits = (diff.moves, diff.edits) if most is None else (diff.moves[:MAX_MOVES], diff.edits[:MAX_EDITS])
+    before, after = _figures(diff.a), _figures(diff.b)
+    return Parts(
+        runs={"A": _run(diff.a), "B": _run(diff.b)},
+        headline=_headline(diff),
+        moves=list(map(_move, moves)),
+        edits=[(_edit_title(edit), _in_context(edit)) for edit in edits],
+        rows=list(map(_row, changes[:most])),
+        figures=[(name, before[name], after[name]) for name in before],
+        rest={
+            "moves": _rest(len(diff.moves) - len(moves), "more pair of choices", "more pairs of choices"),
+            "edits": _rest(len(diff.edits) - len(edits), "more edit"),
+            "rows": _rest(len(changes) - len(changes[:most]), "more difference"),
+        },
+    )
 
-    return {
-        "Totals": side_by_side(_totals(diff.a), _totals(diff.b)),
-        "Budget": side_by_side(_budget(diff.a), _budget(diff.b)),
-    }
+
+def _run(state: RunState) -> str:
+    return f"{state.start.id} · {text.line(state.start.meta['name'], 40)} · {_models(state)}"
 
 
-def _totals(state: RunState) -> dict[str, str]:
+def _models(state: RunState) -> str:
+    return summary.models(state) + (" (DRY RUN)" if state.start.dry_run else " (SIMULATED)" * state.simulated)
+
+
+def _figures(state: RunState) -> dict[str, str]:
     total = summary.counts(state.total)
-    basis = " (DRY RUN)" if state.start.dry_run else " (SIMULATED)" * state.simulated
     return {
-        "name": text.line(state.start.meta["name"], 40),
         "status": f"blocked by {state.stop.axis}" if state.stop and state.status == "blocked" else state.status,
-        "models": summary.models(state) + basis,
+        "models": _models(state),
         **{name: text.count(getattr(total, name)) for name in ("fresh", "replayed", "failed", "skipped", "cancelled")},
         "peak concurrency": text.count(state.peaks.concurrency),
         "wall clock": text.duration(state.t),
         "tokens": total.tokens,
         "cost": total.cost,
         "saved by replay": text.cost(state.saved),
+        **{axis.name: axis.applied for axis in budget.axes(state, state.t)},
+        "admission": state.start.admission or text.NOT_RECORDED,
     }
 
 
-def _budget(state: RunState) -> dict[str, str]:
-    axes = {axis.name: axis.applied for axis in budget.axes(state, state.t)}
-    return axes | {"admission": state.start.admission or text.NOT_RECORDED}
-
-
 def _headline(diff: Diff) -> str:
-    only_a, only_b = sum(not each.b for each in diff.changes), sum(not each.a for each in diff.changes)
-    parts = [f"{len(diff.changes) - only_a - only_b:,} changed", f"{diff.same:,} the same"]
-    parts += [f"{number:,} only in {side}" for side, number in (("A", only_a), ("B", only_b)) if number]
+    calls = Counter[str](pair.change for pair in diff.pairs)
+    parts = [f"{calls['changed']:,} changed", f"{calls['same']:,} the same"]
+    parts += [f"{calls[change]:,} {change}" for change in ("only in A", "only in B") if calls[change]]
     return f"Answers: {', '.join(parts)}."
 
 
-def _rest(diff: Diff, most: int | None) -> str:
-    hidden = len(diff.changes) - len(diff.changes[:most])
-    return f"For {counted(hidden, 'more difference')}, add --all." if hidden else ""
+def _rest(hidden: int, noun: str, plural: str | None = None) -> str:
+    return f"For {counted(hidden, noun, plural)}, add --all." if hidden else ""
 
 
-def _pair(change: Change) -> Pair:
-    call = change.b or change.a
-    assert call
-    title = text.line(call.label or call.prompt, 70)
-    if not (change.a and change.b):
-        alone = [(_excerpt(_outcome(call), 0), False)]
-        return Pair(title, "only in A", alone, []) if change.a else Pair(title, "only in B", [], alone)
-    a, b = _outcome(change.a), _outcome(change.b)
-    alike = common_length(a, b)
-    start = max(0, alike - _LEAD_IN) if max(len(a), len(b)) > _EXCERPT else 0
-    note = f"other {', '.join(change.asked)}" if change.asked else "same request"
-    if not change.a.status == change.b.status == "completed":  # a cause has no words in common with an answer
-        return Pair(title, note, [(_excerpt(a, 0), False)], [(_excerpt(b, 0), False)])
-    return Pair(title, note, *_marked(_excerpt(a, start), _excerpt(b, start)))
+def _move(move: Move) -> tuple[str, str, str, str]:
+    return text.line(move.field, 30), text.line(move.a, 40), text.line(move.b, 40), f"{move.calls:,} of {move.of:,}"
+
+
+def _edit_title(edit: Edit) -> str:
+    if edit.example and edit.calls == 1:
+        return f"The prompt changed for one call, {text.line(edit.example, 50)}"
+    example = ", as in this one" * bool(edit.example)
+    return f"The {edit.part} changed for {counted(edit.calls, 'call')}{example}:"
+
+
+def _in_context(edit: Edit) -> list[Stretch]:
+    """Gives an edit's changes, with a little of the text around each. A model's name is replaced whole."""
+    found = [Stretch(edit.a, edit.b)] if edit.part == "model" else stretches(edit.a, edit.b)
+    more = f" … and {counted(sum(a != b for a, b in found[_STRETCHES:]), 'more change')}"
+    shown = [Stretch(*(_shortened(side, _LEAD_IN if a == b else _EXCERPT) for side in (a, b))) for a, b in found]
+    return shown if len(shown) <= _STRETCHES + 1 else [*shown[:_STRETCHES], Stretch(more, more)]
+
+
+def _shortened(whole: str, ends: int) -> str:
+    kept = whole if len(whole) <= 3 * ends else f"{whole[:ends]} … {whole[-ends:]}"
+    return text.printable(kept.replace("\r\n", "\n"))
+
+
+def _bracketed(stretch: Stretch) -> str:
+    """Marks a change as `git diff --word-diff` does."""
+    a, b = stretch
+    return a if a == b else f"[-{a}-]" * bool(a) + f"{{+{b}+}}" * bool(b)
+
+
+def _plain_row(row: Row) -> str:
+    sides = {"A": row.a, "B": row.b}
+    lines = [f"  {name}: {text.line(''.join(part for part, _ in side), 500)}" for name, side in sides.items() if side]
+    return "\n".join([f"{row.title} ({row.note})", *lines])
+
+
+def _row(pair: Pair) -> Row:
+    title = text.line(pair.name, 90)
+    if not (pair.a and pair.b):
+        sides = ([(_excerpt(_outcome(call), 0), False)] if call else [] for call in (pair.a, pair.b))
+        return Row(title, pair.change, *sides)
+    a, b = _outcome(pair.a), _outcome(pair.b)
+    note = f"other {', '.join(pair.asked)}" if pair.asked else "same request"
+    if not pair.a.status == pair.b.status == "completed":  # a cause has no words in common with an answer
+        return Row(title, note, [(_excerpt(a, 0), False)], [(_excerpt(b, 0), False)])
+    start = max(0, common_length(a, b) - _LEAD_IN) if max(len(a), len(b)) > _EXCERPT else 0
+    found = stretches(_excerpt(a, start), _excerpt(b, start))
+    return Row(title, note, [(x, x != y) for x, y in found if x], [(y, x != y) for x, y in found if y])
 
 
 def _outcome(call: Call) -> str:
@@ -117,13 +179,4 @@ def _excerpt(whole: str, start: int) -> str:
     end = start + _EXCERPT
     return (
         "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n").rstrip()) + "…" * (len(whole) > end)
-    )
-
-
-def _marked(a: str, b: str) -> tuple[Marked, Marked]:
-    old, new = (re.findall(r"\w+\s*|\W\s*", each) for each in (a, b))
-    edits = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return (
-        [("".join(old[start:end]), kind != "equal") for kind, start, end, _, _ in edits if end > start],
-        [("".join(new[start:end]), kind != "equal") for kind, _, _, start, end in edits if end > start],
     )

@@ -1,11 +1,15 @@
-"""A run's calls as a table."""
+"""A run's calls, or the differences between two runs, as a DataFrame."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workflow_magics.records.state import RunState
 
 if TYPE_CHECKING:
     import pandas
+
+    from workflow_magics.analysis.diff import Diff
+
+_Column = tuple[list[Any], str | None]  # its values and their type
 
 # The types are fixed, so that an empty run has the same, and a measure that is unknown is missing and not 0.
 _COLUMNS: dict[str, str | None] = {
@@ -23,13 +27,35 @@ _COLUMNS: dict[str, str | None] = {
 
 def to_frame(state: RunState) -> "pandas.DataFrame":
     """Makes a DataFrame with one row for each call, in the order that they were made."""
+    columns = {name: ([getattr(call, name) for call in state.calls], kind) for name, kind in _COLUMNS.items()}
+    return _frame("Run.to_frame()", columns).rename_axis("call")
+
+
+def diff_frame(diff: "Diff") -> "pandas.DataFrame":
+    """Makes a DataFrame with one row for each pair of calls, those that changed first."""
+    pairs = diff.pairs
+    sides = {"a": [pair.a for pair in pairs], "b": [pair.b for pair in pairs]}
+
+    def both(name: str, kind: str | None) -> dict[str, _Column]:
+        return {f"{name}_{side}": ([call and getattr(call, name) for call in sides[side]], kind) for side in sides}
+
+    columns: dict[str, _Column] = {
+        "name": ([pair.name for pair in pairs], "string"),
+        "change": ([pair.change for pair in pairs], "string"),
+        **both("answer", "object"),
+        "asked": ([", ".join(pair.asked) for pair in pairs], "string"),
+        "phase": ([(call := pair.b or pair.a) and call.phase for pair in pairs], "string"),
+        **both("status", "string"),
+        **both("prompt", "string"),
+        **{f"call_{side}": ([call and call.queued.call for call in sides[side]], "Int64") for side in sides},
+    }
+    return _frame("wf.diff()", columns)
+
+
+def _frame(asker: str, columns: dict[str, _Column]) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError:
-        raise ImportError("Run.to_frame() needs pandas: pip install pandas") from None
+        raise ImportError(f"{asker} needs pandas: pip install pandas") from None
 
-    columns = {
-        name: pandas.Series([getattr(call, name) for call in state.calls], dtype=kind)
-        for name, kind in _COLUMNS.items()
-    }
-    return pandas.DataFrame(columns).rename_axis("call")
+    return pandas.DataFrame({name: pandas.Series(values, dtype=kind) for name, (values, kind) in columns.items()})
