@@ -65,13 +65,16 @@ class Bound:
     """The most that one request can use, and the highest price that can apply. `None` is not known.
 
     `output_tokens` is the model's own most, before any output limit. `least_limit` is the lowest output limit that
-    the request's settings allow, such as one above a thinking budget.
+    the request's settings allow, such as one above a thinking budget. `extra_output` is reasoning that the output limit
+    does not count. `unbounded` says why there is no worst case, if a setting or the model rules one out.
     """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     price: Price | None = None
     least_limit: int = 0
+    extra_output: int = 0
+    unbounded: str | None = None
 
     def worst(self, output_limit: int | None) -> Charge:
         if self.input_tokens is None:
@@ -82,6 +85,7 @@ class Bound:
         if output is None:
             free_output = self.price is not None and not self.price.output
             return Charge(self.worst(0).usd if free_output else NO_BOUND, NO_BOUND)
+        output += self.extra_output
         usd = self.price.of(self.input_tokens, output) if self.price else NO_BOUND
         return Charge(usd, Decimal(self.input_tokens + output))
 

@@ -36,6 +36,16 @@ class LimitRefused(ChildFailed):
         super().__init__("provider-error", detail, billed=False)
 
 
+class AskAnotherWay(ChildFailed):
+    """The provider refused the way in which the contract was asked for. Nothing was billed.
+
+    The conversation has moved to its next way, so the same `send` may be made again at once. It has only a few.
+    """
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("provider-error", detail, billed=False)
+
+
 class CannotStart(Exception):
     """No child on this model can work until the user changes something, so the run ends."""
 
