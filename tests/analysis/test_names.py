@@ -20,7 +20,7 @@ NAMED = {
     "for row in ROWS: await agent(CLERK + row)": ["…" + row for row in ROWS],
     "await parallel([agent('Plan the trip'), agent('Pack the bags')])": ["Plan the trip", "Pack the bags"],
     "await pipeline(ROWS, lambda row: agent(CLERK + row), lambda _, row: agent('Now write a reply to: ' + row))": [
-        "…" + row for row in ROWS * 2
+        lead + row for lead in ("You are a…", "Now write a reply to: ") for row in ROWS
     ],
 }
 

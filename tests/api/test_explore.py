@@ -72,6 +72,23 @@ def test_an_export_does_not_write_over_another_kind_of_file(command):
     Path("notes.py").write_text("mine")
     assert "will not write over" in command("show", "--csv", "notes.py", code=2)
     assert Path("notes.py").read_text() == "mine"
+    assert "a file of its own" in command("show", "--html", "both", "--csv", "out/../both", code=2)
+
+
+def test_a_dry_run_displaces_no_paid_run_and_calls_no_real_answer_simulated(command):
+    old, real, typo = run("old"), run("a"), run(model="sim")
+    run("a", "b", dry_run=True)
+    command("show", "--csv", "calls.csv")
+    with Path("calls.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["simulated"] for row in csv.DictReader(file)] == ["False", "True"]
+    command("prune", "--keep", 1, "--yes")
+    assert [each.path.exists() for each in (old, real, typo)] == [False, True, False]
+
+
+def test_sliders_that_are_closed_leave_a_note(kernel):
+    kernel.ok("%%workflow --quiet\nawait agent('a');")
+    cell = kernel.ok("for _ in range(9):\n    %workflow whatif --concurrency 2")
+    assert "only the latest 8 stay live" in str(cell.displays)
 
 
 def test_diff_sets_budgets_totals_and_changed_answers_side_by_side(command):

@@ -19,19 +19,26 @@ class Stretch(NamedTuple):
 
 def stretches(a: str, b: str) -> list[Stretch]:
     """Splits two texts into the stretches that they share and those that differ, in order."""
-    old, new = (re.findall(r"\w+|\s+|\W", each) for each in (a, b))
+    opening, between, closing = _trimmed(Stretch(a, b))
+    found = (part for each in _matched(*between) for part in _trimmed(each))
+    return [each for each in (opening, *found, closing) if any(each)]
+
+
+def _trimmed(stretch: Stretch) -> tuple[Stretch, Stretch, Stretch]:
+    """Splits off the words that both sides begin with, and those that both end with."""
+    old, new = (re.findall(r"\w+|\s+|\W", each) for each in stretch)
     head = common_length(old, new)
     tail = common_length(old[head:][::-1], new[head:][::-1])
     opening, closing = "".join(old[:head]), "".join(old[len(old) - tail :])
-    between = _between(*("".join(words[head : len(words) - tail]) for words in (old, new)))
-    return [each for each in (Stretch(opening, opening), *between, Stretch(closing, closing)) if any(each)]
+    between = Stretch(*("".join(words[head : len(words) - tail]) for words in (old, new)))
+    return Stretch(opening, opening), between, Stretch(closing, closing)
 
 
 def changed(a: str, b: str) -> set[Stretch]:
     return {Stretch(each.a.strip(), each.b.strip()) for each in stretches(a, b) if each.a != each.b}
 
 
-def _between(a: str, b: str) -> list[Stretch]:
+def _matched(a: str, b: str) -> list[Stretch]:
     old, new = (re.findall(r"\w+\s*|\W\s*", each) for each in (a, b))
     if (longest := max(len(old), len(new))) > _MOST_WORDS:
         return [Stretch(a, b)]

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import NOTHING, Charge, Spend
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
-
-_NAME_LENGTH = 700  # more than a view shows, and far less than a prompt can hold
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,9 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
 
 def _answers(run_id: str, state: RunState) -> dict[tuple[str, int], Answer]:
     answers = {}
-    for call in state.calls:
+    for call, name in call_names(state.calls).items():
         if call.status == "completed":
             original = call.as_original(run_id)
-            name = (call.label or call.prompt)[:_NAME_LENGTH]
             answer = Answer(name, run_id, original.run, original.spend, call.simulated)
             answers[call.queued.request, call.queued.sample] = answer
     return answers

@@ -21,8 +21,10 @@ def call_names(calls: Sequence[Call], among: Sequence[Call] = ()) -> dict[Call, 
     found = siblings(dict.fromkeys([*among[:_COMPARED], *among[-_COMPARED:], *calls]))
     labels = Counter(call.label for call in found)
     names: dict[Call, str] = {}
-    for alike in dict.fromkeys(found.values()):
-        names |= _named(alike, labels)
+    groups = dict.fromkeys(found.values())
+    openings = {alike.template.opening for alike in groups if len(alike.template.opening) > _SHORT // 2}
+    for alike in groups:
+        names |= _named(alike, labels, _lead(alike, one_of_several=len(openings) > 1))
     return {call: names[call] for call in calls}
 
 
@@ -31,12 +33,9 @@ def is_numbered(label: str) -> bool:
     return bool(re.search(r"(^|\s)#?\d+$", label))
 
 
-def _named(alike: Siblings, labels: Counter[str | None]) -> dict[Call, str]:
+def _named(alike: Siblings, labels: Counter[str | None], lead: str) -> dict[Call, str]:
     template = alike.template
     own = {call: template.own(call.prompt)[:LONGEST] for call in alike.calls}
-    is_short = max(map(len, own.values()), default=0) <= _SHORT // 2
-    kept = _last_words(template.opening) if is_short or len(template.opening) <= _SHORT // 2 else ""
-    lead = GAP * (kept != template.opening.lstrip()) + kept
 
     def name(call: Call) -> str:
         if not call.label:
@@ -48,10 +47,18 @@ def _named(alike: Siblings, labels: Counter[str | None]) -> dict[Call, str]:
     return _told_apart({call: name(call) for call in alike.calls})
 
 
-def _last_words(opening: str) -> str:
-    """Gives the few words that lead up to a call's own part, without which "3" would say nothing."""
-    whole = opening.lstrip()
-    return whole if len(whole) <= _SHORT else re.sub(r"\A\S*\s+", "", whole[-_SHORT * 2 // 3 :])
+def _lead(alike: Siblings, *, one_of_several: bool) -> str:
+    """Shortens the opening that siblings share.
+
+    Its first words stay if they tell it from another template, and its last if the rest, such as "3", says nothing.
+    """
+    opening, few = alike.template.opening.lstrip(), _SHORT // 2
+    says_little = all(len(alike.template.own(call.prompt)) <= few for call in alike.calls)
+    if len(opening) <= (_SHORT if says_little or one_of_several else few):
+        return opening
+    first = re.sub(r"\s+\S*\Z", "", opening[:few]) * one_of_several
+    last = re.sub(r"\A\S*\s+", "", opening[-_SHORT * 2 // 3 :]) * says_little
+    return first + GAP + last
 
 
 def _told_apart(names: dict[Call, str]) -> dict[Call, str]:

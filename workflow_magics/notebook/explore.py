@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from workflow_magics.api import commands, flags
 from workflow_magics.api.handle import Run
@@ -12,9 +12,11 @@ from workflow_magics.notebook.host import ShellHost
 from workflow_magics.records.store import RunFolder
 
 MAX_SAVED_CHARACTERS = 120_000
-MAX_WIDGETS = 8
+MAX_WIDGETS = 8  # each holds a whole run
+_ABRIDGED_CALLS, _ABRIDGED_ROOM = 80, 16_000
+_CLOSED = f"This view's controls were closed, as only the latest {MAX_WIDGETS} stay live. Run the cell to get them back."
 
-_widgets: deque[Any] = deque()
+_widgets: deque[tuple[Any, DisplayHandle]] = deque()
 
 
 def dispatch(host: ShellHost, name: str, line: str) -> None:
@@ -24,7 +26,7 @@ def dispatch(host: ShellHost, name: str, line: str) -> None:
     elif host.in_kernel and shown.prediction:
         from workflow_magics.notebook import sliders
 
-        _hold(sliders.show(shown, shown.prediction, watched=host.mode() == "interactive"))
+        sliders.show(shown, shown.prediction, _show_widget if host.mode() == "interactive" else None)
     elif host.in_kernel and shown.html:
         display({"text/html": shown.html, "text/plain": shown.text}, raw=True)
     else:
@@ -32,27 +34,25 @@ def dispatch(host: ShellHost, name: str, line: str) -> None:
 
 
 def _explore(run: Run, text: str, *, watched: bool) -> None:
-    """Shows the explorer. A small run's is saved with the notebook; a large one's goes in a widget, which is not."""
+    """Shows the explorer. A large run's goes in a widget, and the notebook saves an abridged one in its stead."""
     from workflow_magics.views import explorer
 
     state, now = run.state, run.elapsed
     frame = explorer.frame(state, now)
-    small = len(frame) <= MAX_SAVED_CHARACTERS
-    card = explorer.card(state, now, RunFolder(run.path).report, frame if small else "")
+    large = len(frame) > MAX_SAVED_CHARACTERS
+    saved = explorer.frame(state, now, _ABRIDGED_CALLS, _ABRIDGED_ROOM) if large else frame
+    card = explorer.card(state, now, RunFolder(run.path).report, saved, abridged=large)
     display({"text/html": card, "text/plain": text}, raw=True)
-    if watched and not small:
-        _show_widget(frame)
+    if watched and large:
+        import ipywidgets
+
+        _show_widget(ipywidgets.HTML(frame, layout={"margin": "0"}))
 
 
-def _show_widget(html: str) -> None:
-    import ipywidgets
-
-    widget = ipywidgets.HTML(html, layout={"margin": "0"})
-    display(widget._repr_mimebundle_() | {"text/plain": ""}, raw=True)
-    _hold(widget)
-
-
-def _hold(widget: Any) -> None:
-    _widgets.extend([widget] if widget else [])
-    if len(_widgets) > MAX_WIDGETS:  # each holds a whole run
-        operators.close(_widgets.popleft())
+def _show_widget(widget: Any) -> None:
+    """Shows a widget. If there are now too many, the oldest is closed, and a note takes its place."""
+    _widgets.append((widget, display(widget._repr_mimebundle_() | {"text/plain": ""}, raw=True, display_id=True)))
+    if len(_widgets) > MAX_WIDGETS:
+        oldest, place = _widgets.popleft()
+        place.update({"text/plain": _CLOSED}, raw=True)
+        operators.close(oldest)

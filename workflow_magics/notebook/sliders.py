@@ -22,20 +22,18 @@ _HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(+ * .workflow-what-if):has
 :has(.workflow-sliders)) { display: none }</style>"""
 
 
-def show(shown: Shown, prediction: Prediction, *, watched: bool) -> Any:
-    """Shows a what-if, and gives its sliders if there is somebody to use them."""
+def show(shown: Shown, prediction: Prediction, show_widget: Callable[[Any], None] | None) -> None:
+    """Shows a what-if. It has sliders if there is somebody to use them, and so a `show_widget`."""
 
     def drawing(of: Prediction) -> dict[str, str]:
-        return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * watched, "text/plain": what_if.line(of)}
+        return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * bool(show_widget), "text/plain": what_if.line(of)}
 
     handle = DisplayHandle()
-    controls = _controls(prediction, lambda of: handle.update(drawing(of), raw=True)) if watched else None
-    if controls:  # above the drawing, where they do not move as it changes
-        display(controls._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+    if show_widget:  # above the drawing, where they do not move as it changes
+        show_widget(_controls(prediction, lambda of: handle.update(drawing(of), raw=True)))
     handle.display(drawing(prediction) | {"text/plain": shown.text}, raw=True)
     if shown.html:
         display({"text/html": shown.html, "text/plain": ""}, raw=True)
-    return controls
 
 
 def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:

@@ -1,6 +1,7 @@
 """Deleting runs, once the person has been told which paid answers go with them."""
 
 import contextlib
+import itertools
 import re
 import shutil
 import sqlite3
@@ -57,7 +58,19 @@ def _chosen(given: Given, store: Store) -> list[str]:
         raise Refused(f"{outside[0]} is not in the store {store.path}. For another folder, give --store.")
     wanted = {ids[path] for path in named} or set(present)
     before = f"{datetime.now(UTC) - age:%Y%m%d-%H%M%S}~" if age else "~"  # an id begins with its run's start
-    return [run_id for run_id in present[: max(0, len(present) - keep)] if run_id in wanted and run_id < before]
+    return sorted(run_id for run_id in wanted - _newest(store, keep) if run_id < before)
+
+
+def _newest(store: Store, keep: int) -> set[str]:
+    """Gives the newest runs, and the newest that hold real answers, so that a dry run does not displace a paid one."""
+    latest = store.run_ids()[::-1]
+    paid = (run_id for run_id in latest if _has_real_answers(listing.entry(store.folder(run_id))))
+    return {*latest[:keep], *itertools.islice(paid, keep)}
+
+
+def _has_real_answers(entry: listing.Entry) -> bool:
+    made_up = entry.dry_run or (entry.simulated and not entry.real_cost)
+    return not made_up and entry.fresh + entry.replayed > entry.failed
 
 
 def _age(value: Any) -> timedelta:

@@ -1,5 +1,6 @@
 """The `show` command: a run's calls, on screen or exported to a file."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def show(given: Given) -> Shown:
 
     number = given.value("--call", lambda value: parse_count(value, minimum=0))
     targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
+    if len({os.path.realpath(target) for target in targets.values()}) < len(targets):
+        raise Refused(f"--html and --csv both name {targets['--csv']}. Give each a file of its own.")
     run = lookup.load(*given.words, store=given.store)
     if number is not None and number >= len(run.calls):
         raise Refused(f"Run {run.id} has {counted(len(run.calls), 'call')}, numbered from 0, so no call {number}.")

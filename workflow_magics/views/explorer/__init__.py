@@ -37,17 +37,17 @@ def page(
     )
 
 
-def frame(state: RunState, now: float) -> str:
+def frame(state: RunState, now: float, most: int = MAX_CALLS, room: int = ROOM) -> str:
     """Renders the calls alone, to go under `card` in a notebook."""
     height = 480 if len(state.calls) <= 8 else 620
     template = templating.templates().get_template("explorer_frame.html.j2")
-    return template.render(page=page(state, now, report=False), height=height)
+    return template.render(page=page(state, now, most=most, room=room, report=False), height=height)
 
 
-def card(state: RunState, now: float, report: Path, frame: str = "") -> str:
-    """Renders the report, with its `frame` or else one in the next output. It stands alone if the frame is lost."""
+def card(state: RunState, now: float, report: Path, frame: str, *, abridged: bool = False) -> str:
+    """Renders the report and its `frame`. An `abridged` frame gives way to a whole one in the next output."""
     template = templating.templates().get_template("explorer_card.html.j2")
-    return template.render(state=state, report=render.html(state, now, report), frame=frame)
+    return template.render(state=state, report=render.html(state, now, report), frame=frame, abridged=abridged)
 
 
 @functools.cache

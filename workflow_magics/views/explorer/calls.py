@@ -6,11 +6,11 @@ import re
 import textwrap
 from typing import Any
 
+from workflow_magics.analysis.names import call_names
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.explorer import data
-from workflow_magics.views.run import summary
 
 MAX_CALLS = 40
 MAX_CELL = 32_000  # a spreadsheet spills a longer one into the next cells, where it could be read as a formula
@@ -23,14 +23,17 @@ _COLUMNS = (
 
 
 def table(state: RunState, most: int | None = MAX_CALLS) -> str:
-    shown = map(summary.call_row, state.calls[:most])
-    rows = [
-        (str(number), row.kind, row.phase, text.line(row.name, 40), text.line(row.outcome, 50), row.seconds)
-        for number, row in enumerate(shown)
-    ]
+    rows = [_row(call, name) for call, name in call_names(state.calls[:most], state.calls).items()]
     headings = ("#", "Status", "Phase", "Call", "Answer or cause", "Time")
     rest = f" For the other {len(state.calls) - len(rows):,}, add --all." if len(rows) < len(state.calls) else ""
     return f"{text.aligned([headings, *rows], right=(0, 5))}\nFor one call's details, add --call N.{rest}"
+
+
+def _row(call: Call, name: str) -> tuple[str, ...]:
+    outcome = call.answer if call.status == "completed" else ": ".join(filter(None, (call.cause, call.detail)))
+    seconds = text.duration(call.seconds) if call.spans and call.status != "running" else ""
+    texts = text.line(call.phase or "", 40), text.line(name, 40), text.line(outcome, 50)
+    return str(call.queued.call), data.kind(call), *texts, seconds
 
 
 def details(state: RunState, number: int, now: float) -> str:
@@ -43,7 +46,7 @@ def details(state: RunState, number: int, now: float) -> str:
         "cause": ": ".join(call[name] for name in ("cause", "detail") if name in call),
         "fresh because": call.get("because"),
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
-        "model": setup["model"] + " (SIMULATED)" * setup["simulated"],
+        "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
         **{name: call.get(name) for name in ("key", "limits", "prompt", "answer")},
         "received": "\n".join(call.get("received", ())),
@@ -61,18 +64,18 @@ def as_csv(state: RunState) -> str:
     written = io.StringIO()
     writer = csv.writer(written, quoting=csv.QUOTE_ALL)
     writer.writerow(_COLUMNS)
-    writer.writerows(_csv_row(number, call) for number, call in enumerate(state.calls))
+    writer.writerows(_csv_row(state, call) for call in state.calls)
     return written.getvalue()
 
 
-def _csv_row(number: int, call: Call) -> list[Any]:
+def _csv_row(state: RunState, call: Call) -> list[Any]:
     answer = data.as_text(call.answer) if call.status == "completed" else None
     return [
-        number,
+        call.queued.call,
         *map(_as_text, (call.label, call.phase, call.status, call.cause, call.detail)),
         call.replayed,
         *map(_as_text, (call.fresh_because, call.model)),
-        call.simulated,
+        data.is_made_up(state, call),
         *(getattr(call, name) for name in _MEASURES),
         None if call.cost is None else f"{call.cost:f}",
         call.spend.tokens_complete and call.spend.cost_complete,

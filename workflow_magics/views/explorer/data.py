@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
@@ -12,6 +13,7 @@ from workflow_magics.views import text
 
 LONGEST_TEXT = 20_000
 _SHORTEST_CLIP = 80
+_LONGEST_NAME = 100
 
 
 def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
@@ -30,8 +32,10 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
         "phases": [text.line(title, 60) for title in phases],
         "setups": {name: setup_data(state, name) for name in state.setups},
         "calls": [
-            call_data(state, number, now, length) | ({} if call.phase is None else {"phase": phases[call.phase]})
-            for number, call in enumerate(calls, start=first)
+            call_data(state, number, now, length)
+            | {"name": text.line(name, _LONGEST_NAME)}
+            | ({} if call.phase is None else {"phase": phases[call.phase]})
+            for number, (call, name) in enumerate(call_names(calls).items(), start=first)
         ],
         "omitted": first,
         "limits": " ".join(limits),
@@ -40,6 +44,11 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
 
 def kind(call: Call) -> str:
     return ("replayed" if call.replayed else "fresh") if call.status == "completed" else call.status
+
+
+def is_made_up(state: RunState, call: Call) -> bool:
+    """Whether no real model gave the call's answer. A dry run replays real answers among its placeholders."""
+    return state.setups[call.queued.setup].simulated or (state.start.dry_run and not call.replayed)
 
 
 def call_data(state: RunState, number: int, now: float, length: int) -> dict[str, Any]:
@@ -56,6 +65,7 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "key": clipped(queued.key, 200),
         "limits": ", ".join(f"{name} {limit:,}" for name, limit in queued.limits.items()) or None,
         "setup": queued.setup,
+        "simulated": is_made_up(state, call) or None,
         "queued": round(queued.t, 4),
         "end": round(now if call.status in ("queued", "running") else call.ended or 0, 4),
         "received": [clipped(each, length) for each in call.received] or None,
@@ -85,7 +95,6 @@ def setup_data(state: RunState, name: str) -> dict[str, Any]:
     setup, length = state.setups[name], LONGEST_TEXT
     return {
         "model": text.line(setup.model, 200),
-        "simulated": setup.simulated or state.start.dry_run,
         "system": clipped(setup.system, length),
         "contract": clipped(setup.contract, length),
         "tools": clipped(", ".join(setup.tools) or None, length),

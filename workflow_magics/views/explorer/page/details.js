@@ -18,7 +18,7 @@ const details = (() => {
       "Replayed from": replayed && joined(replayed.run, `took ${duration(replayed.seconds)}`),
       "Tool calls then": replayed?.tool_calls,
       Saved: replayed?.saved,
-      Model: joined(setup.model, setup.simulated && "SIMULATED"),
+      Model: joined(setup.model, call.simulated && "SIMULATED"),
       Phase: view.run.phases[call.phase],
       Time: attempts && joined(duration(call.seconds), waited >= 0.0005 && `after ${duration(waited)} in the queue`),
       Spent: attempts && joined(`tokens ${call.tokens}`, `cost ${call.cost}`),
@@ -47,7 +47,7 @@ const details = (() => {
     const close = element("button", { "aria-label": "Close the details", onclick: () => select(null) }, "✕");
     const status = element("span", {}, mark(call.kind), call.kind);
     const parts = [
-      element("header", {}, status, element("h2", {}, `#${call.number} ${nameOf(call)}`), close),
+      element("header", {}, status, element("h2", {}, `#${call.number} ${call.name}`), close),
       facts(call, setup),
       ...text("Prompt", call.prompt),
       ...text("Answer", call.answer),

@@ -113,4 +113,5 @@ window.onmessage = ({ source, data }) => {
 load(document);
 matchMedia("(prefers-color-scheme: dark)").onchange = timeline.draw;
 new ResizeObserver(table.draw).observe(byId("table"));
-window.onresize = timeline.draw;
+// A frame that opens out of sight has no width at first, and gets no resize event when it gains one.
+new ResizeObserver(() => requestAnimationFrame(timeline.draw)).observe(byId("timeline"));

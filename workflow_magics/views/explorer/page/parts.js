@@ -4,7 +4,6 @@ const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const flat = (text = "") => text.slice(0, 300).replace(/\s+/g, " ");
-const nameOf = (call) => flat(call.label ?? call.prompt);
 
 const view = { run: null, shown: [], selected: null, words: [], kind: null, phase: null, sort: "number", order: 1 };
 

@@ -63,7 +63,7 @@ const timeline = (() => {
   }
 
   const inView = (bar) => bar.end >= range()[0] && bar.start <= range()[1];
-  const title = (bar) => (bar.call ? `${bar.glyph ?? ""} ${nameOf(bar.call)}`.trim() : view.run.phases[bar.phase]);
+  const title = (bar) => (bar.call ? `${bar.glyph ?? ""} ${bar.call.name}`.trim() : view.run.phases[bar.phase]);
 
   function drawBar(bar, [x, y, width, tall], ink) {
     const lit = bar.call ? matching.has(bar.call) : view.phase === null || view.phase === bar.phase;
