@@ -14,7 +14,9 @@ from workflow_magics.records.store import RunFolder
 MAX_SAVED_CHARACTERS = 120_000
 MAX_WIDGETS = 8  # each holds a whole run
 _ABRIDGED_CALLS, _ABRIDGED_ROOM = 80, 16_000
-_CLOSED = f"This view's controls were closed, as only the latest {MAX_WIDGETS} stay live. Run the cell to get them back."
+_CLOSED = (
+    f"This view's controls were closed, as only the latest {MAX_WIDGETS} stay live. Run the cell to get them back."
+)
 
 _widgets: deque[tuple[Any, DisplayHandle]] = deque()
 
