@@ -5,27 +5,26 @@ import contextlib
 import io
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from workflow_magics.api import commands, console, flags, launch, reference
+from workflow_magics.api import commands, console, flags, launch, outputs, reference
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.handle import Run
 from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.approvals import HEADLESS
-from workflow_magics.runtime.interrupts import wait_in_foreground
+from workflow_magics.runtime.interrupts import draining_when_terminated, wait_in_foreground
+from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import render, text
 from workflow_magics.views.run import summary
 
 PROGRAM = "workflow-magics"
 EXIT_CODES = {"completed": 0, "error": 1, "refused": 2, "blocked": 3, "cancelled": 130}
-TERMINATED_REASON = "the process was asked to end (SIGTERM)"
 
 _HELP = ("-h", "--help")
 _FOR_CELLS = ("output", "background", "no_raise")
@@ -108,7 +107,7 @@ def _run(words: list[str], as_json: bool) -> int:
         run, state = asyncio.run(_settled(plan))
     _conclude(run, state, plan.options.quiet)
     if as_json:
-        _write((run.path / "result.json").read_text(encoding="utf-8"))
+        _write(outputs.result(run))
     elif run.value is not None:
         result = run.value if isinstance(run.value, str) else json.dumps(run.value, indent=2, ensure_ascii=False)
         _write(text.printable(result) if sys.stdout.isatty() else result)
@@ -146,15 +145,12 @@ async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
     if not plan.options.quiet:
         console.ProgressLog(control)
 
-    def terminate(*_: object) -> None:
-        control.loop.call_soon_threadsafe(control.cancel, TERMINATED_REASON)
-        signal.raise_signal(signal.SIGINT)  # whose handler can break into a script that never yields
+    def say_why_it_waits() -> None:
+        if control.stage is Stage.DRAINING and not plan.options.quiet:
+            print("ending: waiting for the replies that are already paid for. Ctrl-C drops them", file=sys.stderr)
 
-    displaced = signal.signal(signal.SIGTERM, terminate)
-    try:
+    with draining_when_terminated(control, say_why_it_waits):
         await wait_in_foreground(control)
-    finally:
-        signal.signal(signal.SIGTERM, displaced)
     return run, control.state
 
 

@@ -5,6 +5,8 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ import workflow_magics as wf
 from workflow_magics import cli
 
 COMMAND = [sys.executable, "-m", "workflow_magics.cli"]
+SPINNING = "while not os.path.exists('sent'): await asyncio.sleep(0.001)\nwhile True: pass"
 FAN_OUT = "phase('ask'); log('three questions')\nreturn await parallel(agent(f'item {n}') for n in range(3))"
 
 
@@ -189,6 +192,42 @@ def test_a_signal_cancels_the_run_and_keeps_its_answers(sent, stuck, reason):
         assert (reason in process.stderr.read(), process.wait()) == (True, 130)
     run = wf.load(store="workflow-runs")
     assert (run.status, run.calls[0].status) == ("cancelled", "completed")
+
+
+@pytest.mark.parametrize(
+    ("sent", "meanwhile"),
+    [
+        (signal.SIGTERM, "await asking"),
+        pytest.param(signal.SIGTERM, SPINNING, marks=pytest.mark.slow),
+        (signal.SIGHUP, "await asking"),
+    ],
+)
+def test_being_told_to_end_keeps_the_answers_in_flight_and_sends_no_more(command, server, sent, meanwhile):
+    def respond(request):
+        server.wait_until(lambda: len(server.requests) == 2)
+        if request.prompt == "item 0":
+            Path("sent").touch()
+            time.sleep(0.05)
+            for _ in range(2):  # as `timeout` does
+                signal.pthread_kill(threading.main_thread().ident, sent)
+        while "agent_end" not in (wf.load().path / "journal.jsonl").read_text():  # the third call's, which never began
+            time.sleep(0.01)
+        return f"On {request.prompt}"
+
+    server.respond, before = respond, signal.signal(sent, signal.SIG_DFL)
+    script = "import asyncio, os\n"
+    script += f"asking = asyncio.ensure_future(parallel(agent(f'item {{n}}') for n in range(3)))\n{meanwhile}"
+    code, _, err = command("--concurrency", "2", script=script)
+    assert signal.signal(sent, before) == signal.SIG_DFL
+    assert (code, sent.name in err, "already paid for" in err, len(server.requests)) == (130, True, True, 2)
+    assert [call.answer for call in wf.load().calls] == ["On item 0", "On item 1", None]
+
+
+@pytest.mark.filterwarnings("ignore:The report could not be written")
+def test_a_run_whose_store_is_deleted_still_gives_its_result_as_json(command, server):
+    script = "import shutil\nawait agent('a')\nshutil.rmtree('workflow-runs')\nawait agent('b')"
+    code, out, err = command("--json", script=script)
+    assert (code, json.loads(out)["partial"], "was deleted" in err, len(server.requests)) == (1, "On a", True, 1)
 
 
 def test_an_invocation_may_have_comments_and_a_trailing_comma(command):

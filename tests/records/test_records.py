@@ -1,14 +1,17 @@
 """What a run leaves on disk, and reading it back."""
 
+import asyncio
 import errno
 import json
 import re
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import workflow_magics as wf
 from tests.support import STORED
+from workflow_magics.records import store
 from workflow_magics.records.journal import Journal
 
 MEASURES = "status value partial error stopped_by budget fresh replayed failed skipped peak_concurrency elapsed tokens"
@@ -79,6 +82,50 @@ async def test_a_full_disk_stops_the_spending_and_the_answer_is_still_in_the_run
     run = await wf.run('await agent("a"); await agent("b")', model=model)
     assert (run.status, "No space left" in run.error, model.requests) == ("error", True, 1)
     assert run.calls[0].answer == "a #1"
+
+
+@pytest.mark.filterwarnings("ignore:The report could not be written")
+@pytest.mark.torn_journal
+@pytest.mark.parametrize(
+    "remove",
+    [
+        shutil.rmtree,
+        lambda folder: shutil.rmtree(folder.parent),
+        lambda folder: (folder / "journal.jsonl").unlink(),
+        lambda folder: folder.rename("in the bin"),
+        lambda folder: shutil.copytree(folder.rename("before"), folder),
+    ],
+    ids=["folder", "store", "journal", "moved", "replaced"],
+)
+async def test_a_run_whose_journal_is_taken_away_sends_no_more_and_keeps_its_answers(model, remove):
+    model.latency = 0.1
+    run = wf.start("return await parallel(agent(str(n)) for n in range(20))", model=model, concurrency=2)
+    await asyncio.sleep(0.15)
+    remove(run.path)
+    await run
+    assert (run.status, "was deleted, moved or replaced" in run.error, model.requests) == ("error", True, 4)
+    assert [call.answer for call in run.calls if call.answer] == ["0 #1", "1 #2", "2 #3", "3 #4"]
+    assert (await wf.run("await agent('next')", model=model)).status == "completed"
+
+
+async def test_after_the_clock_steps_back_the_newer_run_still_wins_and_is_the_last(model, monkeypatch, workspace):
+    class Ahead(datetime):
+        @classmethod
+        def now(cls, zone):
+            return super().now(zone) + timedelta(days=400)
+
+    script, kept = "return await agent('a')", workspace / "workflow-runs"
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "datetime", Ahead)
+        older = await wf.run(script, model=model)
+    (kept / "99999999-999999-fffff").touch()
+    newer = await wf.run(script, model=model, fresh=True)
+    (kept / "99999999-999999-fffff").unlink()
+    assert ([run.id for run in wf.runs()], older.id < newer.id) == ([older.id, newer.id], True)
+    assert abs(datetime.fromisoformat(newer.state.start.started_at) - datetime.now(UTC)) < timedelta(hours=1)
+    assert (await wf.run(script, model=model)).value == "a #2"
+    (kept / ".index.sqlite").unlink()
+    assert (await wf.run(script, model=model)).value == "a #2"
 
 
 @pytest.mark.torn_journal

@@ -14,8 +14,16 @@ _RESULT_FIELDS = (
 
 
 def write(folder: RunFolder, state: RunState) -> None:
-    run, spend = Run(folder, state), state.total.spend
-    result = {
+    run = Run(folder, state)
+    replace_text(folder.result, result(run))
+    folder.report.parent.mkdir(exist_ok=True)
+    replace_text(folder.report, run.report)
+
+
+def result(run: Run) -> str:
+    """Gives the text of a run's `result.json`."""
+    state, spend = run.state, run.state.total.spend
+    fields = {
         "format": FORMAT,
         "meta": state.start.meta,
         "started_at": state.start.started_at,
@@ -29,6 +37,4 @@ def write(folder: RunFolder, state: RunState) -> None:
         "real_cost": state.real.cost,
         "real_cost_complete": state.real.cost_complete,
     }
-    replace_text(folder.result, json.dumps(result, indent=2, ensure_ascii=False, default=float) + "\n")
-    folder.report.parent.mkdir(exist_ok=True)
-    replace_text(folder.report, run.report)
+    return json.dumps(fields, indent=2, ensure_ascii=False, default=float) + "\n"

@@ -1,5 +1,6 @@
 """Events to and from `journal.jsonl`: one JSON object a line, only ever appended."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
+        self._path, self._opened = str(path), os.fstat(self._file.fileno())
         self._lines: list[bytes] = []
 
     def add(self, event: Event) -> None:
@@ -42,6 +44,13 @@ class Journal:
         self._lines.clear()
         while data:  # a nearly full disk takes part of it, and refuses the rest
             data = data[self._file.write(data) :]
+
+    def check_in_place(self) -> None:
+        """Raises `OSError` if the file was deleted, moved or replaced. Writing to it would still succeed."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(os.stat(self._path), self._opened):  # noqa: PTH116 (pathlib takes twice as long)
+                return
+        raise FileNotFoundError(f"{self._path} was deleted, moved or replaced during the run")
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

@@ -66,6 +66,8 @@ class DiskRecorder(Recorder):
             self._journal.add(event)
             if not _can_wait(event):
                 self._flush()
+            if isinstance(event, events.RequestStart):
+                self._on_disk(self._journal.check_in_place)
         self._end_turn_soon()
 
     def close(self) -> None:
@@ -94,8 +96,12 @@ class DiskRecorder(Recorder):
 
     def _sync_now(self) -> None:
         self._sync = None
+        self._on_disk(self._journal.sync)
+        self._on_disk(self._journal.check_in_place)
+
+    def _on_disk(self, action: Callable[[], None]) -> None:
         try:
-            self._journal.sync()
+            action()
         except OSError as error:
             self.on_disk_error(error)
 

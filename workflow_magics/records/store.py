@@ -19,12 +19,14 @@ from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 
 CANCEL_POLL_SECONDS = 0.2
+_TICK = timedelta(microseconds=1)
 
-# The start in UTC, down to the microsecond in hex, so that ids sort by age.
+# The start in UTC, down to the microsecond in hex, so that ids sort by age. See `Store.new_folder`.
 is_run_id = re.compile(r"\d{8}-\d{6}-[0-9a-f]{5}").fullmatch
 
 
 def started_at(run_id: str) -> datetime:
+    """Gives the time in a run's id, which is later than its start if the clock had stepped back."""
     return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(microsecond=int(run_id[16:], 16), tzinfo=UTC)
 
 
@@ -122,6 +124,13 @@ class RunFolder:
         with _opened(self.journal) as lines:
             return _first(journal.decode(lines))
 
+    def started_at(self) -> datetime:
+        """Gives its start by the clock of the time, or by its id if its journal is gone."""
+        try:
+            return datetime.fromisoformat(self.start().started_at)
+        except UnreadableJournal:
+            return started_at(self.id)
+
 
 class Follower:
     """Keeps the state of a run in another process current, by reading only what its journal has gained."""
@@ -202,12 +211,24 @@ class Store:
         return RunFolder(self.path / run_id)
 
     def new_folder(self) -> tuple[RunFolder, datetime]:
-        now = datetime.now(UTC)
+        """Makes a run's folder, and gives it with the time.
+
+        Its id sorts after every other in the store, even if the clock has stepped back, since the later run wins.
+        """
+        named = now = datetime.now(UTC)
+        present = _run_id(now)
+        for later in filter(is_run_id, [name for name in self._names() if name > present]):
+            with contextlib.suppress(ValueError, OverflowError):  # it only looks like an id
+                named = max(named, started_at(later) + _TICK)
         while True:
-            folder = self.folder(f"{now:%Y%m%d-%H%M%S}-{now.microsecond:05x}")
+            folder = self.folder(_run_id(named))
             try:
                 folder.path.mkdir()
             except FileExistsError:
-                now += timedelta(microseconds=1)
+                named += _TICK
             else:
                 return folder, now
+
+
+def _run_id(time: datetime) -> str:
+    return f"{time:%Y%m%d-%H%M%S}-{time.microsecond:05x}"

@@ -1,4 +1,4 @@
-"""Waits for a run in the foreground, where SIGINT cancels it.
+"""Waits for a run in the foreground, where SIGINT cancels it, and on the command line SIGTERM drains it.
 
 ipykernel's own handler only schedules a callback, which reaches neither an idle loop nor a spinning script.
 """
@@ -7,7 +7,8 @@ import asyncio
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -18,6 +19,8 @@ from workflow_magics.runtime.script import watchdog
 
 # A loop that has not taken the cancellation by then is stalled.
 STALL_SECONDS = 0.25
+# A model function that holds up the loop may be waiting for a paid reply, so after SIGTERM it has this long.
+LEAF_STALL_SECONDS = 30.0
 
 _foreground: list[RunControl] = []
 _displaced: Any = None
@@ -33,6 +36,39 @@ async def wait_in_foreground(run: RunControl) -> None:
                 run.cancel(PARENT_REASON)
             await run.closed.wait()
             raise
+
+
+@contextlib.contextmanager
+def draining_when_terminated(run: RunControl, on_drain: Callable[[], object]) -> Iterator[None]:
+    """Lets SIGTERM and SIGHUP end the run as an error does, keeping the answers in flight, and calls `on_drain`.
+
+    A repeat changes nothing, since `timeout` and its like signal a process and then its group.
+    """
+
+    def terminate(number: int, _: FrameType | None) -> None:
+        reason, asked = f"the process was asked to end ({signal.Signals(number).name})", time.monotonic()
+
+        def drain() -> None:
+            if run.stage < Stage.DRAINING:
+                run.drain(reason)
+                on_drain()
+
+        def break_stall(_: FrameType) -> bool:
+            branch = CURRENT.get()
+            if branch is None or (branch.is_leaf and time.monotonic() - asked < LEAF_STALL_SECONDS):
+                return False
+            drain()
+            return True
+
+        watchdog.arm(STALL_SECONDS, break_stall)
+        run.loop.call_soon_threadsafe(watchdog.disarm)
+        run.loop.call_soon_threadsafe(drain)
+
+    with contextlib.ExitStack() as handlers:
+        for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                handlers.callback(signal.signal, number, signal.signal(number, terminate))
+        yield
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ class Stage(enum.IntEnum):
 
     RUNNING = 0
     STOPPING = 1  # its outcome is decided. No child starts, but those under way may finish
-    DRAINING = 2  # it has failed. No request is sent, and it waits for the replies that are already paid for
+    DRAINING = 2  # it has failed or been told to end. It sends nothing, and waits for replies that are paid for
     CANCELLING = 3  # every task has been cancelled, and it waits for them to clean up
     SETTLED = 4
 
@@ -73,6 +73,9 @@ class RunControl(ActiveRun, Protocol):
 
     def cancel(self, reason: str | None = None) -> None:
         """Cancels the run, from any thread. A second call abandons the tasks that ignore the first."""
+
+    def drain(self, reason: str) -> None:
+        """Cancels the run, but as after an error first waits for the replies to requests that were already sent."""
 
     def answer(self, approval: int, approved: bool) -> None:
         """Answers an approval in the operator's place, from any thread. One that is not waiting is left as it is."""

@@ -21,7 +21,7 @@ from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import Script, tracebacks, watchdog
 
 DEFAULT_REASON = "workflow cancelled"
-# After an error, how long the requests that were already sent may take. They are paid for either way.
+# After an error or SIGTERM, how long the requests that were already sent may take. They are paid for either way.
 DRAIN_SECONDS = 30.0
 # Less than other stops allow, since somebody is waiting for their prompt.
 INTERRUPT_GRACE_SECONDS = 1.5
@@ -112,6 +112,10 @@ class Execution:
         self._decide("cancelled", error=f"workflow run cancelled: {reason or DEFAULT_REASON}")
         self._abort(Stage.CANCELLING)
 
+    def drain(self, reason: str) -> None:
+        self._decide("cancelled", error=f"workflow run cancelled: {reason}")
+        self._drain()
+
     def answer(self, approval: int, approved: bool) -> None:
         if not self._handed_to_loop(self.answer, approval, approved) and approval in self.questions:
             self.questions.pop(approval)(approved)
@@ -154,7 +158,10 @@ class Execution:
             self.record(events.BudgetStop(axis=stop.axis, message=stop.message, reason=stop.reason))
 
     def _disk_failed(self, error: OSError) -> None:
-        self.fail(f"the journal could not be written ({error}), so the run stopped before spending more.")
+        self.fail(
+            f"the journal could not be written ({error}), so the run stopped before spending more. "
+            "Its answers so far are in Run.calls."
+        )
 
     def _drain(self) -> None:
         """Aborts the run, but first waits for the replies to requests that were already sent."""
@@ -213,7 +220,7 @@ class Execution:
             if self._ending and not self._ending.traceback:  # kept even after a stop, which it does not overrule
                 self._ending.traceback = self._traceback(error)
         status = self._ending.status if self._ending else None
-        if status == "error":
+        if status == "error" or self.stage is Stage.DRAINING:
             self._drain()
         elif status != "blocked":
             self._abort(Stage.CANCELLING)
