@@ -1,5 +1,7 @@
 """`%%workflow` in a real kernel."""
 
+import ipykernel
+import IPython
 import pytest
 
 REVIEW = """%%workflow --model reviewer --base-url {url} -o run
@@ -188,6 +190,24 @@ def test_the_widget_gives_way_to_plain_html(kernel):
     assert kernel.ok("%%workflow --quiet\nawait agent('a');").displays == {}
 
 
+def test_where_a_click_cannot_arrive_there_is_no_button_and_the_view_says_to_interrupt(kernel):
+    def offered(flags):
+        cell = kernel.ok(f"%%workflow -o run {flags}\nreturn 1")
+        kernel.ok("await run;")
+        return "interrupt the kernel" if "interrupt the kernel" in str(cell.messages) else "Stop"
+
+    assert offered("") == ("Stop" if ipykernel.version_info >= (7, 4) else "interrupt the kernel")
+    kernel.ok("import ipykernel\nipykernel.real, ipykernel.version_info = ipykernel.version_info, (6, 17, 1)")
+    try:
+        assert (offered(""), offered("--background")) == ("interrupt the kernel", "Stop")
+        assert (
+            "approvals work under --background" in kernel.ok("%%workflow\nawait wf.approve('Go?')").report["text/html"]
+        )
+        assert "--confirm needs somebody" in kernel.run("%%workflow --background --confirm\n1").stderr
+    finally:
+        kernel.ok("ipykernel.version_info = ipykernel.real")
+
+
 def test_a_run_that_is_refused_at_the_last_moment_leaves_no_widget(kernel):
     cell = kernel.run("%%workflow --recover nothing\nawait agent('a')")
     kinds = [message["msg_type"] for message in cell.messages]
@@ -222,6 +242,7 @@ def test_help_has_an_example_and_every_flag(kernel):
     assert all(text in page for text in ("await parallel(", "--total-agents N", "--replay-only", "-o NAME"))
 
 
+@pytest.mark.skipif(IPython.version_info < (8, 6), reason="completion needs IPython 8.6")
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+import ipykernel
 import pexpect
 import pytest
 from playwright.sync_api import expect
@@ -114,6 +115,7 @@ def test_inside_another_magic_nothing_waits_for_a_click_that_cannot_arrive(own_k
     assert own_kernel.value("run.value, 'inside another magic' in run.report") == (False, True)
 
 
+@pytest.mark.skipif(ipykernel.version_info < (7, 4), reason="no question is put where no click can arrive")
 @pytest.mark.parametrize("cell", ["%%workflow\nawait wf.approve('Go?')", "%%workflow --confirm\nawait agent('a')"])
 def test_an_interrupt_takes_the_question_down(kernel, cell):
     kernel.submit(cell)

@@ -56,6 +56,8 @@ def start(source: Source, **options: Any) -> Run:
 def operator_for(options: Options) -> Operator:
     if options.no_operator:
         return Nobody("--no-operator is set")
+    if options.confirm and isinstance(waiting := Host.current.operator(background=False), Nobody):
+        return waiting  # the cell waits for that answer, even if its run is to go to the background
     return Host.current.operator(background=options.background)
 
 

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from IPython.core.async_helpers import _asyncio_runner, get_asyncio_loop
+from IPython.core import async_helpers
 from IPython.core.interactiveshell import InteractiveShell
 
 from workflow_magics.api.cells import MAGIC_LINE
@@ -60,15 +60,27 @@ class AwaitTheSaved:
         ]
 
 
-def is_nested() -> bool:
-    """Whether the kernel is inside a synchronous call, where no click can reach it."""
+def why_no_clicks() -> str | None:
+    """Says why a click cannot reach the kernel while this cell runs, if it cannot."""
+    import ipykernel
+
     names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
-    return threading.current_thread() is not threading.main_thread() or "run_until_complete" in names
+    if threading.current_thread() is not threading.main_thread() or "run_until_complete" in names:
+        return "clicks cannot reach a run inside another magic"
+    if ipykernel.version_info < (7, 4):
+        return "clicks cannot reach a running cell before ipykernel 7.4 (approvals work under --background)"
+    return None
+
+
+def shell_loop() -> asyncio.AbstractEventLoop:
+    """Gives the loop on which IPython awaits its cells. Before IPython 8, that is the thread's own."""
+    loop: asyncio.AbstractEventLoop = getattr(async_helpers, "get_asyncio_loop", asyncio.get_event_loop)()
+    return loop
 
 
 def run_nested(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` for a caller that cannot await. Re-entering a loop patches asyncio, so that happens only here."""
-    loop: asyncio.AbstractEventLoop = get_asyncio_loop()
+    loop = shell_loop()
     if loop.is_running():
         import nest_asyncio2
 
@@ -77,7 +89,7 @@ def run_nested(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _can_await(shell: InteractiveShell) -> bool:
-    if not shell.autoawait or shell.loop_runner is not _asyncio_runner:
+    if not shell.autoawait or shell.loop_runner is not async_helpers._asyncio_runner:
         return False
     callers = {
         frame.f_code.co_name

@@ -53,7 +53,7 @@ def _explore(run: Run, text: str, *, watched: bool) -> None:
 
 def _show_widget(widget: Any) -> None:
     """Shows a widget. If there are now too many, the oldest is closed, and a note takes its place."""
-    _widgets.append((widget, display(widget._repr_mimebundle_() | {"text/plain": ""}, raw=True, display_id=True)))
+    _widgets.append((widget, display(operators.bundle(widget), raw=True, display_id=True)))
     if len(_widgets) > MAX_WIDGETS:
         oldest, place = _widgets.popleft()
         place.update({"text/plain": _CLOSED}, raw=True)

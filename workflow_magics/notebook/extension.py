@@ -1,14 +1,14 @@
 """What `%load_ext workflow_magics` adds to a shell, and `%unload_ext` takes away."""
 
-from typing import cast
+from typing import Any, cast
 
+import IPython
 from IPython.core.interactiveshell import InteractiveShell
 
 from workflow_magics.api.cells import MAGICS
 from workflow_magics.api.host import Host
 from workflow_magics.notebook import host
 from workflow_magics.notebook.bridge import AwaitTheCell, AwaitTheSaved
-from workflow_magics.notebook.completion import workflow_matcher
 from workflow_magics.notebook.magics import WorkflowMagics
 
 
@@ -21,13 +21,22 @@ def load(shell: InteractiveShell) -> None:
     # First, ahead of the clean-up that would edit the prompts in a script.
     shell.input_transformers_cleanup.insert(0, AwaitTheCell(shell))
     shell.input_transformers_post.append(AwaitTheSaved(shell))
-    shell.Completer.custom_matchers.append(workflow_matcher)
+    shell.Completer.custom_matchers.extend(_matchers())
 
 
 def unload(shell: InteractiveShell) -> None:
     for transformers in (shell.input_transformers_cleanup, shell.input_transformers_post):
         transformers[:] = [each for each in transformers if not isinstance(each, AwaitTheCell | AwaitTheSaved)]
-    shell.Completer.custom_matchers.remove(workflow_matcher)
+    for matcher in _matchers():
+        shell.Completer.custom_matchers.remove(matcher)
     del shell.magics_manager.magics["line"]["workflow"]
     for magic in MAGICS:
         del shell.magics_manager.magics["cell"][magic]
+
+
+def _matchers() -> list[Any]:
+    if IPython.version_info < (8, 6):  # the first whose matchers see the whole cell
+        return []
+    from workflow_magics.notebook.completion import workflow_matcher
+
+    return [workflow_matcher]

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
 
 from workflow_magics.api.host import Host
@@ -33,6 +32,8 @@ class CellDialect(Dialect):
         return transformed
 
     def name_file(self, filename: str) -> str:
+        if not hasattr(self._shell.compile, "format_code_name"):  # before IPython 8.5
+            return filename
         return " ".join(self._shell.compile.format_code_name(filename) or [filename])
 
     def as_python(self, text: str) -> str:
@@ -73,8 +74,8 @@ class ShellHost(Host):
         if self.mode() == "headless":
             return HEADLESS
         if self.in_kernel:
-            reachable = background or not bridge.is_nested()
-            return operators.Buttons() if reachable else Nobody("clicks cannot reach a run inside another magic")
+            obstacle = None if background else bridge.why_no_clicks()
+            return Nobody(obstacle) if obstacle else operators.Buttons()
         if background:
             return Nobody("a background run has no use of the terminal")
         return (
@@ -85,8 +86,7 @@ class ShellHost(Host):
         return self.defaults.get("store")
 
     def idle_loop(self) -> asyncio.AbstractEventLoop:
-        loop: asyncio.AbstractEventLoop = get_asyncio_loop()
-        return loop
+        return bridge.shell_loop()
 
 
 def install(shell: InteractiveShell | None = None) -> None:

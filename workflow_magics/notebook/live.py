@@ -15,6 +15,7 @@ from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage
 from workflow_magics.views import render
 
 BUTTON_REASON = "the Stop button was pressed"
+_HOW_TO_STOP = '<div style="font-size:12px;opacity:0.7">To stop this run, interrupt the kernel. Answers are kept.</div>'
 
 
 class View:
@@ -24,7 +25,7 @@ class View:
         self._host, self._operator, self._background = host, operator, background
         render.load_templates()
         watched = host.in_kernel and host.mode() == "interactive"
-        self._widget = _Widget(operator, buttons=background or not bridge.is_nested()) if watched else None
+        self._widget = _Widget(operator, buttons=background or not bridge.why_no_clicks()) if watched else None
 
     def show(self, run: Run, control: RunControl) -> None:
         if self._widget:
@@ -56,7 +57,7 @@ class _Widget:
         )
         self._questions = ipywidgets.VBox()  # above the card, where they do not move as it grows
         self._box = ipywidgets.GridBox(
-            [self._questions, self._card, *([self._stop] if buttons else [])],
+            [self._questions, self._card, self._stop if buttons else ipywidgets.HTML(_HOW_TO_STOP)],
             layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
         )
 
@@ -66,7 +67,7 @@ class _Widget:
         if isinstance(self._operator, operators.Buttons):
             self._operator.slot = self._questions
         console.refresh_until_settled(control, self._refresh)
-        self._handle = display(self._box, display_id=True)
+        self._handle = display(operators.bundle(self._box), raw=True, display_id=True)
         # In the cell's own context, which is how the kernel knows whose output this is.
         control.on_settled(functools.partial(contextvars.copy_context().run, self._give_way))
 

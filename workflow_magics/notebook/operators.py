@@ -46,7 +46,7 @@ class Buttons:
         panel = _panel(question, answer)
         if self.slot:
             self.slot.children = [panel]
-        handle = None if self.slot else display(panel, display_id=True)
+        handle = None if self.slot else display(bundle(panel), raw=True, display_id=True)
         try:
             yield
         finally:
@@ -73,12 +73,16 @@ def _panel(question: str, answer: asyncio.Future[bool]) -> Any:
     style = ";font-family:monospace;font-size:12px" if "\n" in question.strip() else ""  # a diff or a table, perhaps
     asked = _PANEL.format(style=style, question=html.escape(text.block(question, QUESTION_LENGTH)))
     buttons = [button("Approve", True, icon="check", button_style="primary"), button("Reject", False, icon="times")]
-    edges = dict.fromkeys(("border_top", "border_right", "border_bottom"), "1px solid rgba(128,128,128,0.28)")
     return ipywidgets.VBox(
         [ipywidgets.HTML(asked, layout={"margin": "0 0 8px"}), ipywidgets.HBox(buttons)],
-        layout=edges
-        | {"border_left": "3px solid #d1830f", "padding": "10px 14px", "margin": "0 0 6px", "max_width": "940px"},
+        layout={"border": "1px solid #d1830f", "padding": "10px 14px", "margin": "0 0 6px", "max_width": "940px"},
     )
+
+
+def bundle(widget: Any) -> dict[str, Any]:
+    """Gives a widget's MIME bundle. ipywidgets 7 has none, and displays a widget without the id that replaces it."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}
 
 
 def close(widget: Any) -> None:
