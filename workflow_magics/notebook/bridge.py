@@ -67,7 +67,7 @@ def why_no_clicks() -> str | None:
     names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
     if threading.current_thread() is not threading.main_thread() or "run_until_complete" in names:
         return "clicks cannot reach a run inside another magic"
-    if ipykernel.version_info < (7, 4):
+    if ipykernel.version_info < (7, 4):  # type: ignore[attr-defined]
         return "clicks cannot reach a running cell before ipykernel 7.4 (approvals work under --background)"
     return None
 
