@@ -70,7 +70,7 @@ class Responses:
                 for each in items
                 if each.get("role") == "user" or each.get("type") == "function_call_output"
             ],
-            [tool["name"] for tool in body.get("tools", ())],
+            [tool["name"] for tool in body.get("tools", ()) if "name" in tool],
             body.get("max_output_tokens"),
         )
 
@@ -137,7 +137,7 @@ class Messages:
         return (
             _text(body.get("system")),
             [part.get("text") or _text(part["content"]) for part in parts],
-            [tool["name"] for tool in body.get("tools", ())],
+            [tool["name"] for tool in body.get("tools", ()) if "name" in tool],
             body["max_tokens"],
         )
 

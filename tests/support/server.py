@@ -23,6 +23,7 @@ class Request:
     told: list  # the prompt, then each tool result or correction
     tools: list
     max_tokens: int | None
+    content: bytes = b""  # the body as it came
     arrived: float = field(default_factory=time.monotonic)
 
     @property
@@ -115,12 +116,12 @@ class Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         path = self.path.partition("?")[0]
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(content := self.rfile.read(int(self.headers["content-length"])))
         if path not in BY_PATH:
             return self._send(Say(status=404), "{}")
         dialect = BY_PATH[path]
         headers = {name.lower(): value for name, value in self.headers.items()}
-        say, number, usage = self.server.answer(Request(path, headers, body, *dialect.read(body)))
+        say, number, usage = self.server.answer(Request(path, headers, body, *dialect.read(body), content))
         if say.hang_up:
             return None
         if say.raw is not None:

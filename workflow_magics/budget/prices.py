@@ -1,16 +1,21 @@
 """What a request costs: at a price that the user gave, or by the table that comes with genai-prices."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.usage import Price
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo, ModelPrice, Provider
+    from genai_prices.types import ModelInfo, Provider
+
+# What chooses a dearer or cheaper service, and the values that are never dearer than the standard one.
+SERVICE_FIELDS = ("service_tier", "speed", "inference_geo")
+_PLAIN_SERVICES = ("auto", "default", "standard", "standard_only", "on_demand", "flex", "global")
+_US_ONLY = Decimal("1.1")  # Anthropic's factor for inference in the United States, which the table leaves out
 
 _INPUT_RATES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
@@ -23,21 +28,31 @@ def cost_at(price: Price | None, input_tokens: int | None, output_tokens: int | 
     return price.of(input_tokens, output_tokens)
 
 
+def reported_cost(reported: object) -> Decimal | None:
+    """Reads a cost that a model reported. A senseless one gives `None`."""
+    try:
+        cost = Decimal(str(reported))
+    except InvalidOperation:
+        return None
+    return cost if cost.is_finite() and cost >= 0 else None
+
+
 class Listing:
     """One model's entry in the table. A `context` picks a variant of it, as in `{"service_tier": "flex"}`."""
 
     def __init__(self, vendor: "Provider", model: "ModelInfo") -> None:
         self._vendor, self._model = vendor, model
-        self._ahead: dict[object, list[ModelPrice]] = {}
+        self._ahead: dict[object, list[dict[str, Any]]] = {}
 
     def cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
         """Prices a request. `usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
         try:
-            return self._model.calc_price(
+            priced = self._model.calc_price(
                 usage, self._vendor, genai_request_timestamp=sent, price_context=dict(context)
-            ).total_price
+            )
         except ValueError:  # the counts contradict one another
             return None
+        return priced.total_price + (priced.input_price + priced.output_price) * (_factor(context) - 1)
 
     def plain_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         """Prices a request sent now, with none of its input cached."""
@@ -45,17 +60,34 @@ class Listing:
 
         return self.cost(Usage(input_tokens=input_tokens, output_tokens=output_tokens), {}, datetime.now(UTC))
 
-    def ceiling(self, input_tokens: int, context: Mapping[str, str]) -> Price | None:
-        """Gives the highest rates for a request of up to that size, at any hour. `None` if each request has a fee."""
+    def ceiling(self, input_tokens: int, contexts: Iterable[Mapping[str, str]]) -> Price:
+        """Gives the highest rates for a request of up to that size, at any hour, in any of those variants or none."""
+        variants = [(self._rates_ahead(context), _factor(context)) for context in ({}, *filter(None, contexts))]
+        return Price(
+            *(
+                max(_highest(rates, names, input_tokens) * factor for rates, factor in variants)
+                for names in (_INPUT_RATES, _OUTPUT_RATES)
+            )
+        )
+
+    def unlisted(self, context: Mapping[str, str]) -> str | None:
+        """Says why the table's rates for tokens do not bound a request in that variant."""
+        if any(rates.get("requests_kcount") for rates in self._rates_ahead({})):
+            return "each of its requests has a fee that its tokens do not bound"
+        own = any(model is self._model for model in self._vendor.models)  # a reseller's variants are not listed
+        listed = [variant.when for variant in self._model.price_variants or () if own] + [{"inference_geo": "us"}]
+        for name, value in context.items():
+            if value not in _PLAIN_SERVICES and {name: value} not in listed:
+                return f"the price table has no rates for its {name} {value}, which --price would give"
+        return None
+
+    def _rates_ahead(self, context: Mapping[str, str]) -> list[dict[str, Any]]:
         key = tuple(context.items())
         if key not in self._ahead:
             now = datetime.now(UTC)
             hourly = [self._model.get_prices(now + timedelta(hours=hour), dict(context)) for hour in range(25)]
-            self._ahead[key] = [each for index, each in enumerate(hourly) if each not in hourly[:index]]
-        ahead = [vars(prices) for prices in self._ahead[key]]
-        if any(prices.get("requests_kcount") for prices in ahead):
-            return None
-        return Price(_highest(ahead, _INPUT_RATES, input_tokens), _highest(ahead, _OUTPUT_RATES, input_tokens))
+            self._ahead[key] = [vars(each) for index, each in enumerate(hourly) if each not in hourly[:index]]
+        return self._ahead[key]
 
 
 def listing(model: str, *, vendor: str | None = None, url: str | None = None) -> Listing | None:
@@ -85,3 +117,7 @@ def _highest(tables: list[dict[str, Any]], names: tuple[str, ...], input_tokens:
         elif rate:
             rates += [rate.base, *(tier.price for tier in rate.tiers if input_tokens > tier.start)]
     return max(rates, default=Decimal(0))
+
+
+def _factor(context: Mapping[str, Any]) -> Decimal:
+    return _US_ONLY if context.get("inference_geo") == "us" else Decimal(1)

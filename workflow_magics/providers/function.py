@@ -4,16 +4,17 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
-from workflow_magics.budget.prices import cost_at
+from workflow_magics.budget.prices import cost_at, reported_cost
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.fingerprint import function_digest, function_name
 from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Turn
 from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import CannotStart, failure_of
+from workflow_magics.providers.reasoning import part_reasoning
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +76,8 @@ class TextConversation(Conversation):
         return Bound(None, None, self._price) if self._price else UNKNOWN
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
-        parts = self._with(feedback)
         try:
-            answer, worker = await self._ask("\n\n".join(parts))
+            answer, worker = await self._ask("\n\n".join(self._with(feedback)))
         except CannotStart:
             raise
         except Exception as error:
@@ -85,8 +85,12 @@ class TextConversation(Conversation):
         usage = None
         if isinstance(answer, Reply):
             answer, usage = answer.text, usage_of(answer, self._price)
-        self._parts, self._last = parts, answer
-        return Turn(answer, usage, worker=worker)
+        turn = Turn(answer, usage, worker=worker)
+        if isinstance(answer, str):
+            turn.answer, turn.reasoning, turn.truncated = part_reasoning(answer)
+        if not turn.truncated:
+            self.restore(feedback, turn, None)
+        return turn
 
     def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
         self._parts, self._last = self._with(feedback), turn.answer
@@ -104,7 +108,7 @@ def check_signature(function: Callable[..., Any]) -> None:
 
 def usage_of(reply: Reply, price: Price | None) -> Usage:
     """Gives a reply's usage. A reported cost beats the price. A senseless figure is dropped; the answer is kept."""
-    sent, received, cost = _count(reply.input_tokens), _count(reply.output_tokens), _cost(reply.cost)
+    sent, received, cost = _count(reply.input_tokens), _count(reply.output_tokens), reported_cost(reply.cost)
     return Usage(sent, received, cost=cost_at(price, sent, received) if cost is None else cost)
 
 
@@ -113,11 +117,3 @@ def _count(reported: object) -> int | None:
         return parse_count(reported, minimum=0)
     except ValueError:
         return None
-
-
-def _cost(reported: object) -> Decimal | None:
-    try:
-        cost = Decimal(str(reported))
-    except InvalidOperation:
-        return None
-    return cost if cost.is_finite() and cost >= 0 else None

@@ -8,33 +8,46 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from pydantic_ai import direct, messages
-from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.errors import check_finished, translated
-from workflow_magics.providers.hosted.usage import UsageReader
-from workflow_magics.providers.tools import ToolCall
+from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
+from workflow_magics.providers.hosted import errors, replies
+from workflow_magics.providers.hosted.extras import extras_of
+from workflow_magics.providers.hosted.members import client_of, members
+from workflow_magics.providers.hosted.settings import settings_for
+from workflow_magics.providers.hosted.usage import Billing, UsageReader
+from workflow_magics.providers.hosted.ways import ANSWER_TOOL, Ways
+from workflow_magics.providers.hosted.wire import Wire, listening
 from workflow_magics.records.keys import Keys
-from workflow_magics.spelling import did_you_mean
 
-ANSWER_TOOL = "final_result"
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
+# Anthropic asks that a longer reply be streamed, since networks drop a connection that is idle for ten minutes.
+MOST_UNSTREAMED = 21_333
+
+
+class Shared:
+    """What one run's conversations with one model have in common."""
+
+    def __init__(self, model: Model, tariff: Price | Listing | None, keys: Keys) -> None:
+        self.model, self.members, self.keys = model, members(model), keys
+        self.billing, self.ways = Billing(tariff), Ways(model)
 
 
 class Chat(Conversation):
-    def __init__(self, model: Model, prompt: Prompt, tariff: Price | Listing | None, keys: Keys) -> None:
-        self._model, self._prompt, self._keys = model, prompt, keys
-        self._settings = _settings(model, prompt, retries=getattr(getattr(model, "client", None), "max_retries", 0))
-        self._parameters = _parameters(prompt)
-        self._system = "\n\n".join(filter(None, [prompt.system, *(tool.instructions for tool in prompt.tools)])) or None
+    def __init__(self, shared: Shared, prompt: Prompt) -> None:
+        self._shared, self._prompt, self._contract = shared, prompt, prompt.contract
+        self._tools, self._settings = _tools(prompt), settings_for(shared.model, prompt)
+        self._system = _paragraphs(prompt.system, *(tool.instructions for tool in prompt.tools))
+        self._ways = shared.ways.for_contract(prompt.contract, tools=bool(self._tools))
+        self._extras = extras_of(
+            shared.members[0], settings := {**(shared.members[0].settings or {}), **self._settings}
+        )
         self._usage = UsageReader(
-            replace(prompt, system=self._system), self._parameters, {**(model.settings or {}), **self._settings}, tariff
+            replace(prompt, system=self._system), self._tools, settings.get("extra_body"), self._extras, shared.billing
         )
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
@@ -43,36 +56,80 @@ class Chat(Conversation):
         return self._usage.bound(feedback)
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
-        asked, sent = self._with(feedback), datetime.now(UTC)
-        settings = self._settings | ModelSettings(max_tokens=output_limit) if output_limit else self._settings
+        while self._shared.ways.is_refused(self._ways[0], self._contract):
+            del self._ways[0]
+        limit = output_limit and min(output_limit, self._extras.own_limit or output_limit)
+        asked, bound, sent = self._with(feedback), self.bound(feedback), datetime.now(UTC)
+        with listening([client_of(member) for member in self._shared.members]) as wire:
+            try:
+                response = replies.as_sent(await self._request(asked, limit), wire)
+            except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
+                return self._failed(error, wire)
+        usage = self._usage.read(response, wire, sent)
+        self._usage.check(usage, wire, bound, limit)
+        if wire.error:
+            return self._failed(None, wire, usage)
         try:
-            response = await direct.model_request(
-                self._model, asked, model_settings=settings, model_request_parameters=self._parameters
-            )
-        except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
-            raise translated(error, self._model.base_url, self._keys) from None
-        turn = self._turn(response, self._usage.read(response, sent))
+            turn = replies.turn_of(response, usage, limit, self._answers_in(response))
+        except ChildFailed as failure:
+            failure.detail = errors.fit(failure.detail, self._shared.keys)
+            raise
+        turn.answered_by = replies.answered_by(response, wire, self._shared.model.model_name)
         if not turn.truncated:
             self._add(feedback, asked, response)
         return turn
 
     def last_message(self) -> Any:
         """Gives the latest reply in pydantic-ai's own form, which has its ids and its reasoning's signatures."""
-        return messages.ModelMessagesTypeAdapter.dump_python(self._messages[-1:], mode="json", exclude_none=True)[0]
+        (reply,) = messages.ModelMessagesTypeAdapter.dump_python(self._messages[-1:], mode="json", exclude_none=True)
+        return reply | {"way": self._ways[0]}
 
     def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
         (response,) = messages.ModelMessagesTypeAdapter.validate_python([message])
+        if message.get("way") in self._ways:
+            del self._ways[: self._ways.index(message["way"])]
         self._add(feedback, self._with(feedback), cast(messages.ModelResponse, response))
 
+    async def _request(self, asked: list[messages.ModelMessage], limit: int | None) -> messages.ModelResponse:
+        model = self._shared.model
+        options: dict[str, Any] = {
+            "model_settings": self._settings | ModelSettings(max_tokens=limit) if limit else self._settings,
+            "model_request_parameters": self._shared.ways.parameters(self._ways[0], self._contract, self._tools),
+        }
+        most = limit or (model.settings or {}).get("max_tokens") or 0
+        if model.system != "anthropic" or most <= MOST_UNSTREAMED:
+            return await direct.model_request(model, asked, **options)
+        async with direct.model_request_stream(model, asked, **options) as stream:
+            async for _ in stream:
+                pass
+        return stream.get()
+
+    def _failed(self, raised: Exception | None, wire: Wire, usage: Usage | None = None) -> Turn:
+        """Raises the failure that an error means, unless it is the server's way to say that the reply was cut off."""
+        began = bool(usage or any(value for name, value in wire.usage.items() if name.endswith("put_tokens")))
+        error = errors.error_inside(wire.error, wire.headers, began=began) if wire.error or not raised else raised
+        if errors.says_cut_off(error):
+            return Turn("", usage, truncated=True)
+        failure = errors.translated(error, self._shared.model.base_url, self._shared.keys)
+        if self._shared.ways.refuses(error, self._ways[0], self._contract):
+            del self._ways[0]
+            raise AskAnotherWay(errors.described(error, self._shared.keys)) from None
+        if isinstance(failure, ChildFailed):
+            failure.usage = usage
+        raise failure from None
+
     def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
-        return [*self._messages, messages.ModelRequest(self._parts(feedback), instructions=self._system)]
+        told = self._ways[0] == "text" and self._contract.schema is not None
+        instructions = _encodable(_paragraphs(self._system, self._contract.instruction if told else None))
+        return [*self._messages, messages.ModelRequest(_sendable(self._parts(feedback)), instructions=instructions)]
 
     def _add(self, feedback: Feedback, asked: list[messages.ModelMessage], response: messages.ModelResponse) -> None:
+        response = replace(response, parts=_sendable(response.parts))
         self._messages, self._answer_calls = [*asked, response], self._answers_in(response)
         self._usage.add(feedback, response)
 
     def _answers_in(self, response: messages.ModelResponse) -> list[messages.ToolCallPart]:
-        structured = self._prompt.contract.schema is not None
+        structured = self._contract.schema is not None
         return [call for call in response.tool_calls if structured and call.tool_name == ANSWER_TOOL]
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
@@ -93,60 +150,33 @@ class Chat(Conversation):
             for result in feedback
         ]
 
-    def _turn(self, response: messages.ModelResponse, usage: Usage | None) -> Turn:
-        check_finished(response, usage, self._keys)
-        answers = self._answers_in(response)
-        calls = [
-            ToolCall(call.tool_call_id, call.tool_name, call.args_as_json_str())
-            for call in response.tool_calls
-            if call not in answers
-        ]
-        answer = answers[0].args_as_json_str() if answers else response.text
-        truncated = response.finish_reason == "length"
-        return Turn(answer or "", usage, calls, truncated, reasoning=response.thinking, answered_by=response.model_name)
 
-
-def _settings(model: Model, prompt: Prompt, retries: int) -> ModelSettings:
-    for name in prompt.settings:
-        own_prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
-        if name not in ModelSettings.__annotations__ and not name.startswith(own_prefixes):
-            hint = did_you_mean(name, ModelSettings.__annotations__) or " Pass a server's own in extra_body."
-            raise CannotStart(f"pydantic-ai would ignore the setting {name!r}.{hint}")
-    settings = dict(prompt.settings)
-    if prompt.max_output_tokens:
-        _check_limit_holds(settings.get("extra_body"), prompt.max_output_tokens)
-    if retries:  # a client that the user built
-        settings["max_retries"] = 0
-    return cast(ModelSettings, settings)
-
-
-def _check_limit_holds(extra_body: Any, limit: int) -> None:
-    """Raises `CannotStart` if `extra_body` would get round the output limit, on which a spend cap rests."""
-    for name, most in {"n": 1, **dict.fromkeys(_OUTPUT_LIMITS, limit)}.items():
-        if isinstance(extra_body, dict) and extra_body.get(name, most) not in range(1, most + 1):
-            raise CannotStart(
-                f"{name} in extra_body would get round the output limit of {limit:,}. Drop it, and set the limit "
-                "with max_output_tokens"
-            )
-
-
-def _parameters(prompt: Prompt) -> ModelRequestParameters:
+def _tools(prompt: Prompt) -> list[ToolDefinition]:
     tools = [definition for tool in prompt.tools for definition in tool.definitions()]
     names = [tool.name for tool in tools] + [ANSWER_TOOL] * (prompt.contract.schema is not None)
     if repeated := [name for name in names if names.count(name) > 1]:
         raise CannotStart(f"two tools are named {repeated[0]}. Rename one, or give a toolset a prefix with .prefixed()")
-    schema: Any = prompt.contract.schema
-    if schema is None:
-        return ModelRequestParameters(function_tools=tools)
-    return ModelRequestParameters(
-        function_tools=tools,
-        # A server that holds the whole reply to a schema leaves the model no way to call a tool.
-        output_mode="tool" if tools else "auto",
-        output_object=OutputObjectDefinition(schema, name=ANSWER_TOOL),
-        output_tools=[
-            ToolDefinition(
-                name=ANSWER_TOOL, description="Give the answer.", parameters_json_schema=schema, kind="output"
-            )
-        ],
-        allow_text_output=False,
-    )
+    return tools
+
+
+def _paragraphs(*texts: str | None) -> str | None:
+    return "\n\n".join(filter(None, texts)) or None
+
+
+def _sendable(parts: Any) -> list[Any]:
+    """Gives the parts of a message with text that can be encoded."""
+    return [
+        replace(part, **{name: _encodable(vars(part)[name]) for name in ("content", "args") if name in vars(part)})
+        for part in parts
+    ]
+
+
+def _encodable(value: Any) -> Any:
+    """Puts U+FFFD in place of each lone surrogate, as in half of an emoji. UTF-8 has none, so the SDKs would raise."""
+    if isinstance(value, dict):
+        return {_encodable(name): _encodable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value

@@ -8,6 +8,7 @@ from typing import Any, cast
 import pydantic_ai
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from workflow_magics.providers.failures import CannotStart
@@ -19,6 +20,10 @@ pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
 _NO_KEY = "not-set"
 _COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "groq", "mistral", "openrouter")
 _OLLAMA_URL = "http://localhost:11434/v1"
+# What llama.cpp, Ollama and vLLM all take.
+_COMPATIBLE = OpenAIModelProfile(
+    supports_json_schema_output=True, supports_json_object_output=True, openai_chat_supports_max_completion_tokens=False
+)
 
 
 def provider_class(name: str) -> Any:
@@ -46,11 +51,14 @@ def build_model(endpoint: Endpoint) -> Model:
         raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
     try:
         provider = _own_server(endpoint, key or _NO_KEY) if endpoint.base_url else _vendor(endpoint, key)
-        model = _model(endpoint, provider)
+        model = infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
     except (UserError, ImportError) as error:
         raise CannotStart(str(error)) from None
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries, provider.client.timeout = 0, None
+    elif endpoint.provider == "bedrock":
+        service = "bedrock-runtime"  # boto3 has no option for this on a client that is already built
+        provider.client.meta.events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
     return model
 
 
@@ -60,14 +68,6 @@ def _key_in(variable: str) -> str:
     if not (key.isascii() and key.isprintable()):
         raise CannotStart(f"the key in {variable} has a line break or an invisible character in it. Copy it again")
     return key
-
-
-def _model(endpoint: Endpoint, provider: Provider[Any]) -> Model:
-    if endpoint.base_url and endpoint.provider == "openai-chat":
-        from workflow_magics.providers.hosted.compatible import CompatibleChatModel
-
-        return CompatibleChatModel(endpoint.model, provider=provider)
-    return infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
 
 
 def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
@@ -102,9 +102,7 @@ def _own_server(endpoint: Endpoint, key: str) -> Provider[Any]:
     else:
         from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-        from workflow_magics.providers.hosted.compatible import PROFILE
-
-        provider = OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=PROFILE)
+        provider = OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=_COMPATIBLE)
         provider.client.organization = provider.client.project = None
     # Both SDKs fill this from a *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key.
     provider.client._custom_headers = {}

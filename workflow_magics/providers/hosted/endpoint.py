@@ -37,7 +37,7 @@ class Endpoint:
     @property
     def vendor(self) -> str:
         name = self.provider or ""
-        return "openai" if name in ("openai-chat", "openai-responses") else name
+        return name.removesuffix("-chat").removesuffix("-responses")
 
     @property
     def password(self) -> str | None:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
     from workflow_magics.budget.usage import Price
+    from workflow_magics.providers.hosted.chat import Shared
+
+_REPORT_COST = ("openrouter", "openrouter.ai")  # with every reply, so that a cap can do without a price
 
 
 class HostedProvider(Priced):
@@ -37,7 +40,9 @@ class HostedProvider(Priced):
             self._learn_keys(source)
 
     def unmeasured(self, axis: str) -> str | None:
-        return f"{self.name} has no known price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._tariff else None
+        if axis == "maxUSD" and not (self._tariff or self._resends_unseen or self.pool in _REPORT_COST):
+            return f"{self.name} has no known price. {NEEDS_PRICE}"
+        return self._resends_unseen
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         if isinstance(self._tariff, prices.Listing):
@@ -52,7 +57,7 @@ class HostedProvider(Priced):
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat
 
-        return Chat(self._model(), prompt, self._tariff, self._keys)
+        return Chat(self._shared, prompt)
 
     async def close(self) -> None:
         """Closes the client if we built it. A user's own `Model` outlives the run."""
@@ -83,6 +88,20 @@ class HostedProvider(Priced):
         self._keys.add(getattr(client, "auth_token", None))
         self._keys.add_headers(getattr(client, "_custom_headers", None))
         self._keys.add_headers((model.settings or {}).get("extra_headers"))
+
+    @functools.cached_property
+    def _shared(self) -> "Shared":
+        from workflow_magics.providers.hosted.chat import Shared
+
+        return Shared(self._model(), self._tariff, self._keys)
+
+    @functools.cached_property
+    def _resends_unseen(self) -> str | None:
+        if isinstance(self._source, Endpoint):
+            return None
+        from workflow_magics.providers.hosted.members import resends_unseen
+
+        return resends_unseen(self._source)
 
     @functools.cached_property
     def _tariff(self) -> "Price | prices.Listing | None":

@@ -2,46 +2,63 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from pydantic_ai import messages
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 
-from workflow_magics.budget.prices import Listing, cost_at
+from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, reported_cost
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Feedback, Prompt
+from workflow_magics.providers.hosted.extras import Extras
+from workflow_magics.providers.hosted.wire import Wire
 
 # No token is shorter than a byte. These allow, in tokens, for what a server adds to the bytes that we send.
 CHAT_TEMPLATE = 256
 TOOL_PROMPT = 1024  # a vendor's own instructions for tools or a schema
 FRAMING = 32  # round each message, tool and tool call
 
-# The settings that choose a dearer or cheaper service, and the price table's names for them.
-_VARIANTS = {"service_tier": "service_tier", "openai_service_tier": "service_tier", "anthropic_speed": "speed"}
+_TICK = Decimal("1e-10")  # xAI's unit of cost, in USD
+
+
+@dataclass(slots=True)
+class Billing:
+    """How one model is priced, and what its replies in this run have shown that it does unasked."""
+
+    tariff: Price | Listing | None
+    services: list[dict[str, str]] = field(default_factory=list)  # an account may have a tier or region of its own
+    unbounded: str | None = None
 
 
 class UsageReader:
     """Bounds and reads the usage of one conversation's requests, each of which sends the earlier messages again."""
 
     def __init__(
-        self,
-        prompt: Prompt,
-        parameters: ModelRequestParameters,
-        settings: Mapping[str, Any],
-        tariff: Price | Listing | None,
+        self, prompt: Prompt, tools: list[ToolDefinition], extra_body: Any, extras: Extras, billing: Billing
     ) -> None:
-        self._tariff = tariff
-        self._variant = {key: str(settings[name]) for name, key in _VARIANTS.items() if name in settings}
-        described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in parameters.function_tools]
+        self._extras, self._billing = extras, billing
+        self._most_output = extras.own_limit if prompt.max_output_tokens else None
+        described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
         if schema := prompt.contract.schema:
             described += [[schema], [schema]]  # some models get it in their instructions as well
         self._so_far = CHAT_TEMPLATE + (TOOL_PROMPT if described else 0)
-        self._so_far += _most(prompt.system, prompt.text, settings.get("extra_body"), *described)
+        self._so_far += _most(prompt.system, prompt.text, extra_body, *described)
 
     def bound(self, feedback: Feedback) -> Bound:
-        tokens, tariff = self._input(feedback), self._tariff
-        return Bound(tokens, None, tariff.ceiling(tokens, self._variant) if isinstance(tariff, Listing) else tariff)
+        tokens, extras, tariff = self._input(feedback), self._extras, self._billing.tariff
+        bound = Bound(tokens, self._most_output, None, extras.least_limit, extras.extra_output)
+        if isinstance(tariff, Listing):
+            services = [extras.service, *(extras.service | given for given in self._billing.services)]
+            unlisted = tariff.unlisted(extras.service)
+            bound = replace(bound, price=tariff.ceiling(tokens, services))
+        else:
+            unlisted, bound = None, replace(bound, price=tariff)
+        if why := extras.unbounded or self._billing.unbounded or unlisted:
+            return replace(bound, input_tokens=None, unbounded=why)
+        return bound
 
     def add(self, feedback: Feedback, response: messages.ModelResponse) -> None:
         """Counts a request and its response as part of what later requests send."""
@@ -50,22 +67,53 @@ class UsageReader:
         self._so_far = ((_counted(response) and used.input_tokens) or self._input(feedback)) + used.output_tokens
         self._so_far += _most(*map(_written, response.parts))
 
-    def read(self, response: messages.ModelResponse, sent: datetime) -> Usage | None:
-        """Gives a response's usage and cost, or `None` if the server did not count."""
-        used = response.usage
+    def read(self, response: messages.ModelResponse, wire: Wire, sent: datetime) -> Usage | None:
+        """Gives a response's usage and cost, or `None` if the server did not count. A reported cost is the bill."""
+        used, tariff = response.usage, self._billing.tariff
+        cost = used.cost if used.cost is not None else cost_on(wire)
         if not _counted(response):
-            return None
-        if isinstance(self._tariff, Listing):
-            variant = response.provider_details or {}  # the service that was given, which may not be that asked for
-            cost = used.cost if used.cost is not None else self._tariff.cost(used, variant, sent)
-        else:
-            cost = cost_at(self._tariff, used.input_tokens, used.output_tokens) if self._tariff else used.cost
+            return None if cost is None else Usage(cost=cost)
+        if isinstance(tariff, Listing):
+            service = self._service_given(wire.usage | (response.provider_details or {}))
+            cost = tariff.cost(used, service, sent) if cost is None else cost
+        elif cost is None:
+            cost = cost_at(tariff, used.input_tokens, used.output_tokens)
         return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)
+
+    def check(self, usage: Usage | None, wire: Wire, bound: Bound, limit: int | None) -> None:
+        """Gives the model no more worst cases in this run if a request has passed its own."""
+        received, cost = (usage and usage.output_tokens) or 0, cost_on(wire)
+        if limit and received > limit + bound.extra_output + FRAMING:
+            self._billing.unbounded = f"it was billed {received:,} output tokens under a limit of {limit:,}"
+        elif cost and cost > bound.worst(limit).usd:
+            self._billing.unbounded = f"it reported a cost of ${cost:f}, which is more than its price allows"
+
+    def _service_given(self, reported: Mapping[str, Any]) -> dict[str, str]:
+        """Gives the service that the reply names, which may not be the one that was asked for."""
+        asked = self._extras.service
+        given = {name: reported[name] for name in SERVICE_FIELDS if isinstance(reported.get(name), str)}
+        unasked = {name: value for name, value in given.items() if asked.get(name, "auto") == "auto"}
+        if unasked and unasked not in self._billing.services:
+            self._billing.services.append(unasked)
+        return asked | given
 
     def _input(self, feedback: Feedback) -> int:
         if feedback is None or isinstance(feedback, str):
             return self._so_far + _most(feedback)
         return self._so_far + _most(*([each.call.id, each.call.name, each.content] for each in feedback))
+
+
+def cost_on(wire: Wire) -> Decimal | None:
+    """Gives the cost in USD that a server reported, as OpenRouter, Perplexity, DeepInfra, xAI or LiteLLM does."""
+    usage = wire.usage
+    stated = usage.get("cost", usage.get("estimated_cost", wire.headers.get("x-litellm-response-cost")))
+    if (cost := reported_cost(stated.get("total_cost") if isinstance(stated, dict) else stated)) is None:
+        ticks = reported_cost(usage.get("cost_in_usd_ticks"))
+        return ticks and ticks * _TICK
+    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+        # With the user's own upstream key, OpenRouter's cost is only its fee.
+        return cost + (reported_cost(details.get("upstream_inference_cost")) or 0)
+    return cost
 
 
 def _counted(response: messages.ModelResponse) -> bool:
