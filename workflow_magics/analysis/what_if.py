@@ -79,6 +79,8 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     recorder = Recorder(start, Keys())
     for setup in recorded.setups.values():
         recorder.record(replace(setup, t=0))
+    for kind in recorded.kinds.values():
+        recorder.record(replace(kind.start, t=0))
     prediction = Prediction(recorded, terms, recorder.state)
 
     def beyond() -> None:

@@ -87,7 +87,7 @@ class Budget:
 
 
 def output_limit(chosen: OutputLimit, *, capped: bool) -> int | None:
-    """Gives the output limit that applies. A spend cap brings a default one, since a worst case needs it."""
+    """Gives the output limit to begin from. A spend cap brings one, since a worst case needs it, and then fits it."""
     if chosen is None and capped:
         return CAPPED_OUTPUT_TOKENS
     return None if chosen == "none" else chosen

@@ -6,11 +6,13 @@ nothing from any of them until all of them admit it. So a wait inside a subflow 
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from workflow_magics.budget import finishing
 from workflow_magics.budget.axes import SPEND_AXES, Budget
-from workflow_magics.budget.ledger import Admission, Ledger, Stop, Verdict
+from workflow_magics.budget.finishing import Progress
+from workflow_magics.budget.ledger import Admission, Ledger, Meter, Stop, Verdict
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
 Rank = tuple[int, ...]
@@ -32,6 +34,8 @@ class Ticket:
 
     `decided` is called once, with the ticket on admission or else with the stop, and never if it was withdrawn.
     `age` marks a later request: it is the number of children that started before this one.
+    `quote` gives `worst` anew whenever its turn comes, since a fitted output limit changes while it waits.
+    `progress` puts it under the finishing rule, and `held_back` is called once if that rule makes it wait.
     """
 
     gate: "Gate"
@@ -42,6 +46,9 @@ class Ticket:
     age: int | None = None
     race: object = None
     prepayment: Prepayment | None = None
+    quote: Callable[[], Charge] | None = None
+    progress: Progress | None = None
+    held_back: Callable[[], None] | None = None
     entry: _Entry | None = None  # its place in a queue, while it waits
 
     @property
@@ -73,12 +80,13 @@ class Gate:
         self.policy = policy
         self.ledger = Ledger(caps, policy, carried) if caps else None
         self.capped_axes: tuple[str, ...] = tuple({**caps, **dict.fromkeys(outer.capped_axes if outer else ())})
-        self._free_slots = budget.concurrency
+        self._width = self._free_slots = budget.concurrency
         self._agents_left = budget.total_agents and max(0, budget.total_agents - carried_agents)
         self._deadline = clock() + budget.runtime_ms / 1000 if budget.runtime_ms else None
         self._stops: list[Stop] = []
         self._queue: list[_Entry] = []  # those that this gate holds up
         self._waiting: dict[Ticket, None] = {}  # those that must pass it, wherever they wait
+        self._under_way: dict[Progress, None] = {}  # oldest first
 
     def inside(self, budget: Budget, on_stop: Callable[[Stop], None]) -> "Gate":
         return Gate(budget, self.policy, self._clock, on_stop, outer=self, dry_run=self._dry_run)
@@ -94,6 +102,12 @@ class Gate:
     @property
     def spend_stop(self) -> Stop | None:
         return next((stop for gate in self._chain for stop in gate._stops if stop.axis in SPEND_AXES), None)
+
+    def caps(self) -> Iterator[tuple[Meter, int]]:
+        """Yields each spend cap that applies here, with the number of children that can spend from it at once."""
+        for number, gate in enumerate(self._chain):
+            for meter in gate.ledger.meters.values() if gate.ledger else ():
+                yield meter, min(each._width for each in self._chain[number:])
 
     def ask(self, ticket: Ticket) -> None:
         if stop := self._refusal(ticket):
@@ -117,10 +131,17 @@ class Gate:
 
     def settle(self, ticket: Ticket, bill: Bill) -> None:
         """Bills an admitted request that has ended. Call `wake` once its child has had the chance to ask again."""
+        if progress := ticket.progress:
+            progress.spent, progress.in_flight = progress.spent.plus(bill.measured).plus(bill.held), NOTHING
         stops = [(gate, gate.ledger.settle(ticket.worst, bill)) for gate in self._chain if gate.ledger]
         for gate, stop in reversed(stops):
             if stop:
                 gate.close(stop)
+
+    def forget_progress(self, progress: Progress) -> None:
+        """Stops keeping money for a child that has ended."""
+        for gate in self._chain:
+            gate._under_way.pop(progress, None)
 
     def leave(self) -> None:
         """Frees the slot of a child that has ended, and admits whoever can now go."""
@@ -198,6 +219,8 @@ class Gate:
         for gate in self._chain:
             if gate.ledger:
                 gate.ledger.reserve(ticket.worst, ticket.race)
+                if ticket.progress:
+                    gate._under_way[ticket.progress] = None
             gate._free_slots -= ticket.age is None
         if ticket.prepayment and ticket.prepaid:
             ticket.prepayment.left -= 1
@@ -229,7 +252,18 @@ class Gate:
             return True
         if (ahead := self._next()) and ahead is not ticket and ahead.order < ticket.order:
             return True
-        return self.ledger is not None and self.ledger.decide(ticket.worst, ticket.race)[0] is Verdict.WAIT
+        if self.ledger is None:
+            return False
+        if (progress := ticket.progress) and not all(
+            finishing.may_go_on(progress, self._under_way, meter) for meter in self.ledger.meters.values()
+        ):
+            if ticket.held_back:
+                ticket.held_back()
+                ticket.held_back = None
+            return True
+        if ticket.quote:
+            ticket.worst = ticket.quote()
+        return self.ledger.decide(ticket.worst, ticket.race)[0] is Verdict.WAIT
 
     def _exhausted(self, ticket: Ticket) -> Stop | None:
         if self.ledger:

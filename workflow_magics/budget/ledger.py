@@ -11,6 +11,8 @@ from workflow_magics.budget.usage import NO_BOUND, NOTHING, Bill, Charge
 
 Admission = Literal["reserve", "hard", "serial", "eager"]
 
+_UNPRICED = "a request was abandoned, and nothing says what it may have cost. Give --price, or allow it more time"
+
 
 class Verdict(IntEnum):
     """Whether a request may go, must wait or is refused. Over several caps, the highest value applies."""
@@ -131,6 +133,8 @@ class Ledger:
                 self.race = None
             if stop is None and meter.spent > meter.cap:
                 stop = self.stop(axis, worst)
+            elif stop is None and bill.unpriced and axis == "maxUSD":
+                stop = Stop(axis, _UNPRICED)
         return stop
 
     def stop(self, axis: str, worst: Charge) -> Stop:

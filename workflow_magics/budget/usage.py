@@ -1,10 +1,14 @@
 """What requests could use and did use, and totals that admit what they do not know."""
 
-from dataclasses import astuple, dataclass
+import functools
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
 from decimal import Decimal
 from typing import Annotated, NamedTuple
 
 from pydantic import PlainSerializer
+
+from workflow_magics.budget.axes import CAPPED_OUTPUT_TOKENS
 
 NO_BOUND = Decimal("Infinity")
 
@@ -24,11 +28,20 @@ class Price(NamedTuple):
 class Charge(NamedTuple):
     """An amount on each of the two spend axes. A worst case may be `NO_BOUND` on either."""
 
-    usd: Decimal = Decimal(0)
+    usd: Usd = Decimal(0)
     tokens: Decimal = Decimal(0)
+
+    @classmethod
+    def of(cls, usages: "Iterable[Usage | None]") -> "Charge":
+        """Sums what these requests count against the caps, as far as it was reported."""
+        return functools.reduce(cls.plus, (usage.charge for usage in usages if usage), cls())
 
     def plus(self, other: "Charge") -> "Charge":
         return Charge(self.usd + other.usd, self.tokens + other.tokens)
+
+    def or_more(self, other: "Charge") -> "Charge":
+        """Gives the larger amount on each axis."""
+        return Charge(max(self.usd, other.usd), max(self.tokens, other.tokens))
 
     def on(self, axis: str) -> Decimal:
         return self.usd if axis == "maxUSD" else self.tokens
@@ -58,6 +71,11 @@ class Usage:
         """The tokens neither read from a cache nor written to one. Only these count toward a token cap."""
         tokens = self.tokens
         return tokens and max(0, tokens - self.cache_read_tokens - self.cache_write_tokens)
+
+    @property
+    def charge(self) -> Charge:
+        """What it counts against the caps, as far as it was reported."""
+        return Charge(self.cost or Decimal(0), Decimal(self.uncached_tokens or 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,16 +112,30 @@ UNKNOWN = Bound()
 
 
 class Bill(NamedTuple):
-    """What one request counts against a cap: the part that was reported, and the part that is only feared."""
+    """What one request counts against a cap: the part that was reported, and the part that is only feared.
+
+    It is `unpriced` if it was abandoned, and there is no telling what it may have cost.
+    """
 
     measured: Charge = NOTHING
     held: Charge = NOTHING
+    unpriced: bool = False
+
+    @classmethod
+    def of_abandoned(cls, bound: Bound, output_limit: int | None, dearest: Charge) -> "Bill":
+        """Holds a request's worst case, or else the `dearest` request of its kind, or else a long reply."""
+        long_reply = replace(bound, input_tokens=bound.input_tokens or 0).worst(CAPPED_OUTPUT_TOKENS)
+        usd, tokens = (
+            worst if worst.is_finite() else known or assumed
+            for worst, known, assumed in zip(bound.worst(output_limit), dearest, long_reply, strict=True)
+        )
+        return cls(NOTHING, Charge(usd if usd.is_finite() else Decimal(0), tokens), unpriced=not usd.is_finite())
 
     @classmethod
     def of(cls, usage: Usage | None, bound: Bound, output_limit: int | None) -> "Bill":
         """Bills a request. An unreported figure is held at the request's worst case, or else at its input's."""
         usd, tokens = (usage.cost, usage.uncached_tokens) if usage else (None, None)
-        measured = Charge(usd or Decimal(0), Decimal(tokens or 0))
+        measured = usage.charge if usage else NOTHING
         if usd is not None and tokens is not None:
             return cls(measured)
         held = (

@@ -65,7 +65,8 @@ async def map(
                    for fields, call, answer in zip(filled, calls, answers, strict=True)]  # fmt: skip
         return _frame(index, names, answers, endings)
 
-    group = Group(parent, "map", len(asked), ask, at_once, (digest(fields) for _, fields in asked), WINDOW)
+    items = (digest(fields) for _, fields in asked)
+    group = Group(parent, "map", len(asked), ask, at_once, items, WINDOW, site=template)
     frame = parent.run.partial = answer_table(await group.run(so_far=answer_table))
     return frame
 

@@ -1,13 +1,16 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
 from dataclasses import replace
-from typing import Any
+from decimal import Decimal
+from typing import Any, TypeVar
 
 from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Basis
 from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS, PastUsage, UsageHistory
+
+N = TypeVar("N", int, Decimal)
 
 
 class DryRunProvider(Provider):
@@ -50,6 +53,7 @@ class DryRunProvider(Provider):
 class _Estimate(Conversation):
     def __init__(self, placeholder: Conversation, prompt: Prompt, usage: Usage, basis: Basis, length: int) -> None:
         self._placeholder, self._usage, self._basis = placeholder, usage, basis
+        self._whole = usage
         self._length = 0 if prompt.contract.schema or prompt.contract.sample else length
 
     def bound(self, feedback: Feedback) -> Bound:
@@ -61,7 +65,20 @@ class _Estimate(Conversation):
         return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
 
     def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
-        """Does nothing, since an estimate is of a whole child."""
+        """Takes a kept turn off the estimate of the whole child, down to a quarter of it."""
+        if paid := turn.usage:
+            whole, left = self._whole, self._usage
+            self._usage = Usage(
+                _less(left.input_tokens, paid.input_tokens, whole.input_tokens),
+                _less(left.output_tokens, paid.output_tokens, whole.output_tokens),
+                cost=_less(left.cost, paid.cost, whole.cost),
+            )
+
+
+def _less(left: N | None, paid: N | None, whole: N | None) -> N | None:
+    if left is None or paid is None or whole is None:
+        return left
+    return max(left - paid, type(whole)(whole / 4))
 
 
 def _assumed(prompt: Prompt) -> tuple[PastUsage, Basis]:

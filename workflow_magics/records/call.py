@@ -1,5 +1,6 @@
 """One `agent()` call as the fold knows it: its attempts, requests and tool calls."""
 
+import itertools
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -25,6 +26,7 @@ class Span:
     worker: str | None = None
     turns: int = 0
     tool_calls: int = 0
+    kept: tuple[events.KeptTurn, ...] = ()  # the turns that it went on from
 
 
 @dataclass(slots=True)
@@ -34,18 +36,29 @@ class Exchange:
     span: Span
     bound: Bound
     start: float
+    limit: int | None = None  # of its output
     end: float | None = None
     usage: Usage | None = None
     billed: bool = True
-    sequel: tuple[events.ToolUse | events.Clarification | events.Throttle, ...] = ()  # before the next request
+    held: Bill | None = None  # if it was abandoned
+    sequel: tuple[events.ToolUse | events.Clarification | events.Throttle | events.Resend, ...] = ()  # before the next
+
+    @property
+    def seconds(self) -> float:
+        return round((self.end or self.start) - self.start, 6)
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether our own output limit cut its reply off, so that it was asked again."""
+        return any(isinstance(each, events.Resend) and each.reason == "cut-off" for each in self.sequel)
 
     @property
     def worst(self) -> Charge:
-        return self.bound.worst(self.span.call.output_limit)
+        return self.bound.worst(self.limit)
 
     @property
     def bill(self) -> Bill:
-        return Bill.of(self.usage, self.bound, self.span.call.output_limit) if self.billed else Bill()
+        return (self.held or Bill.of(self.usage, self.bound, self.limit)) if self.billed else Bill()
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -67,6 +80,8 @@ class Call:
     tool_uses: tuple[events.ToolUse, ...] = ()
     clarifications: tuple[events.Clarification, ...] = ()
     spend: Spend = field(default_factory=Spend)
+    conversation: tuple[events.KeptTurn, ...] = ()  # its latest child's turns before the answer, kept ones included
+    reasoning: str | None = None  # of its last reply
 
     @property
     def label(self) -> str | None:
@@ -83,11 +98,35 @@ class Call:
     @property
     def fresh_because(self) -> str | None:
         """Why the call did not replay, such as what differed from the nearest earlier call."""
-        return self.queued.fresh_because
+        return None if self.replayed else self.queued.fresh_because
+
+    @property
+    def kind(self) -> str:
+        """The id of its kind. In a run from before kinds were journaled, its setup stands for that."""
+        return self.queued.kind or self.queued.setup
 
     @property
     def output_limit(self) -> int | None:
-        return self.queued.limits.get("maxOutputTokens")
+        """The output limit of its latest request."""
+        return self.exchanges[-1].limit if self.exchanges else self.queued.limits.get("maxOutputTokens")
+
+    @property
+    def resumed(self) -> tuple[events.KeptTurn, ...]:
+        """The turns that it went on from, which earlier runs paid for."""
+        return self.spans[0].kept if self.spans else ()
+
+    @property
+    def resumed_turns(self) -> int:
+        return len(self.resumed)
+
+    @property
+    def kept(self) -> tuple[events.KeptTurn, ...]:
+        """The turns that another child could go on from. After two wrong answers, it is asked for a first again."""
+        if self.status == "completed":
+            return ()
+        if self.cause == "invalid-output":
+            return tuple(itertools.takewhile(lambda turn: turn.reply.tool_calls, self.conversation))
+        return self.conversation
 
     @property
     def replayed(self) -> bool:
@@ -130,13 +169,17 @@ class Call:
         """Gives what a later run keeps of this call when it replays it."""
         if self.original:
             return self.original
-        original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(self.tool_uses))
-        for each in self.exchanges:
-            if each.billed:
-                original.usage.append(each.usage)
-                original.bounds += (each.bound,)
-                original.durations += (round((each.end or each.start) - each.start, 6),)
-        for use in self.tool_uses:
+        uses = [*(use for turn in self.resumed for use in turn.uses), *self.tool_uses]
+        seconds = self.seconds + sum(turn.seconds for turn in self.resumed)
+        original = events.Original(run=run_id, seconds=seconds, usage=[], tool_calls=len(uses))
+        paid: list[events.KeptTurn | Exchange] = [*self.resumed, *(each for each in self.exchanges if each.billed)]
+        for number, each in enumerate(paid):
+            original.usage.append(each.usage)
+            original.bounds += (each.bound,)
+            original.durations += (each.seconds,)
+            if isinstance(each, Exchange) and each.cut_off:
+                original.cut_off += (number,)
+        for use in uses:
             if use.reads:
                 reading = events.Reading(name=use.name, arguments=use.arguments, digest=digest(use.result, use.error))
                 original.readings += (reading,)

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
 from pydantic import Field
 
 from workflow_magics.budget.axes import Mode, OutputLimit
+from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.ledger import Admission
+from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 
 FORMAT = 1
@@ -17,6 +19,7 @@ Ending = Literal["completed", "blocked", "cancelled", "error"]
 CallEnding = Literal["completed", "failed", "cancelled", "skipped"]
 Basis = Literal["similar", "other-model", "other-prompts", "assumed"]
 ReplayMode = Literal["auto", "fresh", "replay-only"]
+ResendReason = Literal["outage", "retry", "cut-off", "refused"]
 PhaseEnding = Literal["done", "failed", "skipped"]
 
 # What `Run.stopped_by` says when a phase, and not a budget, halted the run.
@@ -68,10 +71,13 @@ class RunStart(Timed):
     admission: Admission | None = None
     max_output_tokens: OutputLimit = None
     rpm: int | None = None
+    patience_ms: int = DEFAULT_PATIENCE_MS
+    retries: int = 0
     account: str | None = None
     recovers: str | None = None
     carried: Carried | None = None
     dry_run: bool = False
+    notebook: str | None = None
 
     def __post_init__(self) -> None:
         """Checks the names and the start time, since every view relies on them and a journal may come from anywhere."""
@@ -95,6 +101,21 @@ class Setup(Timed):
     contract: dict[str, Any] | None = None
     tools: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+
+
+@event
+class Kind(Timed):
+    """A kind of call: a setup, and the `site` where it is made. `stored` is what earlier runs measured of it.
+
+    `site` names the fan-outs around the call, and then the call. Kinds with the same `race` compete in one.
+    """
+
+    type: Literal["kind"] = "kind"
+    id: str
+    setup: str
+    site: tuple[str, ...] = ()
+    race: str | None = None
+    stored: KindUsage | None = None
 
 
 @event
@@ -189,7 +210,8 @@ class SubflowEnd(Timed):
 class AgentQueued(Timed):
     """One attempt at a call was queued. Exactly one `agent_end` follows.
 
-    In `limits`, `maxOutputTokens` is the output limit that applied, and `ownOutputTokens` the call's own.
+    In `limits`, `maxOutputTokens` is the output limit, unless that is `fitted` to each request, and `ownOutputTokens`
+    is the call's own.
     `panel` is the first call of the fusion panel that this one belongs to.
     """
 
@@ -200,9 +222,11 @@ class AgentQueued(Timed):
     label: str | None = None
     phase: str | None = None
     setup: str
+    kind: str = ""
     prompt: str
     key: Any = None
     limits: dict[str, int] = field(default_factory=dict)
+    fitted: bool = False
     # Replay: which request this is, which sample of it, and the branch that the sample belongs to.
     request: str
     sample: int = 0
@@ -215,16 +239,30 @@ class AgentQueued(Timed):
 
 
 @event
-class AgentStart(Timed):
-    type: Literal["agent_start"] = "agent_start"
+class Sharing(Timed):
+    """A queued call waits for another live `run`, which is buying the same answer."""
+
+    type: Literal["sharing"] = "sharing"
+    call: int
+    run: str
+
+
+@event
+class HeldBack(Timed):
+    """A call's next request waits, so that the cap can pay for older children to finish."""
+
+    type: Literal["held_back"] = "held_back"
     call: int
 
 
 @event
 class RequestStart(Timed):
+    """A request left. `limit` is its output limit, if that was fitted."""
+
     type: Literal["request_start"] = "request_start"
     call: int
     bound: Bound = UNKNOWN
+    limit: int | None = None
 
 
 @event
@@ -232,6 +270,7 @@ class RequestEnd(Timed):
     """A request ended. `billed` is false only when it never left, or the provider answered with an error status.
 
     In a dry run nothing was sent, and `basis` says which recorded calls the usage was estimated from.
+    It was `abandoned` if it was cancelled or its connection was lost, so that the model may have gone on to finish.
     """
 
     type: Literal["request_end"] = "request_end"
@@ -240,6 +279,7 @@ class RequestEnd(Timed):
     billed: bool = True
     worker: str | None = None
     basis: Basis | None = None
+    abandoned: bool = False
 
 
 @event
@@ -253,6 +293,41 @@ class Throttle(Timed):
 
 
 @event
+class Resend(Timed):
+    """The request that just ended will be sent again as the same turn, for another reason than throttling.
+
+    After a "cut-off" it has a higher output limit. A "refused" one is asked with a lower limit, or in another way.
+    """
+
+    type: Literal["resend"] = "resend"
+    call: int
+    reason: ResendReason
+    detail: str
+    seconds: float = 0.0
+
+
+@event
+class Outage(Timed):
+    """Requests to a provider are paused, but for those that probe it. Without `down`, that is over."""
+
+    type: Literal["outage"] = "outage"
+    provider: str
+    down: bool
+
+
+@event
+class Reply(Timed):
+    """A reply that the child goes on from. `message` is the provider's own form of it, to be sent back as it came."""
+
+    type: Literal["reply"] = "reply"
+    call: int
+    answer: Any = None
+    reasoning: str | None = None
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    message: Any = None
+
+
+@event
 class ToolUse(Timed):
     type: Literal["tool_call"] = "tool_call"
     call: int
@@ -262,6 +337,28 @@ class ToolUse(Timed):
     result: str | None = None
     error: str | None = None
     reads: bool = False
+    interrupted: bool = False
+
+
+@event
+class KeptTurn:
+    """A turn that `run` paid for: its reply, and those of its tool calls that finished, in order."""
+
+    run: str
+    reply: Reply
+    uses: tuple[ToolUse, ...] = ()
+    usage: Usage | None = None
+    bound: Bound = UNKNOWN
+    seconds: float = 0.0
+
+
+@event
+class AgentStart(Timed):
+    """A child started. It goes on from the `kept` turns, if an earlier run or attempt was cut short."""
+
+    type: Literal["agent_start"] = "agent_start"
+    call: int
+    kept: tuple[KeptTurn, ...] = ()
 
 
 @event
@@ -283,7 +380,10 @@ class Reading:
 
 @event
 class Original:
-    """The paid call behind a replayed one. `usage`, `bounds` and `durations` have an entry for each request."""
+    """The paid call behind a replayed one. `usage`, `bounds` and `durations` have an entry for each request.
+
+    `cut_off` has the numbers of the requests whose replies were cut off and asked again.
+    """
 
     run: str
     seconds: float
@@ -292,6 +392,7 @@ class Original:
     bounds: tuple[Bound, ...] = ()
     durations: tuple[float, ...] = ()
     readings: tuple[Reading, ...] = ()
+    cut_off: tuple[int, ...] = ()
 
     @property
     def spend(self) -> Spend:
@@ -313,6 +414,7 @@ class AgentEnd(Timed):
     detail: str | None = None
     answer: Any = None
     received: tuple[str, ...] = ()
+    reasoning: str | None = None  # of its last reply
     replayed: Original | None = None
     abandoned: bool = False
 
@@ -374,6 +476,7 @@ class ApprovalAnswered(Timed):
     approval: int
     approved: bool
     operator: bool = True
+    withdrawn: bool = False
 
 
 @event
@@ -406,6 +509,7 @@ class RunEnd(Timed):
     error: str | None = None
     traceback: str | None = None
     stopped_by: str | None = None
+    so_far: Any = None
 
 
 @event
@@ -455,6 +559,7 @@ FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd
 Event = (
     RunStart
     | Setup
+    | Kind
     | PhaseSet
     | Log
     | GroupStart
@@ -466,10 +571,15 @@ Event = (
     | SubflowStart
     | SubflowEnd
     | AgentQueued
+    | Sharing
+    | HeldBack
     | AgentStart
     | RequestStart
     | RequestEnd
     | Throttle
+    | Resend
+    | Outage
+    | Reply
     | ToolUse
     | Clarification
     | AgentEnd

@@ -1,6 +1,7 @@
 """The replay index: a SQLite cache of the journals, safe to delete at any time."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
+from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.records import events, index_rows, journal
-from workflow_magics.records.index_rows import LAYOUT, SCHEMA, TABLES, Recorded, unpacked
+from workflow_magics.records.index_rows import KIND_USAGE, LAYOUT, RECORDED, SCHEMA, TABLES, TURNS, Recorded, unpacked
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
@@ -60,6 +62,15 @@ class Index:
 
     def samples(self, request: str) -> dict[int, Recorded]:
         return dict(self._select(_sample, "sample, record FROM samples WHERE request = ? ORDER BY sample", request))
+
+    def kept(self, request: str, sample: int, after_run: str) -> tuple[events.KeptTurn, ...]:
+        """Gives the turns of the latest child that was cut short on its way to a sample, if it came after that run."""
+        query = "record FROM turns WHERE request = ? AND sample = ? AND run > ?"
+        return next(iter(self._select(functools.partial(unpacked, TURNS), query, request, sample, after_run)), ())
+
+    def kind_usage(self, kind: str, most_runs: int) -> list[KindUsage]:
+        query = "record FROM kinds WHERE kind = ? ORDER BY run DESC LIMIT ?"
+        return self._select(functools.partial(unpacked, KIND_USAGE), query, kind, most_runs)
 
     def winners(self, request: str, position: str) -> list[int]:
         query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
@@ -189,8 +200,8 @@ def _checksum(names: Iterable[bytes]) -> int:
 
 
 def _claim(branch: str, position: str, sample: int, run: str, record: bytes | None) -> Claim:
-    return Claim(branch, position, sample, run, None if record is None else unpacked(record))
+    return Claim(branch, position, sample, run, None if record is None else unpacked(RECORDED, record))
 
 
 def _sample(number: int, record: bytes) -> tuple[int, Recorded]:
-    return number, unpacked(record)
+    return number, unpacked(RECORDED, record)

@@ -4,15 +4,18 @@ import hashlib
 import json
 import zlib
 from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.codec import Codec
 from workflow_magics.records.state import RunState
 
-LAYOUT = 3
+T = TypeVar("T")
+
+LAYOUT = 4
 TABLES = {
     # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
     "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
@@ -23,6 +26,9 @@ TABLES = {
     " PRIMARY KEY (request, branch, position)) WITHOUT ROWID",
     "winners": "(request TEXT, position TEXT, winner INT, run TEXT,"
     " PRIMARY KEY (request, position, winner)) WITHOUT ROWID",
+    # The turns of the latest child that was cut short on its way to each sample.
+    "turns": "(request TEXT, sample INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
+    "kinds": "(kind TEXT, run TEXT, record BLOB, PRIMARY KEY (kind, run)) WITHOUT ROWID",
     # These two find the earlier call that is nearest to a fresh one. They hold digests, and no text.
     "setups": "(id TEXT PRIMARY KEY, parts TEXT, run TEXT) WITHOUT ROWID",
     "prompts": "(prompt INT, key INT, setup TEXT, PRIMARY KEY (prompt, key, setup)) WITHOUT ROWID",
@@ -41,6 +47,11 @@ _ADD_CLAIM = """
 INSERT INTO claims VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET sample = excluded.sample, run = excluded.run WHERE excluded.run > run
 """
+_ADD_TURNS = """
+INSERT INTO turns VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
+"""
+_ADD_KIND = "REPLACE INTO kinds VALUES (?, ?, ?)"
 _ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_PROMPT = "INSERT OR IGNORE INTO prompts VALUES (?, ?, ?)"
@@ -55,8 +66,15 @@ class Recorded(NamedTuple):
     detail: str | None = None
     failures: int = 0
 
+    @classmethod
+    def of(cls, call: Call, run_id: str) -> "Recorded":
+        failures = call.queued.earlier_failures + call.attempts if call.status == "failed" else 0
+        return cls(call.as_original(run_id), call.answer, call.cause, call.detail, failures)
 
-_RECORDED: Codec[Recorded] = Codec(Recorded)
+
+RECORDED: Codec[Recorded] = Codec(Recorded)
+TURNS: Codec[tuple[events.KeptTurn, ...]] = Codec(tuple[events.KeptTurn, ...])
+KIND_USAGE: Codec[KindUsage] = Codec(KindUsage)
 
 
 def rows(
@@ -73,6 +91,10 @@ def rows(
     new = calls if replays else [call for call in calls if not call.original]
     yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
     yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
+    cut_short = (call for call in new if call.kept)
+    yield _ADD_TURNS, ((c.queued.request, c.queued.sample, run_id, _packed(TURNS, c.kept)) for c in cut_short)
+    measured = ((name, kind.own) for name, kind in state.kinds.items() if kind.own.replies or kind.own.finished)
+    yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
     yield _ADD_PROMPT, iter(sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new))
     yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
     yield _ADD_SAMPLE, (_step(run_id, step) for step in state.steps if replays or not step.replayed)
@@ -95,28 +117,26 @@ def prompt_and_key(queued: events.AgentQueued) -> tuple[int, int]:
     return _number(queued.prompt), 0 if queued.key is None else _number(digest(queued.key))
 
 
-def unpacked(record: bytes) -> Recorded:
+def unpacked(codec: Codec[T], record: bytes) -> T:
     """Decodes a stored record after checking its CRC, since SQLite notices a damaged page but not a damaged value."""
     if not isinstance(record, bytes) or zlib.crc32(record[4:]) != int.from_bytes(record[:4]):
         raise ValueError("a record in the index is damaged")
-    return _RECORDED.decode(record[4:])
+    return codec.decode(record[4:])
 
 
-def _packed(recorded: Recorded) -> bytes:
-    text = _RECORDED.encode(recorded)
+def _packed(codec: Codec[T], value: T) -> bytes:
+    text = codec.encode(value)
     return zlib.crc32(text).to_bytes(4) + text
 
 
 def _sample(run_id: str, call: Call) -> tuple[str, int, bool, str, bytes]:
-    original = call.as_original(run_id)
-    failures = call.queued.earlier_failures + call.attempts if call.status == "failed" else 0
-    record = Recorded(original, call.answer, call.cause, call.detail, failures)
-    return call.queued.request, call.queued.sample, call.status == "completed", original.run, _packed(record)
+    record, queued = Recorded.of(call, run_id), call.queued
+    return queued.request, queued.sample, call.status == "completed", record.original.run, _packed(RECORDED, record)
 
 
 def _step(run_id: str, step: events.Step) -> tuple[str, int, bool, str, bytes]:
     original = events.Original(run=step.replayed or run_id, seconds=step.seconds, usage=[])
-    return step.request, step.sample, True, original.run, _packed(Recorded(original, step.value))
+    return step.request, step.sample, True, original.run, _packed(RECORDED, Recorded(original, step.value))
 
 
 def _number(text: str) -> int:

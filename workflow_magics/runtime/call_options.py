@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
-from workflow_magics.budget.quantities import Count, Duration
+from workflow_magics.budget.quantities import Count, CountOrZero, Duration
 from workflow_magics.errors import Refused, validation_problems
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.tools import is_tool
@@ -27,7 +27,7 @@ _WITHDRAWN = {
 }
 # These would act behind the budget's back.
 _NOT_SETTINGS = {
-    "max_retries": "attempts",
+    "max_retries": "retries",
     "timeout": "timeout_ms",
     "request_timeout": "timeout_ms",
     "max_tokens": "max_output_tokens",
@@ -84,6 +84,7 @@ class CallOptions(BaseModel):
     choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
     tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)
     attempts: Count = 1
+    retries: CountOrZero | None = None
     timeout_ms: Duration | None = None
     max_turns: Count | None = None
     max_tool_calls: Count | None = None

@@ -8,25 +8,30 @@ from workflow_magics.errors import Refused
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
+from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
+from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import replay
 from workflow_magics.runtime.children.child import Child, cannot_start
+from workflow_magics.runtime.children.kinds import kind_of
 from workflow_magics.runtime.children.spec import CallSpec, resolve
 from workflow_magics.runtime.children.turns import TurnLoop
 
 RETRIED_CAUSES = ("transport", "timeout")
 
 
+@sites.located
 async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
     """Ask one child. Gives its text, its choice or its schema's value, or `None` if it failed.
 
     The answer:  schema (a Pydantic model or JSON Schema), choice (two or more strings)
     The model:   model, provider, system, settings, tools (Python functions or toolsets)
-    Limits:      attempts, timeout_ms, max_turns, max_tool_calls, max_output_tokens
+    Limits:      attempts, retries, timeout_ms, max_turns, max_tool_calls, max_output_tokens
     Replay:      fresh, idempotent, key
     The report:  label, phase
     """
+    caller = options.pop(sites.CALLER)
     branch = await enter("agent()")
     with branch.calling():
         try:
@@ -36,6 +41,9 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
             position = branch.position_of(spec.digest)
             sample, recorded = branch.shared.samples.take(spec.digest, branch.path, position)
             checked = await replay.check(branch, spec, recorded)
+            kept: replay.Turns = ()
+            if not (isinstance(checked, Answer) or replay.forbidden(branch, spec)):
+                kept = await replay.still_good(branch, spec, branch.shared.samples.kept(spec.digest, sample, recorded))
         except Refused as error:
             where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""
             await branch.fault(f"agent() {error}{where}")
@@ -44,6 +52,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         because, recorded = (checked, None) if isinstance(checked, str) else (None, recorded)
         await branch.shared.wait_in_line(replays=recorded is not None)
         queued = _queued(branch, spec, sample, position, recorded)
+        queued.kind = kind_of(branch, spec, caller, queued.phase)
         if recorded and (checked or branch.run.state.start.replay == "replay-only"):
             _record_queued(branch, spec, queued)
             _record_replay(branch, spec, queued.call, recorded)
@@ -52,23 +61,63 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
             setup = branch.run.state.setups[spec.setup]
             queued.fresh_because = because or branch.shared.samples.why_fresh(queued, setup, recorded)
             _record_queued(branch, spec, queued)
-            answer = await run_fresh(branch, spec, queued)
+            answer = await run_fresh(branch, spec, queued, kept)
     return answer.deliver() if isinstance(answer, Answer) else None
 
 
-async def run_fresh(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> Answer | None:
-    """Starts a child for a call that has been recorded as queued, and another for each retry. `None` is a failure."""
-    child = Child(branch, spec, queued)
+async def run_fresh(
+    branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: replay.Turns = ()
+) -> Answer | None:
+    """Gets the answer to a call that has been recorded as queued, from a live run or a child. `None` is a failure."""
+    child, call = Child(branch, spec, queued), branch.run.state.calls[queued.call]
     await _wait_to_spend(branch, spec, queued, child)
-    end = await child.run(TurnLoop(branch, spec, queued))
+    with branch.shared.purchases.buying(call) as earlier:
+        if not replay.forbidden(branch, spec):
+            try:
+                shared = await _from_live_runs(branch, spec, child, call, earlier)
+            except CannotStart as error:
+                child.finish("skipped", cause="fault", detail=str(error))
+                await branch.fault(cannot_start(error))
+            except asyncio.CancelledError:
+                child.withdraw()
+                raise
+            if isinstance(shared, Answer):
+                return shared
+            kept = shared or kept
+        return await _buy(branch, spec, call, child, kept)
+
+
+async def _from_live_runs(
+    branch: Branch, spec: CallSpec, child: Child, call: Call, earlier: list[tuple[str, asyncio.Event]]
+) -> Answer | replay.Turns:
+    """Waits for the runs that are buying the same sample. Replays their answer, or else gives the turns they kept."""
+    for run_id, ended in earlier:
+        branch.run.record(events.Sharing(call=call.queued.call, run=run_id))
+        await ended.wait()
+    kept: replay.Turns = ()
+    for run_id, theirs in branch.shared.purchases.of_peers(call):
+        recorded = Recorded.of(theirs, run_id) if theirs.status == "completed" else None
+        if isinstance(answer := await replay.check(branch, spec, recorded), Answer) and recorded:
+            child.finish("completed", answer=recorded.answer, replayed=recorded.original)
+            branch.run.partial = recorded.answer
+            return answer
+        kept = max(kept, theirs.kept, key=len)
+    return await replay.still_good(branch, spec, kept)
+
+
+async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: replay.Turns) -> Answer | None:
+    """Runs the child, and another for each further attempt, which goes on from the turns that are paid for."""
+    queued = call.queued
+    end = await child.run(TurnLoop(branch, spec, queued, kept), kept)
     while end.status == "failed" and not branch.stopping and (delay := _retry_delay(spec, end)) is not None:
         if delay:
             await asyncio.sleep(delay)
             if branch.stopping:
                 break
+        kept = replay.with_room(spec, call.kept) if spec.options.idempotent else ()
         branch.run.record(queued := replace(queued, attempt=queued.attempt + 1))
         child = Child(branch, spec, queued)
-        end = await child.run(TurnLoop(branch, spec, queued))
+        end = await child.run(TurnLoop(branch, spec, queued, kept), kept)
     if end.status == "failed":
         branch.shared.failures.add(f"{end.cause}: {end.detail}", queued.call)
     if branch.run.aborted or end.status in ("skipped", "cancelled"):
@@ -82,7 +131,7 @@ def _queued(
     options, panel, call = spec.options, spec.context.panel, len(branch.run.state.calls)
     if panel and panel.first_call is None:
         panel.first_call = call
-    limits, output_limit = options.recorded_limits, spec.prompt.max_output_tokens
+    limits, output_limit = options.recorded_limits, None if spec.fitted else spec.prompt.max_output_tokens
     return events.AgentQueued(
         call=call,
         place=branch.place,
@@ -92,6 +141,7 @@ def _queued(
         prompt=spec.prompt.text,
         key=options.key,
         limits=limits | {"maxOutputTokens": output_limit} if output_limit else limits,
+        fitted=spec.fitted,
         request=spec.digest,
         sample=sample,
         branch=branch.path,

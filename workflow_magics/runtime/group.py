@@ -8,6 +8,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.records import events
+from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.items import discard_unstarted
@@ -57,7 +58,8 @@ class Group:
 
     With a `concurrency`, there is room while fewer branches than that are under way. Without one there is room for
     all, so that each claims its own samples, but more than `window_above` of them save memory with a `Window`.
-    A branch that `names` gives no name takes that of its first request.
+    A branch that `names` gives no name takes that of its first request. A `site` stands for the line that opened the
+    group, in the kinds of its calls.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Group:
         concurrency: int | None = None,
         names: Iterable[str | None] = (),
         window_above: int = DEFAULT_MAX_ITEMS,
+        site: str | None = None,
     ) -> None:
         run = self._run = parent.run
         self._parent, self._size, self._work, self._width = parent, size, work, concurrency or size
@@ -76,6 +79,7 @@ class Group:
         parent.name(UNNAMED)
         self._ordinal = parent.ordinal("group")
         self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
+        self._sites = (*parent.sites, *((site,) if site else sites.awaiting()))
         self._windows = (*parent.windows, self._window) if self._window else parent.windows
         # These exist before they begin, so that an earlier branch cannot borrow their samples.
         self._named = {index: self._branch(index, name) for index, name in enumerate(names) if name}
@@ -156,7 +160,7 @@ class Group:
     def _branch(self, index: int, name: str | None = None) -> Branch:
         parent = self._parent
         place, own_position = (*parent.place, self.id, index), f"{self._ordinal}.{index}"
-        branch = Branch(parent.run, parent.shared, parent, place, own_position, self._windows)
+        branch = Branch(parent.run, parent.shared, parent, place, own_position, self._windows, self._sites)
         if name:
             branch.name(name)
         return branch

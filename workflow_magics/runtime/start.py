@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
-from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.pace import Pace
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
+from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
 from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
@@ -16,12 +17,28 @@ from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, FailureLimit
 from workflow_magics.runtime.lifecycle.execution import Execution
 from workflow_magics.runtime.script import Script
+from workflow_magics.runtime.sharing import Purchases
 
 
-def start_script(script: Script, recorder: Recorder, budget: Budget, providers: Providers, args: Any) -> RunControl:
-    """Gives the run at once. The script takes its first step once the caller next yields."""
+def start_script(
+    script: Script, recorder: Recorder, budget: Budget, providers: Providers, args: Any, store: Path | None = None
+) -> RunControl:
+    """Gives the run at once. The script takes its first step once the caller next yields.
+
+    It shares what it buys with the other live runs of its `store`.
+    """
     run, settings = Execution(script, recorder, budget), recorder.state.start
     run.close_later(providers.closers)
+
+    @functools.cache
+    def pace_of(pool: str) -> Pace:
+        return Pace(
+            None if settings.dry_run else settings.rpm,
+            budget.concurrency,
+            settings.patience_ms / 1000,
+            on_outage=lambda down: run.record(events.Outage(provider=pool, down=down)),
+        )
+
     shared = Shared(
         recorder.samples,
         recorder.keys,
@@ -29,7 +46,8 @@ def start_script(script: Script, recorder: Recorder, budget: Budget, providers: 
         width=budget.concurrency,
         max_items=settings.backstops.get("maxItems") or DEFAULT_MAX_ITEMS,
         failures=FailureLimit(run, settings.backstops.get("maxFailures")),
-        paces=defaultdict(functools.partial(Pace, None if settings.dry_run else settings.rpm)),
+        pace_of=pace_of,
+        purchases=Purchases(run, None if settings.dry_run else store),
         checks=asyncio.Semaphore(budget.concurrency),
     )
     root = Branch(run, shared)

@@ -10,14 +10,17 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call, Exchange, Span
 
 # With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
-Ending = Literal["answer", "tools", "mismatch", "throttled", "failed", "truncated", "unknown"]
+Ending = Literal["answer", "tools", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]
 
 _UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
 
 
 @dataclass(slots=True)
 class Reply:
-    """One recorded request and its end. `tools` has each tool call's seconds, and `pause` those of a throttle."""
+    """One recorded request and its end. `tools` has each tool call's seconds, and `pause` those of a throttle.
+
+    `limit` is the output limit that it was made under, where the record has it.
+    """
 
     bound: Bound
     seconds: float
@@ -28,6 +31,7 @@ class Reply:
     billed: bool = True
     cause: str = "transport"
     detail: str = ""
+    limit: int | None = None
 
 
 Attempt = list[Reply]
@@ -49,7 +53,11 @@ def exact_bound(usage: Usage | None) -> Bound:
 
 
 def _of_span(span: Span, timeout: float) -> Attempt:
-    attempt = [_of_exchange(each) for each in span.call.exchanges if each.span is span]
+    """Gives a child's replies. Those that our own limit cut off or a server refused depend on the terms, and go."""
+    sent = [each for each in span.call.exchanges if each.span is span]
+    attempt = [_of_exchange(each) for each in sent if each is sent[-1] or not _asked_otherwise(each)]
+    if span is span.call.spans[0]:
+        attempt = [*map(_of_kept, span.kept), *attempt]
     if not attempt or span.status == "completed":
         return attempt
     last = attempt[-1]
@@ -70,14 +78,25 @@ def _of_span(span: Span, timeout: float) -> Attempt:
     return attempt
 
 
+def _asked_otherwise(exchange: Exchange) -> bool:
+    return any(isinstance(each, events.Resend) and each.reason in ("cut-off", "refused") for each in exchange.sequel)
+
+
+def _of_kept(turn: events.KeptTurn) -> Reply:
+    unrun = (0.0,) * (len(turn.reply.tool_calls) - len(turn.uses))
+    tools = (*(round(use.t - use.started, 6) for use in turn.uses), *unrun)
+    return Reply(turn.bound, turn.seconds, turn.usage, "tools" if tools else "mismatch", tools)
+
+
 def _of_exchange(exchange: Exchange) -> Reply:
-    seconds = 0.0 if exchange.end is None else round(exchange.end - exchange.start, 6)
-    reply = Reply(exchange.bound, seconds, exchange.usage, billed=exchange.billed)
+    reply = Reply(exchange.bound, exchange.seconds, exchange.usage, billed=exchange.billed, limit=exchange.limit)
     for event in exchange.sequel:
         if isinstance(event, events.ToolUse):
             reply.ending, reply.tools = "tools", (*reply.tools, round(event.t - event.started, 6))
         elif isinstance(event, events.Throttle):
             reply.ending, reply.pause, reply.detail = "throttled", event.seconds, event.detail
+        elif isinstance(event, events.Resend):
+            reply.ending, reply.detail = "truncated" if event.reason == "cut-off" else "unavailable", event.detail
         else:
             reply.ending = "mismatch"
     return reply
@@ -89,6 +108,8 @@ def _of_original(call: Call, original: events.Original) -> list[Attempt]:
         return []
     durations = original.durations or (original.seconds / count,) * count
     replies = list(map(Reply, original.bounds or (UNKNOWN,) * count, durations, original.usage))
+    replies = [reply for number, reply in enumerate(replies) if number not in original.cut_off]
+    count = len(replies)
     tool_turns = min(original.tool_calls, count - 1)
     retries = min(count - 1 - tool_turns, call.queued.limits.get("attempts", 1) - 1)
     failures, attempt = replies[:retries], replies[retries:]

@@ -12,7 +12,7 @@ from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Turn
 from workflow_magics.providers.contracts import Contract, Mismatch
-from workflow_magics.providers.failures import ChildFailed, Throttled
+from workflow_magics.providers.failures import ChildFailed, Throttled, Unavailable
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
@@ -124,15 +124,21 @@ class Playback(Provider):
             if model.ready_at > now:
                 await asyncio.sleep(model.ready_at - now)
 
+    @property
+    def resends(self) -> int:
+        """How many of the call's requests failed and were sent again."""
+        recorded = self._recording.attempts[self._call.queued.call]
+        return sum(reply.ending == "unavailable" for attempt in recorded for reply in attempt)
+
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
-        return _Conversation(self._recording, self._call, next(self._attempts, []), prompt.max_output_tokens)
+        return _Conversation(self._recording, self._call, next(self._attempts, []))
 
 
 class _Conversation(Conversation):
-    __slots__ = ("_call", "_limit", "_recording", "_replies")
+    __slots__ = ("_call", "_recording", "_replies")
 
-    def __init__(self, recording: Recording, call: Call, attempt: Attempt, limit: int | None) -> None:
-        self._recording, self._call, self._replies, self._limit = recording, call, attempt[::-1], limit
+    def __init__(self, recording: Recording, call: Call, attempt: Attempt) -> None:
+        self._recording, self._call, self._replies = recording, call, attempt[::-1]
 
     def bound(self, feedback: Feedback) -> Bound:
         recording = self._recording
@@ -149,16 +155,21 @@ class _Conversation(Conversation):
             await asyncio.sleep(0)
             return Turn(_ANSWER, _FREE)
         reply = self._replies.pop()
-        await asyncio.sleep(reply.seconds + _JITTER_SECONDS * (reply.ending == "unknown"))
-        usage, clipped = self._usage(reply)
+        usage, written = self._usage(reply, output_limit)
+        clipped = written < 1
+        await asyncio.sleep(reply.seconds * written + _JITTER_SECONDS * (reply.ending == "unknown"))
         match reply.ending:
             case "throttled":
                 raise Throttled(reply.detail, reply.pause)
+            case "unavailable":
+                raise Unavailable(reply.cause, reply.detail, usage, billed=reply.billed)
             case "failed" if not clipped or reply.cause not in ("empty", "invalid-output"):
                 raise ChildFailed(reply.cause, reply.detail, usage, billed=reply.billed)
             case "tools" if not clipped or self._call.simulated:
                 return Turn(None, usage, [ToolCall("", "recorded", str(seconds)) for seconds in reply.tools])
-        if clipped or (reply.ending == "truncated" and not self._roomier):
+        roomier = reply.limit is not None and (output_limit is None or output_limit > reply.limit)
+        if clipped or (reply.ending == "truncated" and not roomier):
+            self._replies.append(reply)  # for when it is asked again
             return Turn(_ANSWER, usage, truncated=True)
         if reply.ending in ("unknown", "truncated"):
             self._recording.beyond()
@@ -168,21 +179,16 @@ class _Conversation(Conversation):
     def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
         """Does nothing, since the record's replies already follow on from the kept ones."""
 
-    @property
-    def _roomier(self) -> bool:
-        recorded = self._call.output_limit
-        return recorded is not None and (self._limit is None or self._limit > recorded)
-
-    def _usage(self, reply: Reply) -> tuple[Usage | None, bool]:
-        """Gives a reply's usage at the new price and output limit, and whether that limit cut it off."""
-        usage, limit = reply.usage, self._limit
-        if usage is None:
-            return None, False
-        over = (usage.output_tokens or 0) - limit if limit and limit != self._call.output_limit else 0
+    def _usage(self, reply: Reply, limit: int | None) -> tuple[Usage | None, float]:
+        """Gives a reply's usage at the new price and output limit, and the part of it that fits that limit."""
+        if (usage := reply.usage) is None:
+            return None, 1
+        whole = usage.output_tokens or 0
+        over = whole - limit if limit and limit != (reply.limit or self._call.output_limit) else 0
         if over > 0:
             price = reply.bound.price
             cost = max(Decimal(0), usage.cost - price.of(0, over)) if price and usage.cost is not None else usage.cost
             usage = replace(usage, output_tokens=limit, cost=cost)
         if self._recording.price and usage.tokens is not None:
             usage = replace(usage, cost=cost_at(self._recording.price, usage.input_tokens, usage.output_tokens))
-        return usage, over > 0
+        return usage, 1 - over / whole if over > 0 else 1

@@ -76,7 +76,7 @@ class Player:
     async def _call(self, call: Call) -> Outcome:
         branch = await enter("agent()")
         run, spec, was = branch.run, self._spec(call), call.queued
-        limit = spec.prompt.max_output_tokens
+        limit = None if spec.fitted else spec.prompt.max_output_tokens
         limits = {name: value for name, value in (was.limits | {"maxOutputTokens": limit}).items() if value}
         queued = events.AgentQueued(
             call=len(run.state.calls),
@@ -84,9 +84,12 @@ class Player:
             label=was.label,
             phase=was.phase,
             setup=was.setup,
+            kind=was.kind,
             prompt=was.prompt,
             limits=limits,
+            fitted=spec.fitted,
             request=was.request,
+            sample=was.sample,
             subflow=spec.context.subflow,
         )
         with branch.calling():
@@ -103,9 +106,12 @@ class Player:
         if limit is None and "max_output_tokens" not in provider.lacks:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
         prompt = Prompt(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
-        options = _options(own.get("attempts", 1), own.get("timeoutMs"), own.get("turns"), own.get("toolCalls"))
+        own_limits = own.get("timeoutMs"), own.get("turns"), own.get("toolCalls")
+        options = _options(own.get("attempts", 1), provider.resends, *own_limits)
         limits, _ = around.budget.overridden(options.own_limits)
-        return CallSpec(was.request, was.setup, provider, prompt, options, limits, [], around)
+        fitted = limit is not None and "ownOutputTokens" not in own and self._max_output_tokens is None
+        has_tools = bool(current_branch("A what-if").run.state.setups[was.setup].tools)
+        return CallSpec(was.request, was.setup, provider, prompt, options, limits, [], around, fitted, has_tools)
 
     async def _fan(self, fan: FanOut, within: str) -> Outcome:
         kind = fan.group.kind
@@ -181,9 +187,11 @@ async def _pause(seconds: float) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _options(attempts: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None) -> CallOptions:
+def _options(
+    attempts: int, retries: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None
+) -> CallOptions:
     return CallOptions.model_construct(
-        attempts=attempts, timeout_ms=timeout_ms, max_turns=turns, max_tool_calls=tool_calls
+        attempts=attempts, retries=retries, timeout_ms=timeout_ms, max_turns=turns, max_tool_calls=tool_calls
     )
 
 

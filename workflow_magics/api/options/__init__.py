@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from workflow_magics.api.options import meta
 from workflow_magics.budget.axes import AXES, OutputLimit
 from workflow_magics.budget.ledger import POLICIES, Admission
+from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.quantities import (
     Count,
     CountOrZero,
@@ -93,12 +94,16 @@ class Options(BaseModel):
         "Model", "VAR", "The environment variable that holds the key"
     )
     max_output_tokens: Annotated[OutputLimit, PlainValidator(_output_limit)] = _option(
-        "Model", "N|none", "Output tokens per request. Default: 4,096 under a spend cap, or else the model's own"
+        "Model", "N|none", "Output tokens per request. Default: fitted under a spend cap, or else the model's own"
     )
     price: Annotated[Price | None, PlainValidator(parse_price)] = _option(
         "Model", "IN/OUT", "USD per million tokens, like 0.25/2. Default: the vendor's list price"
     )
     rpm: Count | None = _option("Model", "N", "Requests a minute to each provider, evenly spread")
+    patience: DurationOrZero = _option(
+        "Model", "T", "How long to wait out an outage or throttling. Default: 5m. 0 turns it off", DEFAULT_PATIENCE_MS
+    )
+    retries: CountOrZero = _option("Model", "N", "Resends after a 5xx or a failed connection. Default: 0", 0)
     cluster: Any = _option("Model", "ADDRESS", "A Dask cluster, or $client, for functions, commands and steps")
 
     concurrency: Annotated[int, PlainValidator(_concurrency)] | None = _option(

@@ -41,7 +41,7 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
         own_args = copy.deepcopy(args)
         recorder = DiskRecorder(start, keys, store, script.text)
         documents.FOLDER.set(folder := recorder.folder)
-        control = start_script(script, recorder, budget, providers, own_args)
+        control = start_script(script, recorder, budget, providers, own_args, store.path)
         control.on_settled(held.pop_all().close)
     control.on_settled(folder.watch_for_requests(control.cancel, control.answer))
     for axis, old, requested in raises:
@@ -82,6 +82,8 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         admission=options.admission,
         max_output_tokens=options.max_output_tokens,
         rpm=options.rpm,
+        patience_ms=options.patience,
+        retries=options.retries,
         account=None if options.dry_run else options.account,
         dry_run=options.dry_run,
     )

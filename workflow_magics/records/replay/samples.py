@@ -10,11 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.records import events
 from workflow_magics.records.index import Claim, Index
 from workflow_magics.records.index_rows import Recorded, parts, prompt_and_key
 
 _LATEST_SETUPS = 32
+_LATEST_RUNS_OF_A_KIND = 20  # so that one long reply does not set its kind's limit for ever
 
 
 @dataclass(slots=True)
@@ -23,6 +25,7 @@ class _Request:
     owners: dict[int, Claim] = field(default_factory=dict)
     unused: dict[int, Recorded] = field(default_factory=dict)
     unused_by_branch: dict[str, dict[int, Recorded]] = field(default_factory=lambda: defaultdict(dict))
+    unfinished: dict[int, None] = field(default_factory=dict)  # asked for, but neither answered nor failed
     taken: set[int] = field(default_factory=set)
     next_new: int = 0
     first_new: int = 0
@@ -66,6 +69,19 @@ class Samples:
         sample = self._choose(known, branch, position)
         return sample, _mark_taken(known, sample)
 
+    def kept(self, request: str, sample: int, recorded: Recorded | None) -> tuple[events.KeptTurn, ...]:
+        """Gives the turns that were paid for on the way to a sample that `take` gave, since its last answer."""
+        if request in self._unrecorded:
+            return ()
+        return self._index.kept(request, sample, recorded.original.run if recorded and not recorded.cause else "")
+
+    def kind_usage(self, kind: str) -> KindUsage | None:
+        """Gives what the latest runs measured of a kind of call, if any made one."""
+        total = KindUsage()
+        for usage in (found := self._index.kind_usage(kind, _LATEST_RUNS_OF_A_KIND)):
+            total.add_all(usage)
+        return total if found else None
+
     def why_fresh(self, queued: events.AgentQueued, setup: events.Setup, recorded: Recorded | None) -> str | None:
         """Says why a call does not replay, such as what differs from the nearest earlier call, if there is one."""
         if recorded:  # an answer is only passed over if it no longer fits
@@ -86,6 +102,9 @@ class Samples:
             return spare
         if own is not None and own not in known.taken:
             return own
+        for sample in known.unfinished:  # it may have turns to go on from, or a live run may be buying it
+            if not self._kept_for_another(known.owners[sample], branch, position):
+                return sample
         known.next_new += 1
         return known.next_new - 1
 
@@ -112,6 +131,7 @@ class Samples:
 
 def _mark_taken(known: _Request, sample: int) -> Recorded | None:
     known.taken.add(sample)
+    known.unfinished.pop(sample, None)
     if recorded := known.unused.pop(sample, None):
         del known.unused_by_branch[known.owners[sample].branch][sample]
     return recorded
@@ -122,6 +142,7 @@ def _arranged(recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:
     for claim in sorted(claims, key=lambda claim: claim.run):
         known.by_position[claim.branch, claim.position] = claim.sample
         known.owners[claim.sample] = claim
+    known.unfinished = dict.fromkeys(sorted(known.owners.keys() - recorded.keys()))
     for sample, record in recorded.items():
         owner = known.owners.setdefault(sample, Claim("", "", sample))
         known.unused_by_branch[owner.branch][sample] = record

@@ -4,6 +4,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import NOTHING, Charge, Spend
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Span
@@ -89,6 +91,25 @@ class Peaks:
 
 
 @dataclass(slots=True)
+class KindState:
+    """What the calls of one kind have used: in this run, with the store's too, and with their rivals' in a race."""
+
+    start: events.Kind
+    own: KindUsage = field(default_factory=KindUsage)
+    known: KindUsage = field(default_factory=KindUsage)
+    of_race: KindUsage | None = None
+
+    @property
+    def tallies(self) -> tuple[KindUsage, ...]:
+        return (self.own, self.known, self.of_race) if self.of_race else (self.own, self.known)
+
+    @property
+    def guide(self) -> KindUsage:
+        """What to go by. A kind that always loses its race never gets a reply, so it goes by the race's."""
+        return self.of_race if self.of_race and self.known.replies < ENOUGH_REPLIES else self.known
+
+
+@dataclass(slots=True)
 class OpenGroup:
     start: events.GroupStart
     unbegun: int
@@ -126,6 +147,7 @@ class RunState:
     simulated: bool = False
     paid: bool = False  # whether a real model was asked
     output_limit: int | None = None  # the run's own, once it has applied to a call
+    fitted: bool = False  # whether any call's output limit is fitted
     capped_subflows: bool = False
     last_answer: Any = None
     just_queued: int | None = None
@@ -133,6 +155,8 @@ class RunState:
     calls: list[Call] = field(default_factory=list)
     recent: deque[Call] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
     setups: dict[str, events.Setup] = field(default_factory=dict)
+    kinds: dict[str, KindState] = field(default_factory=dict)
+    usage_by_race: dict[str, KindUsage] = field(default_factory=dict)
     narrowed_groups: dict[int, OpenGroup] = field(default_factory=dict)
     logs: list[events.Log] = field(default_factory=list)
     branch_errors: list[events.BranchError] = field(default_factory=list)
@@ -163,6 +187,16 @@ class RunState:
     held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
     throttles: int = 0
     paused_until: float = 0.0
+    resends: Counter[events.ResendReason] = field(default_factory=Counter)
+    cut_off: Spend = field(default_factory=Spend)  # the replies that were asked again
+    outages: int = 0
+    down_since: dict[str, float] = field(default_factory=dict)  # by provider
+    held_back: set[int] = field(default_factory=set)  # the calls that the finishing rule keeps waiting
+    held_back_seconds: float = 0.0
+    sharing: dict[int, str] = field(default_factory=dict)  # the calls that wait for another live run, with its id
+    shared: Counter[str] = field(default_factory=Counter)  # by run, the answers that were waited for
+    resumed_turns: int = 0
+    cached_tokens: int = 0
     replayed_steps: int = 0
     abandoned: int = 0
     overrunning: Counter[str] = field(default_factory=Counter)  # by name, the functions that outlive their calls
@@ -199,7 +233,7 @@ class RunState:
     def narrowed_by(self) -> str | None:
         """The spend cap whose reservations keep a queued call from a free slot."""
         spending = self.spending
-        if not spending.meters or not self.total.statuses["queued"]:
+        if not spending.meters or self.total.statuses["queued"] <= len(self.sharing):
             return None
         return spending.full_axis if len(self.running) < int(self.start.budget["concurrency"]) else None
 

@@ -3,16 +3,18 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, get_args
 
 from workflow_magics.budget.axes import SPEND_AXES
-from workflow_magics.budget.usage import Spend
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Bill, Charge, Spend, Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Exchange, Span
-from workflow_magics.records.state import Approval, OpenGroup, RunState, SubflowState, Tally
+from workflow_magics.records.state import Approval, KindState, OpenGroup, RunState, SubflowState, Tally
 from workflow_magics.records.state.spending import Spending
 
-_WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd)  # so they change neither who runs nor who waits
+_WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd, events.Reply)  # they change neither who runs nor who waits
 
 
 def begin(start: events.RunStart) -> RunState:
@@ -24,7 +26,9 @@ def apply(state: RunState, event: events.Event) -> None:
     if kind not in _WITHIN_A_CHILD:
         waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
         state.activity.held(event.t, len(state.running), waiting)
-    if state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
+    if state.held_back:
+        state.held_back_seconds += event.t - state.t
+    elif state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
         state.spending.narrowing_axis = axis
         state.spending.narrowed_seconds += event.t - state.t
     state.t = event.t
@@ -91,6 +95,15 @@ def _setup(state: RunState, event: events.Setup) -> None:
     state.paid |= not event.simulated
 
 
+def _kind(state: RunState, event: events.Kind) -> None:
+    kind = state.kinds[event.id] = KindState(event)
+    if event.race:
+        kind.of_race = state.usage_by_race.setdefault(event.race, KindUsage())
+    if event.stored:
+        for usage in kind.tallies[1:]:
+            usage.add_all(event.stored)
+
+
 def _group_start(state: RunState, event: events.GroupStart) -> None:
     _note_branch(state, event.place)
     state.groups.append(event)
@@ -135,6 +148,9 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
     setup = state.setups[event.setup]
     call = Call(event, setup.model, setup.simulated or state.start.dry_run)
     state.calls.append(call)
+    if call.kind not in state.kinds:
+        _kind(state, events.Kind(id=call.kind, setup=event.setup))
+    state.fitted |= event.fitted
     if event.limits and "ownOutputTokens" not in event.limits:
         state.output_limit = call.output_limit or state.output_limit
     for tally in _tallies(state, call):
@@ -146,6 +162,11 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
     span = Span(call, heapq.heappop(state.free_lanes) if state.free_lanes else len(state.running), event.t)
     if call.fresh_because and not call.spans:
         state.fresh_reasons[call.fresh_because] += 1
+    if event.kept and not call.spans:
+        state.resumed_turns += len(event.kept)
+        _save(state, call, [turn.usage for turn in event.kept])
+    span.kept = call.conversation = event.kept
+    _waits_no_more(state, event.call)
     call.spans += (span,)
     state.spans.append(span)
     state.running[event.call] = span
@@ -156,17 +177,23 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
         tally.fresh += 1
 
 
+def _waits_no_more(state: RunState, call: int) -> None:
+    state.held_back.discard(call)
+    state.sharing.pop(call, None)
+
+
 def _request_start(state: RunState, event: events.RequestStart) -> None:
     span = state.running[event.call]
     span.turns += 1
     state.requests_in_flight += 1
-    state.peaks.turns = max(state.peaks.turns or 0, span.turns)
-    exchange = Exchange(span, event.bound, event.t)
+    state.held_back.discard(event.call)
+    state.peaks.turns = max(state.peaks.turns or 0, len(span.kept) + span.turns)
+    exchange = Exchange(span, event.bound, event.t, event.limit or span.call.queued.limits.get("maxOutputTokens"))
     span.call.exchanges += (exchange,)
     for spend in _spends(state, span.call):
         spend.requests += 1
     if state.spending.meters:
-        state.spending.reserve(event.t, exchange.worst)
+        state.spending.reserve(event.t, exchange.worst, event.limit)
 
 
 def _request_end(state: RunState, event: events.RequestEnd) -> None:
@@ -176,6 +203,13 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
     exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
     for spend in _spends(state, call):
         spend.add(event.usage, billed=event.billed)
+    kind = state.kinds[call.kind]
+    if usage := event.usage:
+        state.cached_tokens += usage.cache_read_tokens + usage.cache_write_tokens
+        for tally in kind.tallies:
+            tally.add_reply(usage)
+    elif event.abandoned:
+        exchange.held = Bill.of_abandoned(exchange.bound, exchange.limit, kind.guide.dearest_request)
     if state.spending.meters:
         state.spending.settle(event.t, exchange.worst, exchange.bill)
     if event.basis:
@@ -185,11 +219,33 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
         state.workers[event.worker] += 1
 
 
-def _throttle(state: RunState, event: events.Throttle) -> None:
+def _resend(state: RunState, event: events.Throttle | events.Resend) -> None:
     state.running[event.call].turns -= 1  # sending it again is the same turn
-    state.calls[event.call].exchanges[-1].sequel += (event,)
-    state.throttles += 1
-    state.paused_until = max(state.paused_until, event.t + event.seconds)
+    exchange = state.calls[event.call].exchanges[-1]
+    exchange.sequel += (event,)
+    if isinstance(event, events.Throttle):
+        state.throttles += 1
+        state.paused_until = max(state.paused_until, event.t + event.seconds)
+        return
+    state.resends[event.reason] += 1
+    if event.reason == "cut-off":
+        state.cut_off.requests += 1
+        state.cut_off.add(exchange.usage)
+
+
+def _outage(state: RunState, event: events.Outage) -> None:
+    state.outages += event.down
+    if event.down:
+        state.down_since[event.provider] = event.t
+    else:
+        state.down_since.pop(event.provider, None)
+
+
+def _reply(state: RunState, event: events.Reply) -> None:
+    call = state.calls[event.call]
+    paid = call.exchanges[-1]
+    turn = events.KeptTurn(run=state.start.id, reply=event, usage=paid.usage, bound=paid.bound, seconds=paid.seconds)
+    call.conversation += (turn,)
 
 
 def _clarification(state: RunState, event: events.Clarification) -> None:
@@ -199,28 +255,39 @@ def _clarification(state: RunState, event: events.Clarification) -> None:
 
 
 def _tool_use(state: RunState, event: events.ToolUse) -> None:
-    span = state.running[event.call]
+    span, call = state.running[event.call], state.calls[event.call]
     span.tool_calls += 1
-    span.call.tool_uses += (event,)
-    span.call.exchanges[-1].sequel += (event,)
-    state.peaks.tool_calls = max(state.peaks.tool_calls or 0, span.tool_calls)
+    call.tool_uses += (event,)
+    if span.turns:  # or else a kept turn asked for it
+        call.exchanges[-1].sequel += (event,)
+    if call.conversation and not event.interrupted:
+        *earlier, last = call.conversation
+        call.conversation = (*earlier, replace(last, uses=(*last.uses, event)))
+    kept = sum(len(turn.uses) for turn in span.kept)
+    state.peaks.tool_calls = max(state.peaks.tool_calls or 0, kept + span.tool_calls)
     state.tool_errors += event.error is not None
 
 
 def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     call = state.calls[event.call]
     if call.in_flight:  # its child was abandoned, or its process died
-        _request_end(state, events.RequestEnd(t=event.t, call=event.call))
+        _request_end(state, events.RequestEnd(t=event.t, call=event.call, abandoned=True))
     if span := state.running.pop(event.call, None):
         span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
         heapq.heappush(state.free_lanes, span.lane)
         state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
     call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
+    call.reasoning = event.reasoning
+    if event.replayed and event.call in state.sharing:
+        state.shared[event.replayed.run] += 1
+    _waits_no_more(state, event.call)
     _move(state, call, event.status)
     state.abandoned += event.abandoned
     if event.status == "completed":
         state.last_answer = event.answer
+        if span:
+            _finished(state, call)
     else:
         state.causes[event.status, event.cause or ""] += 1
         state.examples[event.status, event.cause or ""] = event.detail or ""
@@ -230,6 +297,12 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
         state.recent.append(call)
 
 
+def _finished(state: RunState, call: Call) -> None:
+    total = Charge.of([*(turn.usage for turn in call.resumed), *call.usage])
+    for tally in state.kinds[call.kind].tallies:
+        tally.add_child(total)
+
+
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     call.original = original
     state.activity.replayed(state.t)
@@ -237,9 +310,13 @@ def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     for tally in _tallies(state, call):
         tally.replayed += 1
         tally.replayed_failures += call.status == "failed"
+    _save(state, call, original.usage)
+
+
+def _save(state: RunState, call: Call, usages: list[Usage | None]) -> None:
     for saved in (state.saved, state.made_up_saved) if state.setups[call.queued.setup].simulated else (state.saved,):
-        saved.requests += len(original.usage)
-        for usage in original.usage:
+        saved.requests += len(usages)
+        for usage in usages:
             saved.add(usage)
 
 
@@ -278,6 +355,7 @@ def _run_end(state: RunState, event: events.RunEnd) -> None:
 
 _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Setup: _setup,
+    events.Kind: _kind,
     events.PhaseSet: lambda state, event: _name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),
     events.GroupStart: _group_start,
@@ -289,10 +367,15 @@ _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.SubflowStart: _subflow_start,
     events.SubflowEnd: lambda state, event: state.open_subflows.pop(event.subflow),
     events.AgentQueued: _agent_queued,
+    events.Sharing: lambda state, event: state.sharing.update({event.call: event.run}),
+    events.HeldBack: lambda state, event: state.held_back.add(event.call),
     events.AgentStart: _agent_start,
     events.RequestStart: _request_start,
     events.RequestEnd: _request_end,
-    events.Throttle: _throttle,
+    events.Throttle: _resend,
+    events.Resend: _resend,
+    events.Outage: _outage,
+    events.Reply: _reply,
     events.ToolUse: _tool_use,
     events.Clarification: _clarification,
     events.AgentEnd: _agent_end,

@@ -44,6 +44,7 @@ class Spending:
         self.meters: dict[str, Meter] = self._ledger.meters
         self.curves = {axis: Curve([Point(0, meter.spent, meter.reserved)]) for axis, meter in self.meters.items()}
         self.latest_worst = NOTHING
+        self.latest_limit: int | None = None
         self.overruns = 0  # requests that used more than was reserved for them
         self.narrowed_seconds = 0.0  # how long calls waited for the ledger beside a free slot
         self.narrowing_axis: str | None = None
@@ -56,8 +57,8 @@ class Spending:
         verdict, axis = self._ledger.decide(self.latest_worst)
         return axis if verdict is Verdict.WAIT else None
 
-    def reserve(self, t: float, worst: Charge) -> None:
-        self.latest_worst = worst
+    def reserve(self, t: float, worst: Charge, limit: int | None) -> None:
+        self.latest_worst, self.latest_limit = worst, limit
         self._ledger.reserve(worst)
         self._note(t)
 

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import contextvars
 import sys
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from workflow_magics.budget.ledger import Stop
+from workflow_magics.budget.output_limit import ServerLimits
 from workflow_magics.budget.pace import Pace
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.records.keys import Keys
@@ -19,6 +21,8 @@ from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.runtime.lifecycle.backstops import FailureLimit
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
 from workflow_magics.runtime.script import tracebacks
+from workflow_magics.runtime.sharing import Purchases
+from workflow_magics.runtime.sites import Site
 
 # How often a branch may call on after the stop before it is abandoned.
 MAX_HALTS = 16
@@ -38,8 +42,11 @@ class Shared:
     width: int
     max_items: int
     failures: FailureLimit
-    paces: Mapping[str, Pace]  # by a provider's pool
+    pace_of: Callable[[str], Pace]  # a provider's pool
+    purchases: Purchases
     checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
+    kinds: dict[object, tuple[str, object]] = field(default_factory=dict)  # the cache of `kind_of`
+    server_limits: dict[str, ServerLimits] = field(default_factory=lambda: defaultdict(ServerLimits))  # by model
     _replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BATCH))
 
     async def wait_in_line(self, *, replays: bool) -> None:
@@ -61,6 +68,7 @@ class Branch:
     place: tuple[int, ...] = ()
     own_position: str | None = None  # its part of `position`, if a group made it
     windows: tuple[Window, ...] = ()  # of the groups around it
+    sites: tuple[Site | str, ...] = ()  # where the groups around it were opened, or their templates
     is_leaf: bool = False  # inside a child or a step, where no primitive may be called
     task: ManagedTask | None = None
     path: str = ""
@@ -137,7 +145,7 @@ class Branch:
         task = asyncio.current_task(self.run.loop)
         if task is None or task is (self.task.task if self.task else self._own_task):
             return self
-        branch = Branch(self.run, self.shared, self, self.place, windows=self.windows, _own_task=task)
+        branch = Branch(self.run, self.shared, self, self.place, windows=self.windows, sites=self.sites, _own_task=task)
         task.add_done_callback(lambda _: branch.close())
         CURRENT.set(branch)
         return branch

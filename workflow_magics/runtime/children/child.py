@@ -11,15 +11,18 @@ from typing import Any, Protocol
 
 from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
-from workflow_magics.budget.usage import NOTHING, UNKNOWN, Bill, Bound, Usage
+from workflow_magics.budget.pace import GaveUp
+from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.errors import Halt
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.executor import OWNER
-from workflow_magics.providers.failures import CannotStart, ChildFailed, Throttled
+from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Unavailable
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.children.resends import Resends, come_back, given_up
+from workflow_magics.runtime.children.reservation import Reservation
 from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.children.timeout import Timeout
 from workflow_magics.runtime.lifecycle.active_run import Stage
@@ -27,9 +30,9 @@ from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
 from workflow_magics.spelling import counted
 
-RESENDS = 5
+_MAY_COME_OF_KEPT_TURNS = ("provider-error", "empty")
 
-Send = Callable[[], Awaitable[Turn]]
+Send = Callable[[int | None], Awaitable[Turn]]  # is given the output limit
 
 
 class Driver(Protocol):
@@ -54,6 +57,7 @@ class Child:
     """One attempt at a call whose `agent_queued` has been recorded. It makes one request at a time."""
 
     _task: ManagedTask  # from its admission
+    _reservation: Reservation  # from when it asks for that
     answer: Answer  # once it has completed
 
     def __init__(self, branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> None:
@@ -61,8 +65,10 @@ class Child:
         self._call, self._gate = queued.call, spec.context.gate
         self._ended: asyncio.Future[None] = self._run.loop.create_future()
         self._age: int | None = None  # how many children had started before it, once it has
-        self._ticket: Ticket | None = None  # an admitted request that has not been settled
-        self._bound = UNKNOWN
+        self._pace = branch.shared.pace_of(spec.provider.pool)
+        self._number, self._in_flight = 0, False  # its latest request, as the pace knows it
+        self._kept: tuple[events.KeptTurn, ...] = ()
+        self._reasoning: str | None = None
         self._timeout = Timeout()
         self._stopped_by: BaseException | None = None  # its timeout, or its caller's cancellation
         self._turns = self._tool_calls = 0
@@ -73,12 +79,14 @@ class Child:
 
     # What its caller uses
 
-    async def run(self, driver: Driver) -> events.AgentEnd:
-        """Waits for the gate, and then for `driver` to finish."""
+    async def run(self, driver: Driver, kept: tuple[events.KeptTurn, ...] = ()) -> events.AgentEnd:
+        """Waits for the gate, and then for `driver` to finish. The turns that are `kept` count toward its limits."""
+        self._kept, self._turns, self._tool_calls = kept, len(kept), sum(len(turn.uses) for turn in kept)
+        self._reservation = Reservation(self._branch, self._spec, self._queued, kept)
         # The context is copied now, since whoever frees a slot starts the child.
         start = functools.partial(self._start, driver, self._branch.leaf().context())
         try:
-            ticket = self._ticket_for(await driver.prepare(), start, self._ended)
+            ticket = self._reservation.ticket_for(await driver.prepare(), None, start, self._ended)
         except CannotStart as error:
             self._run.fail(cannot_start(error))
             return self.finish("skipped", cause="fault", detail=str(error))
@@ -117,38 +125,48 @@ class Child:
     # What its driver uses
 
     async def request(self, bound: Bound, send: Send) -> Turn:
-        """Makes one request under the budget: admits, paces, journals, sends and bills it.
+        """Takes one turn under the budget: admits, paces, journals, sends and bills its request.
 
-        A throttled request was not billed, so it is sent again as the same turn. The reply comes without keys.
+        That is sent again if it is turned away for now, or if our own output limit cut its reply off. The reply comes
+        whole, and without keys.
         """
         self._check_running()
         if self._turns == (limit := self._spec.limits.turns):
             raise self._over_limit("turns", "turns", f"it needed more than {counted(limit, 'turn')}")
         self._turns += 1
-        pace, loop = self._branch.shared.paces[self._spec.provider.pool], self._run.loop
-        resends, own_pause_ends = 0, 0.0
+        if bound != self._reservation.bound:  # it has changed since the child was admitted
+            self._settle(sent=False)
+        options, output_limit = self._spec.options, self._reservation.limit
+        retries = self._run.state.start.retries if options.retries is None else options.retries
+        resends = Resends(self._pace, self._call, retries, idempotent=options.idempotent)
         while True:
-            if self._ticket is None:
+            if self._reservation.ticket is None:
                 await self._admit(bound)
-            if not pace.clear:
-                if resends:  # the pause that this child was asked for counts toward its timeout. No other wait does
-                    await asyncio.sleep(own_pause_ends - loop.time())
-                with self.waiting():
-                    await pace.take_turn()
-                self._check_affordable()
+            if not self._pace.clear:
+                await self._take_turn(resends)
             try:
-                return self._accept(await self._send(send))
-            except Throttled as throttled:
-                seconds = pace.pause(throttled.retry_after, resends)
-                if resends == RESENDS or not self._spec.options.idempotent:
-                    raise
-                self._run.record(events.Throttle(call=self._call, seconds=seconds, detail=throttled.detail))
-            resends, own_pause_ends = resends + 1, loop.time() + seconds
+                turn = self._accept(await self._send(send))
+            except ChildFailed as failure:
+                if isinstance(failure, AskAnotherWay) or (
+                    isinstance(failure, LimitRefused) and output_limit.narrow(bound)
+                ):
+                    self._run.record(events.Resend(call=self._call, reason="refused", detail=failure.detail))
+                else:
+                    self._run.record(resends.after(self._number, failure))
+                continue
+            output_limit.taken(cut_off=turn.truncated)
+            if not turn.truncated:
+                return turn
+            detail = f"the reply was cut off at {output_limit.tokens or 0:,} tokens"
+            if not output_limit.widen(bound, turn.usage.output_tokens if turn.usage else None):
+                raise ChildFailed("truncated", f"the answer was cut off {output_limit.why_cut_off}")
+            self._run.record(events.Resend(call=self._call, reason="cut-off", detail=detail))
 
     def count_tool_call(self) -> None:
         """Counts a tool call that is about to be made. Raises if it is one too many, or no request could follow."""
         self._check_running()
         self._check_affordable()
+        self._settle(sent=False)  # a child that goes on from kept turns may begin with a tool
         if self._tool_calls == (limit := self._spec.limits.tool_calls):
             raise self._over_limit("toolCalls", "tool-calls", f"it needed more than {counted(limit, 'tool call')}")
         self._tool_calls += 1
@@ -169,37 +187,17 @@ class Child:
 
     # Admission
 
-    def _ticket_for(
-        self, bound: Bound, decided: Callable[[Ticket | Stop], None], waiter: "asyncio.Future[Any]"
-    ) -> Ticket:
-        """Makes the ticket for its next request. Raises `CannotStart` if a cap could not hold that."""
-        gate, provider, context = self._gate, self._spec.provider, self._spec.context
-        for axis in gate.capped_axes:
-            if problem := provider.unmeasured(axis):
-                raise CannotStart(f"{axis} cannot be enforced: {problem}")
-        worst = bound.worst(self._spec.prompt.max_output_tokens) if gate.capped_axes else NOTHING
-        if gate.policy == "hard" and not all(worst.on(axis).is_finite() for axis in gate.capped_axes):
-            fix = "Use" if "max_output_tokens" in provider.lacks else "Give --max-output-tokens a number, or use"
-            raise CannotStart(
-                f"--admission hard needs each request's worst case, and {provider.name} has none. "
-                f"{fix} --admission reserve"
-            )
-        self._bound = bound
-        ticket = Ticket(gate, worst, decided, waiter.cancelled, self._queued.place, self._age, context.race)
-        if context.panel and self._age is None and self._queued.attempt == 1:
-            ticket.prepayment = context.panel.prepayment
-        return ticket
-
     def _start(self, driver: Driver, context: contextvars.Context, decision: Ticket | Stop) -> None:
         """Starts the child in the same step that charges for it, so that the agent cap is exact."""
         if isinstance(decision, Stop):
             self.withdraw()
             return
-        self._ticket, self._age = decision, self._run.state.total.fresh
+        self._reservation.admitted(decision)
+        self._age = self._run.state.total.fresh
         self._branch.shared.failures.call_started(self._call)
         context.run(OWNER.set, self)
         self._task = self._run.spawn(driver.run(self), context, self._task_ended)
-        self._run.record(events.AgentStart(call=self._call))
+        self._run.record(events.AgentStart(call=self._call, kept=self._kept))
         if timeout_ms := self._spec.limits.timeout_ms:
             self._timeout.start(timeout_ms / 1000, self._time_out)
 
@@ -208,10 +206,11 @@ class Child:
         decided: asyncio.Future[Ticket | Stop] = self._run.loop.create_future()
 
         def decide(decision: Ticket | Stop) -> None:
-            self._ticket = None if isinstance(decision, Stop) else decision  # now, in case it is cancelled next
+            if isinstance(decision, Ticket):
+                self._reservation.admitted(decision)  # now, in case it is cancelled next
             decided.set_result(decision)
 
-        self._gate.ask(ticket := self._ticket_for(bound, decide, decided))
+        self._gate.ask(ticket := self._reservation.ticket_for(bound, self._age, decide, decided))
         if not decided.done():
             try:
                 with self._timeout.paused():
@@ -221,6 +220,21 @@ class Child:
                 raise
         if isinstance(stop := decided.result(), Stop):
             raise _OutOfBudget(stop.message) if stop.axis else Halt
+
+    async def _take_turn(self, resends: Resends) -> None:
+        """Waits until its provider may be asked. If patience runs out it fails, or the run does if it was not tried."""
+        if (own_pause := resends.not_before - self._run.loop.time()) > 0:
+            await asyncio.sleep(own_pause)
+        try:
+            with self.waiting():
+                await self._pace.take_turn()
+        except GaveUp as gave_up:
+            if resends.failure:
+                raise given_up(resends.failure, gave_up) from None
+            await self._pace.line_passed()  # so that those who were tried end as failures first
+            self._run.fail(come_back(self._spec.provider.name, gave_up, self._pace.patience))
+            raise Halt from None
+        self._check_affordable()
 
     def _check_running(self) -> None:
         """Raises once it has been stopped, since a provider or a tool may swallow the cancellation."""
@@ -240,50 +254,46 @@ class Child:
 
     async def _send(self, send: Send) -> Turn:
         self._check_running()
-        self._run.record(events.RequestStart(call=self._call, bound=self._bound))
-        ticket, end = self._ticket, events.RequestEnd(call=self._call)
+        bound, limits = self._reservation.bound, self._reservation.limit
+        if self._pace.down:  # a probe may well be lost, and its worst case would then be held
+            limits.tokens = limits.without_share(bound)
+        fitted = limits.tokens if self._spec.fitted else None
+        self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted))
+        end, self._number = events.RequestEnd(call=self._call, abandoned=True), self._pace.leaving()
+        self._in_flight = True
         try:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
                 raise Halt
             self._task.awaits_reply = True
-            turn = await send()
-            end.usage, end.worker, end.basis = turn.usage, turn.worker, turn.basis
+            turn = await send(limits.tokens)
+            end.usage, end.worker, end.basis, end.abandoned = turn.usage, turn.worker, turn.basis, False
+            self._pace.replied(self._number, answered=True)
         except ChildFailed as failure:
             end.usage, end.billed, end.worker = failure.usage, failure.billed, failure.worker
+            end.abandoned = isinstance(failure, Unavailable)
             raise
         except CannotStart:
             end.billed = False
             raise
         finally:
             end.billed, self._task.awaits_reply = end.billed and self._task.awaits_reply, False
+            end.abandoned &= end.billed
             self._run.record(end)
-            self._settle(end.usage, billed=end.billed)
-        if ticket and self._gate.capped_axes:
-            self._check_measured(turn.usage or Usage(), ticket)
+            self._settle(sent=True)
+        self._reservation.check_measured(turn.usage or Usage())
         return turn
 
-    def _settle(self, usage: Usage | None, *, billed: bool) -> None:
-        """Swaps its reservation for a bill. A request that was sent and reported nothing keeps its worst case."""
-        ticket, self._ticket = self._ticket, None
-        if ticket and self._gate.capped_axes:
-            limit = self._spec.prompt.max_output_tokens
-            self._gate.settle(ticket, Bill.of(usage, self._bound, limit) if billed else Bill())
+    def _settle(self, *, sent: bool) -> None:
+        """Gives back what its request held: its place in the provider's width, and its reservation."""
+        if self._in_flight:
+            self._in_flight = False
+            self._pace.ended()
+        if self._reservation.settle(sent=sent):
             self._run.loop.call_soon(self._wake_others)  # later, so that its own next request comes first
 
     def _wake_others(self) -> None:
         if self._task.running:  # a child that has ended wakes them as it leaves
             self._gate.wake()
-
-    def _check_measured(self, usage: Usage, ticket: Ticket) -> None:
-        """Fails the run if a cap has neither a figure nor a worst case to count, and so would never be reached."""
-        for axis in self._gate.capped_axes:
-            measure = "cost" if axis == "maxUSD" else "tokens"
-            if getattr(usage, measure) is None and not ticket.worst.on(axis).is_finite():
-                self._run.fail(
-                    f"{axis} cannot be enforced: {self._spec.provider.name} answered without reporting its "
-                    f"{measure}, and its requests have no worst case. Have it report usage "
-                    "(tokens and --price give a cost), or drop the cap."
-                )
 
     def _accept(self, turn: Turn) -> Turn:
         """Keeps a reply's text, without keys, so that the script gets the same answer fresh or replayed.
@@ -293,6 +303,7 @@ class Child:
         redact = self._branch.shared.keys.redact
         answer = turn.answer = redact(turn.answer if isinstance(turn.answer, str) else to_json(turn.answer, "answer"))
         turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
+        self._reasoning = turn.reasoning
         if not turn.is_blank:
             self._received += (answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False),)
         if self._stopped_by or self._task.cancelling:
@@ -314,13 +325,15 @@ class Child:
         error = self._stopped_by if isinstance(self._stopped_by, ChildFailed) else task.error
         if error is None:
             self.answer = task.result
-            end = self.finish("completed", answer=self.answer.data, received=self._received[:-1])
+            earlier = self._received[:-1]
+            end = self.finish("completed", answer=self.answer.data, received=earlier, reasoning=self._reasoning)
             self._run.partial = end.answer
         else:
             status, cause, detail = self._explain(error)
             end = self.finish(status, cause=cause, detail=detail, received=self._received, abandoned=task.abandoned)
         self._timeout.cancel()
-        self._settle(None, billed=task.awaits_reply)
+        self._reservation.close()
+        self._settle(sent=task.awaits_reply)
         if self._held:
             asyncio.gather(*self._held).add_done_callback(lambda _: self._gate.leave())
             self._run.loop.call_soon(self._gate.wake)
@@ -332,7 +345,9 @@ class Child:
     def _explain(self, error: BaseException) -> tuple[events.CallEnding, str, str]:
         """Gives the status, cause and detail that an exception means. An unexpected one also fails the run."""
         if isinstance(error, ChildFailed):
-            return "failed", error.cause, error.detail
+            stuck = self._kept and self._turns == len(self._kept) + 1 and error.cause in _MAY_COME_OF_KEPT_TURNS
+            note = f" (it went on from {counted(len(self._kept), 'kept turn')}; --fresh starts it anew)"
+            return "failed", error.cause, error.detail + (note if stuck else "")
         if isinstance(error, _OutOfBudget):
             return "cancelled", "budget", f"{error}: it needed another request"
         stopped = self._stopped_by or self._run.aborted

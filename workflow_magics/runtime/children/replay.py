@@ -1,22 +1,32 @@
-"""Decides whether a recorded answer still stands in for a fresh child, and if not, says why."""
+"""Decides whether a recorded answer still stands in for a fresh child, and which kept turns it goes on from."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.providers.contracts import Answer, Mismatch
-from workflow_magics.providers.tools import Tool, ToolCall
+from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.records.index_rows import Recorded
 from workflow_magics.records.store import started_at
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec
 
+Turns = tuple[events.KeptTurn, ...]
+
 ASKED = "asked for"
 NOT_IDEMPOTENT = "not idempotent"
 
 
 def expired(recorded: Recorded, max_age: float | None) -> bool:
-    return max_age is not None and (datetime.now(UTC) - started_at(recorded.original.run)).total_seconds() > max_age
+    return _is_older(recorded.original.run, max_age)
+
+
+def forbidden(branch: Branch, spec: CallSpec) -> str | None:
+    """Says why a call may use nothing that another run paid for, if it may not."""
+    if not spec.options.idempotent:
+        return NOT_IDEMPOTENT
+    return ASKED if spec.options.fresh or spec.context.fresh or branch.run.state.start.replay == "fresh" else None
 
 
 async def check(branch: Branch, spec: CallSpec, recorded: Recorded | None) -> Answer | str | None:
@@ -24,10 +34,8 @@ async def check(branch: Branch, spec: CallSpec, recorded: Recorded | None) -> An
 
     Raises `CannotStart`.
     """
-    if not spec.options.idempotent:
-        return NOT_IDEMPOTENT
-    if spec.options.fresh or spec.context.fresh or branch.run.state.start.replay == "fresh":
-        return ASKED
+    if reason := forbidden(branch, spec):
+        return reason
     if recorded is None or recorded.cause:
         return None
     if expired(recorded, spec.context.max_age):
@@ -39,18 +47,60 @@ async def check(branch: Branch, spec: CallSpec, recorded: Recorded | None) -> An
     if readings := recorded.original.readings:
         async with branch.shared.checks:
             for reading in readings:
-                if await _has_changed(branch, spec.prompt.tools, reading):
+                now = await _read_again(branch, spec.prompt.tools, reading.name, reading.arguments)
+                if now and digest(*_outcome(now)) != reading.digest:
                     return "tool result"
     return answer
 
 
-async def _has_changed(branch: Branch, tools: tuple[Tool, ...], reading: events.Reading) -> bool:
+def with_room(spec: CallSpec, kept: Turns) -> Turns:
+    """Gives the kept turns, or none if they would leave the child no room under its limits."""
+    turns, tool_calls = spec.limits.turns, spec.limits.tool_calls
+    asked_for = sum(len(turn.reply.tool_calls) for turn in kept)
+    return () if (turns and len(kept) >= turns) or (tool_calls and asked_for > tool_calls) else kept
+
+
+async def still_good(branch: Branch, spec: CallSpec, kept: Turns) -> Turns:
+    """Gives an earlier run's turns as far as the first whose `wf.reads` tools now give something else.
+
+    That turn stays, with the new results, since the model had not yet seen the old ones. Raises `CannotStart`.
+    """
+    if not kept or _is_older(kept[0].run, spec.context.max_age):
+        return ()
+    async with branch.shared.checks:
+        for number, turn in enumerate(kept):
+            uses = tuple([await _refreshed(branch, spec.prompt.tools, use) for use in turn.uses])
+            if uses != turn.uses:
+                kept = (*kept[:number], replace(turn, uses=uses))
+                break
+    if branch.run.state.start.dry_run:  # which runs no tool, so a turn that still needs one is left out
+        kept = tuple(turn for turn in kept if len(turn.uses) == len(turn.reply.tool_calls))
+    return with_room(spec, kept)
+
+
+def _is_older(run_id: str, max_age: float | None) -> bool:
+    return max_age is not None and (datetime.now(UTC) - started_at(run_id)).total_seconds() > max_age
+
+
+async def _refreshed(branch: Branch, tools: tuple[Tool, ...], use: events.ToolUse) -> events.ToolUse:
+    if use.reads and (now := await _read_again(branch, tools, use.name, use.arguments)):
+        result, error = _outcome(now)
+        return replace(use, result=result, error=error)
+    return use
+
+
+async def _read_again(branch: Branch, tools: tuple[Tool, ...], name: str, arguments: str) -> ToolResult | None:
     """Makes a recorded tool call again, if its tool is still marked as one that only reads."""
     for tool in (tool for tool in tools if tool.reads):
         await tool.open()
-        if tool.offers(reading.name):
+        if tool.offers(name):
             with branch.as_leaf():
-                result = await tool.run(ToolCall("replay", reading.name, reading.arguments))
-            content = branch.shared.keys.redact(result.content)
-            return reading.digest != (digest(None, content) if result.failed else digest(content, None))
-    return False
+                result = await tool.run(ToolCall("replay", name, arguments))
+            result.content = branch.shared.keys.redact(result.content)
+            return result
+    return None
+
+
+def _outcome(result: ToolResult) -> tuple[str | None, str | None]:
+    """Gives a result as the journal has it: what the tool gave, and its error."""
+    return (None, result.content) if result.failed else (result.content, None)

@@ -34,6 +34,8 @@ class CallSpec:
     limits: Budget
     raised_limits: list[Raise]
     context: CallContext
+    fitted: bool  # whether each request gets an output limit of its own
+    several_turns: bool  # whether it has tools
 
 
 def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
@@ -64,7 +66,9 @@ def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
     limits, raised = around.budget.overridden(parsed.own_limits)
     setup = _setup(run, provider, prompt)
-    return CallSpec(digest(setup, prompt.text, parsed.key), setup, provider, prompt, parsed, limits, raised, around)
+    fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
+    request = digest(setup, prompt.text, parsed.key)
+    return CallSpec(request, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools))
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:

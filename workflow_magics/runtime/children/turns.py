@@ -1,9 +1,11 @@
 """The turn loop, which drives a child through requests, tool calls and one clarification."""
 
+import asyncio
+import dataclasses
 import functools
 
 from workflow_magics.budget.usage import Bound
-from workflow_magics.providers.base import Feedback
+from workflow_magics.providers.base import Feedback, Turn
 from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
 from workflow_magics.providers.failures import ChildFailed
 from workflow_magics.providers.tools import ToolCall, ToolResult
@@ -16,10 +18,16 @@ SUBMISSIONS = 2  # the first answer, and one after a clarification
 
 
 class TurnLoop:
-    """The `Driver` for a provider that makes single requests."""
+    """The `Driver` for a provider that makes single requests. It goes on from the turns that are `kept`."""
 
-    def __init__(self, branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> None:
-        self._branch, self._spec, self._queued = branch, spec, queued
+    def __init__(
+        self, branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: tuple[events.KeptTurn, ...] = ()
+    ) -> None:
+        self._branch, self._spec, self._queued, self._kept = branch, spec, queued, kept
+        self._feedback: Feedback = None
+        self._submissions = 0
+        self._unrun: list[ToolCall] = []  # what the last kept turn asked for, and got no result from
+        self._answer: Answer | None = None  # a kept answer that was turned down then, and is accepted now
 
     async def prepare(self) -> Bound:
         provider, prompt, queued = self._spec.provider, self._spec.prompt, self._queued
@@ -28,41 +36,68 @@ class TurnLoop:
             for tool in prompt.tools:
                 await tool.open()
         self._conversation = provider.open(prompt, queued.sample, queued.earlier_failures + queued.attempt - 1)
-        self._first_bound = self._conversation.bound(None)
-        return self._first_bound
+        for kept in self._kept:
+            self._restore(kept)
+        return self._conversation.bound(self._feedback)
 
     async def run(self, child: Child) -> Answer:
-        prompt, submissions = self._spec.prompt, 0
-        feedback: Feedback = None
+        if self._answer:
+            return self._answer
+        if self._unrun and isinstance(self._feedback, list):
+            self._feedback += [await self._call_tool(child, call) for call in self._unrun]
         while True:
-            bound = self._first_bound if feedback is None else self._conversation.bound(feedback)
-            turn = await child.request(
-                bound, functools.partial(self._conversation.send, feedback, prompt.max_output_tokens)
-            )
-            if turn.truncated:
-                limit = prompt.max_output_tokens
-                where = f"at {limit:,} tokens: raise --max-output-tokens" if limit else "at the model's own limit"
-                raise ChildFailed("truncated", f"the answer was cut off {where}")
+            bound = self._conversation.bound(self._feedback)
+            turn = await child.request(bound, functools.partial(self._conversation.send, self._feedback))
             if turn.tool_calls:
-                feedback = [await self._call_tool(child, call) for call in turn.tool_calls]
-                continue
-            if turn.is_blank:
+                self._keep(turn)
+                self._feedback = [await self._call_tool(child, call) for call in turn.tool_calls]
+            elif turn.is_blank:
                 raise ChildFailed("empty", "the answer was blank")
-            submissions += 1
-            try:
-                return Answer.under(prompt.contract, prompt.contract.read(turn.answer))
-            except Mismatch as mismatch:
-                if prompt.contract is TEXT or submissions == SUBMISSIONS:
-                    raise ChildFailed("invalid-output", str(mismatch)) from None
+            elif isinstance(read := self._submit(turn), Answer):
+                return read
+            elif self._spec.prompt.contract is TEXT or self._submissions >= SUBMISSIONS:
+                raise ChildFailed("invalid-output", read)
+            else:
+                self._keep(turn)
                 self._branch.run.record(
-                    events.Clarification(call=self._queued.call, problem=str(mismatch), submissions_allowed=SUBMISSIONS)
+                    events.Clarification(call=self._queued.call, problem=read, submissions_allowed=SUBMISSIONS)
                 )
-                feedback = f"That was not accepted: {mismatch}. Answer again."
+
+    def _submit(self, turn: Turn) -> Answer | str:
+        """Gives the turn's answer, or else what is wrong with it, which becomes the next feedback."""
+        contract = self._spec.prompt.contract
+        self._submissions += 1
+        try:
+            return Answer.under(contract, contract.read(turn.answer))
+        except Mismatch as mismatch:
+            self._feedback = f"That was not accepted: {mismatch}. Answer again."
+            return str(mismatch)
+
+    def _keep(self, turn: Turn) -> None:
+        """Journals a reply that the child goes on from. Its last one is in its `agent_end`."""
+        reply = events.Reply(call=self._queued.call, answer=turn.answer, reasoning=turn.reasoning)
+        reply.tool_calls = [dataclasses.asdict(call) for call in turn.tool_calls]
+        reply.message = self._conversation.last_message()
+        self._branch.run.record(reply)
+
+    def _restore(self, kept: events.KeptTurn) -> None:
+        calls = [ToolCall(**call) for call in kept.reply.tool_calls]
+        turn = Turn(kept.reply.answer, kept.usage, calls)
+        self._conversation.restore(self._feedback, turn, kept.reply.message)
+        if calls:
+            self._feedback = [
+                ToolResult(call, use.error or use.result or "", failed=use.error is not None)
+                for call, use in zip(calls, kept.uses, strict=False)
+            ]
+            self._unrun = calls[len(kept.uses) :]
+        elif isinstance(read := self._submit(turn), Answer):
+            self._answer = read
 
     async def _call_tool(self, child: Child, call: ToolCall) -> ToolResult:
         child.count_tool_call()
         run = self._branch.run
         use = events.ToolUse(call=self._queued.call, started=run.now(), name=call.name, arguments=call.arguments)
+        use.interrupted = True
         try:
             if call.simulated:
                 result = ToolResult(call, "(simulated, not run)")
@@ -72,6 +107,8 @@ class TurnLoop:
             else:
                 result = ToolResult(call, f"There is no tool named {call.name}.", failed=True)
             use.result, use.error = (None, result.content) if result.failed else (result.content, None)
+            # A tool that fails as it is cancelled says nothing that the next run should build on.
+            use.interrupted = result.failed and bool((task := asyncio.current_task()) and task.cancelling())
         finally:
             run.record(use)
         return result
