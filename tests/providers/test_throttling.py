@@ -51,7 +51,7 @@ async def test_retry_after_is_read_in_both_its_forms(server, client, form):
 @pytest.mark.parametrize(("options", "sent"), [("attempts=3", 6), ("idempotent=False", 1)])
 async def test_resends_come_to_an_end(server, client, options, sent):
     server.respond = lambda _: Say("Slow down", status=429, headers=BRIEFLY)
-    run = await wf.run(f'await agent("a", {options})', model=client)
+    run = await wf.run(f'await agent("a", {options})', model=client, patience=0)
     call = run.calls[0]
     assert (call.cause, call.detail, len(server.requests)) == ("provider-error", "HTTP 429: Slow down", sent)
 

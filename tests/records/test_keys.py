@@ -103,7 +103,7 @@ for kind in {list(echoes(""))}:
 
 async def test_an_echoed_key_reaches_no_record_or_view(server, client, workspace):
     server.respond = lambda request: echoes(key_of(request))[request.prompt]
-    run = await wf.run(ECHOED, model=client)
+    run = await wf.run(ECHOED, model=client, patience=0)
     assert (len(run.calls), "You sent [key removed]" in run.error) == (len(echoes("")), True)
     assert KEY[:10] not in written(workspace) + run._repr_html_() + run.report
 

@@ -74,7 +74,7 @@ class Recorded(NamedTuple):
 
 RECORDED: Codec[Recorded] = Codec(Recorded)
 TURNS: Codec[tuple[events.KeptTurn, ...]] = Codec(tuple[events.KeptTurn, ...])
-KIND_USAGE: Codec[KindUsage] = Codec(KindUsage)
+KIND_USAGE: Codec[KindUsage] = Codec(KindUsage | None)  # Pydantic takes no config for a bare dataclass
 
 
 def rows(
