@@ -114,7 +114,7 @@ def test_an_echoed_key_reaches_no_output_or_widget(server, kernel, workspace):
     refreshed = "    await asyncio.sleep(0.25 * (kind == kinds[-1]))\n"  # so that the widget has shown the others
     script = ECHOED.replace("    log(", f"{refreshed}    log(")
     script = f"import asyncio\nkinds = {list(echoes(''))}\n{script}"
-    cell = kernel.run(f"%%workflow --model m --base-url {server.url} --api-key-env OWN_KEY\n{script}")
+    cell = kernel.run(f"%%workflow --model m --base-url {server.url} --api-key-env OWN_KEY --patience 0\n{script}")
     sent = [message for message in cell.messages if message["msg_type"] != "execute_input"]
     assert "[key removed]" in cell.traceback
     assert any("[key removed]" in str(message) for message in sent if message["msg_type"] == "comm_msg")
