@@ -171,6 +171,16 @@ async def test_an_opening_that_never_yields_times_out_and_keeps_its_progress(stu
     assert [event["type"] for event in events(run)[1:3]] == ["phase", "log"]
 
 
+async def test_the_slice_leaves_out_imports_and_goes_on_after_them(monkeypatch, workspace):
+    monkeypatch.syspath_prepend(workspace)
+    for name in "abc":
+        (workspace / f"slow_{name}.py").write_text("import time; time.sleep(0.15)")
+    run = await wf.run("import importlib, slow_a\nimportlib.import_module('slow_b')\nreturn 1", slice="100ms")
+    assert (run.error, run.value) == (None, 1)
+    run = await wf.run("import slow_c\nlog('imported')\nwhile True: pass", slice="100ms")
+    assert (run.error.startswith("Script execution timed out"), len(run.state.logs)) == (True, 1)
+
+
 async def test_catching_the_slice_timeout_does_not_help():
     run = await wf.run("try:\n    while True: pass\nexcept BaseException:\n    return 'fine'", slice=50)
     assert run.error.startswith("Script execution timed out")

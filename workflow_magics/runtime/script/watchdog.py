@@ -7,12 +7,12 @@ import contextlib
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from workflow_magics.errors import Halt
+from workflow_magics.runtime.script import stopwatch
 
 _REPEAT_SECONDS = 0.02
 # Our modules that call users' code. An exception anywhere else in ours could tear a record.
@@ -30,20 +30,24 @@ _displaced: tuple[Any, tuple[float, float], Any] | None = None
 
 @contextlib.contextmanager
 def time_limit(seconds: float, overran: Callable[[FrameType | None], None]) -> Iterator[None]:
-    """Halts the users' code in the block after `seconds`, and tells `overran` where it was. This is the slice."""
+    """Halts the users' code in the block after `seconds`, and tells `overran` where it was. This is the slice.
+
+    Time spent importing does not count.
+    """
 
     def should_halt(frame: FrameType) -> bool:
-        overran(frame)
-        return True
+        if late := watch.seconds >= seconds:
+            overran(frame)
+        return late
 
-    began = time.monotonic()
-    arm(seconds, should_halt)
-    try:
-        yield
-    finally:
-        disarm()
-        if time.monotonic() - began > seconds:  # all that we can do where there is no SIGALRM
-            overran(None)
+    with stopwatch.Stopwatch() as watch:
+        arm(seconds, should_halt)
+        try:
+            yield
+        finally:
+            disarm()
+            if watch.seconds > seconds:  # all that we can do where there is no SIGALRM
+                overran(None)
 
 
 def arm(seconds: float, should_halt: Callable[[FrameType], bool]) -> bool:
@@ -97,7 +101,7 @@ def in_user_code(innermost: FrameType) -> bool:
     frame: FrameType | None = innermost
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        if module.startswith("workflow_magics."):
+        if module.startswith("workflow_magics.") and (frame is innermost or module != stopwatch.__name__):
             return frame is not innermost and module.endswith(_HOSTS)
         if module == "asyncio.events":  # the loop's own frame: this is a task that the script made for itself
             return not str(innermost.f_globals.get("__name__")).startswith("asyncio.")
