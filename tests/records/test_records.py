@@ -139,6 +139,19 @@ async def test_a_newer_format_is_refused_and_does_not_stop_other_runs():
     assert (await wf.run("return 2")).value == 2
 
 
+@pytest.mark.torn_journal
+async def test_a_value_from_a_newer_version_says_to_upgrade_and_a_new_field_or_event_is_passed_over(model):
+    run = await wf.run("return await agent('a')", model=model)
+    journal = run.path / "journal.jsonl"
+    written = journal.read_text()
+    journal.write_text(written.replace('"call":', '"new":[1],"call":').replace("\n", '\n{"type":"new","t":0}\n', 1))
+    assert wf.load(run.id).value == "a #1"
+    for known in ('"status":"completed"', '"mode":"headless"'):
+        journal.write_text(written.replace(known, known.replace(':"', ':"half-')))
+        with pytest.raises(wf.Refused, match=r"the value 'half-.*upgrade workflow-magics"):
+            wf.load(run.id)
+
+
 async def test_a_stored_format_1_run_opens_whole_and_replays(workspace):
     """Never regenerate this folder: if this fails, so would the records that users hold."""
     [folder] = shutil.copytree(STORED / "format-1", workspace / "old").iterdir()

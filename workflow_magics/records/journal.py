@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, get_args
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from workflow_magics.records.codec import Codec
 from workflow_magics.records.events import FORMAT, Event, RunStart
@@ -78,15 +78,26 @@ def decode(lines: Iterable[bytes], first: int = 1) -> Iterator[Event]:
 def _event(line: bytes) -> Event | None:
     try:
         event = _EVENTS.decode(line)
-    except ValueError:
+    except ValueError as error:
         data = json.loads(line)
         _check_format(data.get("format", FORMAT))
-        if data["type"] in _KINDS:
-            raise
-        return None
+        if data["type"] not in _KINDS:
+            return None
+        _check_values(error)
+        raise
     if isinstance(event, RunStart):
         _check_format(event.format)
     return event
+
+
+def _check_values(error: ValueError) -> None:
+    """Says to upgrade if a line is sound but for a word, such as a status, that a later release must have added."""
+    problems = error.errors() if isinstance(error, ValidationError) else []
+    words = [each["input"] for each in problems if each["type"] == "literal_error" and isinstance(each["input"], str)]
+    if words and all(each["input"] in words for each in problems):
+        raise UnreadableJournal(
+            f"it has the value {words[0]!r:.60}, which this version does not know; upgrade workflow-magics to read it"
+        )
 
 
 def _check_format(number: int) -> None:
