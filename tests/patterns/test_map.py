@@ -8,6 +8,7 @@ import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from pydantic import BaseModel
 
 import workflow_magics as wf
@@ -152,6 +153,9 @@ FRAME = pandas.DataFrame({"text": ["a", "b"], "n": [1, "two"]})
         (FRAME[["text", "text"]], "{text}", {}, "2 columns named 'text'"),
         ([{"text": "a"}], "{body}", {}, "no column 'body'"),
         (["a"], "{a} {b}", {}, "plain values"),
+        (["a", b"\x89PNG"], "{item}", {}, "cannot fill {item} with bytes"),
+        ([Image.new("RGB", (2, 2))], "Describe {item}", {}, "files="),
+        (FRAME.assign(scan=[None, {"bytes": b"a", "path": "a.png"}]), "{scan!r}", {}, "fill {scan} with bytes"),
         ("text", "{text}", {}, "needs a list"),
         ({"a", "b"}, "{text}", {}, "rows in an order"),
         (itertools.count(), "{n}", {}, "more than 1,000,000 items"),

@@ -10,6 +10,7 @@ import pandas
 from pydantic import BaseModel
 
 from workflow_magics.errors import Refused
+from workflow_magics.providers.binary import binary_kind
 from workflow_magics.runtime.branches.items import take
 from workflow_magics.spelling import did_you_mean
 
@@ -96,6 +97,11 @@ def _is_missing(value: Any) -> bool:
 
 
 def _shown(name: str, value: Any, spec: str | None, conversion: str | None) -> str:
+    if kind := binary_kind(value):
+        raise Refused(
+            f"cannot fill {{{name}}} with {kind}: the model would get only its repr. "
+            "Decode it, or extract its text, first. Attaching it with files= is not supported yet."
+        )
     # One missing value turns a column of integers into floats, which must not change the other rows' prompts.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():
         value = int(float(value)) if abs(float(value)) <= 2**53 else value
