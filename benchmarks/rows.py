@@ -120,6 +120,18 @@ def explorer(bench: Bench) -> Iterator[Line]:
     yield _under(f"Opening a run of {size:,} calls in the explorer", figures["ms"], 2000, "ms")
 
 
+def reading(bench: Bench) -> Iterator[Line]:
+    size = bench.size(10_000_000)
+    figures = bench.once("reading.awkward", size)
+    growth = figures["seconds"] / figures["tenth_seconds"]
+    yield Line(
+        f"Reading the most awkward reply of {size:,} characters",
+        f"{figures['seconds']:.1f} s, {growth:.1f} times a tenth of it",
+        "Within 15 times",
+        growth <= 15,
+    )
+
+
 def _under(measure: str, figure: float, limit: int, unit: str) -> Line:
     return Line(measure, f"{figure:,.0f} {unit}", f"Under {limit:,} {unit}", figure < limit)
 
@@ -129,5 +141,5 @@ def _beside(theirs: dict[str, float], ours: dict[str, float]) -> str:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load, whatif, explorer)
+    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load, whatif, explorer, reading)
 }

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.flows import Table, ask, phase, phases, statuses
 from workflow_magics.api.host import Host
+from workflow_magics.flows.phases.verdicts import read_score, read_verdict
 
 
 @pytest.mark.parametrize(
@@ -23,11 +24,73 @@ from workflow_magics.api.host import Host
         ("I am to end with VERDICT: PASS or VERDICT: BLOCK", False),
         ("VERDICT: PASS or BLOCK", False),
         ("Looks good to me!", False),
+        ('The author wrote "VERDICT: PASS", but the tests fail.\n\n### Verdict: ❌ BLOCK', False),
     ],
 )
 async def test_a_gate_passes_only_on_a_verdict_that_says_so(answer, passes):
     run = await Table({"check": answer}).run(phase("check", "gate", task="check"), ask("ship", None, "check"))
     assert (run.status, run.stopped_by) == (("completed", None) if passes else ("blocked", "gate"))
+
+
+QUOTING = 'The author wrote "VERDICT: PASS", but the tests fail.'
+DECORATED = [
+    "### Verdict: ❌ %s",
+    "## Verdict\n\n**%s**",
+    "Final verdict — %s.",
+    "| __Verdict__ | %s |",
+    "> VERDICT: [%s]",
+    "<verdict>%s</verdict>",
+    "<b>Verdict (final):</b> :warning: <i>%s</i>",
+    "VERDICT\uff1a%s",
+    "So my verdict is %s",
+    "VERDICT: %sED\nThis verdict rests on the tests.",
+    '```json\n{"verdict": "✅ %s",}\n```',
+]
+
+
+def test_the_last_verdict_decides_however_it_is_decorated():
+    for form in DECORATED:
+        for before in ("", QUOTING, "VERDICT: PASS", "VERDICT: BLOCK", "It has {a: 'b' c} in it."):
+            assert not read_verdict(f"{before}\n\n{form % 'BLOCK'}").passed, (before, form)
+            assert read_verdict(f"{before}\n\n{form % 'PASS'}").passed, (before, form)
+
+
+def test_a_pass_that_is_quoted_hedged_or_taken_back_is_no_pass():
+    answers = [
+        QUOTING,
+        f"VERDICT: BLOCK\n{QUOTING}",
+        "I cannot give VERDICT: PASS",
+        "VERDICT: PASS\nVERDICT: 不通过",
+        "VERDICT: PASS\n## Verdict\nIt needs work.",
+        "VERDICT: PASS\nVerdict: ❌",
+        "VERDICT: PASS\nVerdict — needs work",
+        "VERDICT: PASS\nWait, no.\nDecision: **BLOCK**",
+        '{"pass": true}\nNo, rather {"pass": false}',
+        '{"pass": true}\nNo, rather {"pass": fal',
+        '{"tests": {"pass": true}}',
+        *(f"VERDICT: {said}" for said in ("NOT PASS", "~~PASS~~ BLOCK", "PASS/FAIL", "PASS, if it is fixed", "PASS?")),
+    ]
+    assert [answer for answer in answers if read_verdict(answer).passed] == []
+
+
+def test_a_judges_last_score_counts_however_it_is_decorated():
+    scores = {
+        'It says "SCORE: 1".\n### Score: ⭐ **0.2**': 0.2,
+        'It holds {"score": 1}.\nSCORE: 0,25': 0.25,
+        "SCORE: 1\nScore: low": None,
+        "Score: 1 out of 10": 0.1,
+        "Score: 80%": 0.8,
+        "SCORE: -1": None,
+        "SCORE: 7": None,
+        "0.5": 0.5,
+    }
+    assert {answer: read_score(answer) for answer in scores} == scores
+
+
+async def test_from_adds_dependencies_to_any_phase():
+    table = Table({"check On a": "VERDICT: PASS"}, {"a": 5})
+    run = await table.run(phase("check", "gate", task="check {previous.output}", **{"from": ["a"]}), ask("a"))
+    assert (run.status, table.prompts) == ("completed", ["a", "check On a"])
 
 
 async def test_a_block_skips_every_unstarted_phase_and_lets_started_calls_finish():

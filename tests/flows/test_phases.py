@@ -8,6 +8,7 @@ import pytest
 
 import workflow_magics as wf
 from tests.support.flows import Table, ask, branches, flow_of, phase, phases, statuses
+from workflow_magics.flows.answers import HoldsJson
 
 
 async def test_a_reference_to_a_step_implies_the_dependency():
@@ -56,6 +57,16 @@ async def test_json_is_found_in_the_answer_and_becomes_the_value(answer):
     )
     assert run.value == {"n": [7]}
     assert phases(run)["b"]["output"] == 'On 7 of {"n": [7]}'
+
+
+async def test_an_answer_with_two_values_is_asked_again_but_one_that_an_older_version_took_still_replays(monkeypatch):
+    two = '{"n": 1}, or\n```json\n{"n": 2}\n```'
+    table, wanted = Table({"a": [two, two, '{"n": 3}']}), ask("a", output="json")
+    with monkeypatch.context() as older:
+        older.delattr(HoldsJson, "read")
+        await table.run(wanted)
+    replayed, fresh = await table.run(wanted), await table.run(wanted, fresh=True)
+    assert (replayed.value, replayed.fresh, fresh.value, fresh.calls[0].turns) == ({"n": 2}, 0, {"n": 3}, 2)
 
 
 async def test_an_answer_that_misses_its_expect_is_corrected_once_and_never_replayed():
@@ -139,6 +150,13 @@ async def test_a_loop_succeeds_at_its_condition_its_fixed_point_or_its_limit(ans
     run = await table.run(phase("go", "loop", task="Go {loop.iteration} from [{loop.lastOutput}]", **fields))
     assert (run.status, len(table.prompts)) == ("completed", rounds)
     assert table.prompts[:2] == ["Go 1 from []", "Go 2 from [1]"]
+
+
+async def test_in_a_loop_previous_is_the_last_round_unless_it_has_a_dependency():
+    table, fields = Table({"Go": ["1", "2"]}), {"task": "Go [{previous.output}]", "maxIterations": 2}
+    await table.run(phase("go", "loop", **fields))
+    await table.run(ask("a"), phase("go", "loop", "a", **fields))
+    assert table.prompts == ["Go []", "Go [1]", "a", "Go [On a]", "Go [On a]"]
 
 
 async def test_a_condition_that_reads_a_missing_value_says_so():

@@ -95,9 +95,9 @@ async def test_outside_a_run_it_says_where_it_works():
 
 
 @pytest.mark.parametrize(
-    ("answer", "chosen"), [("no", "no"), (" no\n", "no"), ('"no"', "no"), ("No", None), ("no, sadly", None)]
+    ("answer", "chosen"), [("no", "no"), (" no\n", "no"), ('"no"', "no"), ("No", "no"), ("no, sadly", None)]
 )
-async def test_a_choice_must_be_an_exact_member(answer, chosen):
+async def test_a_choice_must_be_a_member(answer, chosen):
     run = await wf.run('return await agent("Ship?", choice=["yes", "no"])', model=wf.Sim(reply=lambda _: answer))
     assert run.value == chosen
 

@@ -2,20 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from workflow_magics.flows.placeholders import as_text
 from workflow_magics.json_data import to_json
-from workflow_magics.providers.contracts import Checker, Contract, Mismatch
-
-
-def json_in(answer: str) -> Any:
-    """Reads JSON from the whole answer, a fenced block or its outermost brackets. Raises `Mismatch`."""
-    for candidate in _candidates(answer):
-        with contextlib.suppress(ValueError, RecursionError):
-            return to_json(json.loads(candidate, strict=False))
-    raise Mismatch("the answer holds no valid JSON")
+from workflow_magics.providers.contracts import Checker, Contract, Mismatch, json_in
+from workflow_magics.providers.json_reader import fenced
 
 
 def json_or(otherwise: Any, answer: str) -> Any:
@@ -25,17 +17,15 @@ def json_or(otherwise: Any, answer: str) -> Any:
         return otherwise
 
 
-def _candidates(answer: str) -> Iterator[str]:
-    yield answer
-    fenced = answer.split("```")[1::2]
-    yield from (block[4:] for block in fenced if block[:4].lower() == "json")
-    yield from fenced
-    spans = sorted((answer.find(opening), answer.rfind(closing)) for opening, closing in ("{}", "[]"))
-    reached = 0
-    for start, end in spans:
-        if start >= 0 and end > reached:  # brackets inside a broken object are not the answer
-            yield answer[start : end + 1]
-            reached = end
+def accepted_json(answer: str) -> Any:
+    """Reads an answer that `HoldsJson` took. An older record may hold several values, and means its first fence."""
+    try:
+        return json_in(answer)
+    except Mismatch:
+        for block in fenced(answer):
+            with contextlib.suppress(ValueError, RecursionError):
+                return to_json(json.loads(block, strict=False))
+        raise
 
 
 class Prose(Contract):
@@ -56,8 +46,12 @@ class HoldsJson(Prose):
         self.record = {"json": expect or {}}
         self._checker = Checker(expect) if expect else None
 
+    def read(self, submitted: Any) -> Any:
+        json_in(text := super().read(submitted))
+        return text
+
     def value(self, data: Any) -> Any:
-        found = json_in(data)
+        found = accepted_json(data)
         if self._checker:
             self._checker.check(found)
         return data

@@ -115,7 +115,7 @@ class FlowRun:
 
     def listed(self, phase: schema.Phase) -> list[str]:
         """Gives the dependencies that a phase names, or if it names none, those that it implies."""
-        named = {*phase.depends_on, *(phase.from_ if isinstance(phase, schema.Reduce) else ())}
+        named = {*phase.depends_on, *phase.from_}
         needs = self.plan.needs[phase.id]
         return [name for name in needs if name in named] or needs
 

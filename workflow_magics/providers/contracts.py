@@ -1,8 +1,8 @@
 """What counts as an answer: text, one of some choices, or data that fits a schema."""
 
+import contextlib
 import functools
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,10 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.choices import Choices
+from workflow_magics.providers.decimals import DecimalFields, Written
+from workflow_magics.providers.json_reader import Unreadable, read_json
 
-_FENCED = re.compile(r"```(?:json)?\s(.*?)```", re.DOTALL | re.IGNORECASE)
 _PROBLEMS_SHOWN = 5
 
 
@@ -49,6 +51,7 @@ class Contract:
 class Choice(Contract):
     def __init__(self, options: Sequence[str]) -> None:
         self.options = list(options)
+        self._choices = Choices(self.options)
         self.record = {"choice": self.options}
         self.schema = {
             "type": "object",
@@ -61,17 +64,19 @@ class Choice(Contract):
 
     def read(self, submitted: Any) -> Any:
         if isinstance(submitted, str):
-            for text in (submitted, submitted.strip()):
-                if text in self.options:
-                    return text
-        try:
-            data = _data(submitted)
-        except Mismatch:
-            data = None
-        chosen = data.get("choice") if isinstance(data, dict) else data
-        if chosen not in self.options:
-            raise Mismatch(f"the answer must be exactly one of {self._listed}")
-        return chosen
+            if chosen := self._choices.named_by(submitted):
+                return chosen
+            try:
+                submitted = read_json(submitted, only_objects=True, parse_float=str)  # 1.10 is not 1.1
+            except Unreadable:
+                submitted = ""
+        if isinstance(submitted, dict):
+            submitted = submitted.get("choice", "")
+        if isinstance(submitted, list) and len(submitted) == 1:
+            [submitted] = submitted
+        if not isinstance(submitted, dict | list) and (chosen := self._choices.named_by(_spelling(submitted))):
+            return chosen
+        raise Mismatch(f"the answer must be exactly one of {self._listed}")
 
 
 class Shape(Contract):
@@ -83,7 +88,11 @@ class Shape(Contract):
         self.instruction = f"Answer with one JSON object that fits this schema:\n{json.dumps(schema)}"
 
     def read(self, submitted: Any) -> Any:
-        return _data(submitted)
+        with _as_mismatch():
+            return to_json(self._parsed(submitted) if isinstance(submitted, str) else submitted, "answer")
+
+    def _parsed(self, text: str) -> Any:
+        return read_json(text, only_objects=True)
 
 
 class ModelShape(Shape):
@@ -95,7 +104,12 @@ class ModelShape(Shape):
         if reference := schema.pop("$ref", None):  # a recursive model points at its own definition
             schema |= resolve_reference(schema, reference)
         super().__init__(schema)
-        self._model = model
+        self._model, self._decimals = model, DecimalFields.of(model)
+
+    def _parsed(self, text: str) -> Any:
+        if not self._decimals:
+            return super()._parsed(text)
+        return self._decimals.with_digits(read_json(text, only_objects=True, parse_float=Written.parse))
 
     def value(self, data: Any) -> Any:
         try:
@@ -214,14 +228,24 @@ def _objects(node: Any) -> Iterator[dict[str, Any]]:
             yield from _objects(part)
 
 
-def _data(submitted: Any) -> Any:
+def json_in(text: str) -> Any:
+    """Gives the one JSON value in a model's text. Raises `Mismatch`."""
+    with _as_mismatch():
+        return to_json(read_json(text), "answer")
+
+
+@contextlib.contextmanager
+def _as_mismatch() -> Iterator[None]:
     try:
-        if isinstance(submitted, str):
-            fenced = None if submitted.lstrip().startswith("{") else _FENCED.search(submitted)
-            submitted = json.loads(fenced[1] if fenced else submitted)
-        return to_json(submitted, "answer")
-    except (ValueError, RecursionError) as error:
+        yield
+    except Unreadable as error:
+        raise Mismatch(str(error)) from None
+    except (NotJson, RecursionError) as error:
         raise Mismatch(f"the answer is not valid JSON ({error})") from None
+
+
+def _spelling(scalar: Any) -> str:
+    return scalar if isinstance(scalar, str) else json.dumps(scalar)
 
 
 def _misfit(problems: list[tuple[Sequence[str | int], str]]) -> Mismatch:

@@ -76,7 +76,8 @@ class Links:
                 self._problems.append(f"{where} uses {written(each.path):.80}, {problem}")
             elif each.path[0] == "steps" and not (each.path[1] == phase.get("id") and _reads_itself(each, phase)):
                 needs.append(self._step(each.path[1], where))
-        if not needs and (previous := next((each for each in found if each.path == ("previous", "output")), None)):
+        unmet = (each for each in found if each.path == ("previous", "output") and not _reads_itself(each, phase))
+        if not needs and (previous := next(unmet, None)):
             where = json_path(place, *previous.field)
             self._problems.append(f"{where} uses {{previous.output}}, but the phase depends on none. Add dependsOn.")
         if isinstance(name := phase.get("id"), str):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.flows import placeholders, schema
-from workflow_magics.flows.answers import json_in, json_or
+from workflow_magics.flows.answers import accepted_json, json_or
 from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, joined, why_stopped
 from workflow_magics.flows.schema.fields import Task
@@ -109,7 +109,7 @@ def _merged(work: Work[schema.Phase], outcomes: list[Outcome], roles: list[str |
     return Result(
         "failed" if failures else "done",
         joined(sections),
-        [json_in(answer) if phase.gives_json else answer for answer in answers],
+        [accepted_json(answer) if phase.gives_json else answer for answer in answers],
         "; ".join(errors) or None,
         truncated=bool(skipped),
         items=answers,

@@ -54,6 +54,9 @@ class _Rounds:
     def _locals(self, reflexion: str = "") -> dict[str, Any]:
         phase = self._work.phase
         return {
+            "previous": self._work.values["previous"]
+            if self._work.run.listed(phase)
+            else {"output": self.latest.output},
             "steps": self._work.run.steps | {phase.id: self.latest.as_step()},
             "loop": {"iteration": self.number, "lastOutput": self.latest.output, "maxIterations": phase.max_iterations},
             "reflexion": reflexion,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from workflow_magics.flows import placeholders
-from workflow_magics.flows.answers import HoldsJson, Prose, json_in
+from workflow_magics.flows.answers import HoldsJson, Prose, accepted_json
 from workflow_magics.flows.definition import context
 from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.runner import FlowRun
@@ -90,7 +90,7 @@ class Work(Generic[P]):
         return not self.branch.stopping
 
     def result(self, answer: str) -> Result:
-        return Result(output=answer, json=json_in(answer) if self.phase.gives_json else None)
+        return Result(output=answer, json=accepted_json(answer) if self.phase.gives_json else None)
 
     def _context(self, entry: Any, local: Locals | None) -> str:
         value, limit = self.value(entry, local), self.phase.context_limit

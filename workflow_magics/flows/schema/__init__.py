@@ -52,6 +52,7 @@ class Phase(Part):
     context: list[Any] = Field(default_factory=list)
     context_limit: Count = 8000
     depends_on: list[str] = Field(default_factory=list)
+    from_: list[str] = Field(default_factory=list)  # further dependencies
     join: Literal["all", "any"] = "all"
     when: Condition | None = None
     retry: Retry | None = None

@@ -1,0 +1,47 @@
+"""Tells which choice a text is, whatever its case, emphasis, quotes or final stop."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_MAX_LAYERS = 12
+_STOPS = (".", "!", "。")
+_PAIRS = {"**", "__", "``", '""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」"}
+_FENCE = re.compile(r"```\w*+[ \t\r]*+\n(.*)```", re.DOTALL)
+_WHOLE_NUMBER = re.compile(r"(-?\d++)\.0++")
+
+
+class Choices:
+    def __init__(self, options: Sequence[str]) -> None:
+        self._exact = set(options)
+        self._alike: dict[str, list[str]] = {}
+        for option in options:
+            self._alike.setdefault(_folded(option), []).append(option)
+
+    def named_by(self, text: str) -> str | None:
+        """Gives the one option that the text is. It is unwrapped a layer at a time, since an option may be `A*`."""
+        for _ in range(_MAX_LAYERS):
+            if text in self._exact:
+                return text
+            if len(alike := self._alike.get(_folded(text), [])) == 1:
+                return alike[0]
+            if text == (text := _unwrapped(text)):
+                break
+        return None
+
+
+def _unwrapped(text: str) -> str:
+    if text != text.strip():
+        return text.strip()
+    if fence := _FENCE.fullmatch(text):
+        return fence[1]
+    return text[1:-1] if len(text) > 2 and text[0] + text[-1] in _PAIRS else _without_stop(text)
+
+
+def _without_stop(text: str) -> str:
+    return text[:-1] if text.endswith(_STOPS) and not text.endswith("..") else text
+
+
+def _folded(text: str) -> str:
+    text = _without_stop(unicodedata.normalize("NFC", text).strip().casefold())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
