@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import Halt, Refused
-from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.fingerprint import digest
+from workflow_magics.fingerprint.released import function_digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch

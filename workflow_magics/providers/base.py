@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, Generic, Protocol, TypeVar
 
 from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.contracts import Contract
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.events import Basis
@@ -82,6 +83,7 @@ class Provider(Protocol):
 
     name: str
     identity: str  # changes whenever the answers could, and never with a key
+    fingerprint: Fingerprint | None = None  # stands for `identity` in replay, if the model holds users' code
     simulated: bool = False
     lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
     pool: str  # equal for models that are throttled together

@@ -10,7 +10,7 @@ from typing import Any
 from workflow_magics.budget.prices import cost_at, reported_cost
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
-from workflow_magics.fingerprint import function_digest, function_name
+from workflow_magics.fingerprint import Fingerprint, function_name
 from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Turn
 from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import CannotStart, failure_of
@@ -45,7 +45,8 @@ class FunctionProvider(TextProvider):
     def __init__(self, function: Callable[[str], Any], price: Price | None, workers: Workers) -> None:
         self._function, self._price, self._workers = function, price, workers
         self.name = self.pool = f"function:{function_name(function)}"
-        self.identity = function_digest(function)
+        self.fingerprint = Fingerprint(lambda scheme: scheme.function(function))
+        self.identity = self.fingerprint.digest
 
     def unmeasured(self, axis: str) -> str | None:
         returns = inspect.signature(self._function).return_annotation

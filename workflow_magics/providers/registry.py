@@ -72,7 +72,7 @@ class Providers:
                 self._tools[id(given), reads] = Toolset(given, self.keys, reads=reads)
             return self._tools[id(given), reads]
         tool = FunctionTool(given, reads=reads)
-        return self._tools.setdefault((id(given), tool.digest, reads), tool)
+        return self._tools.setdefault((id(given), tool.fingerprint.digest, reads), tool)
 
     def check(self) -> None:
         """Checks the run's own model, provider and cluster before there is a run. Raises `CannotStart`."""

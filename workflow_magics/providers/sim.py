@@ -16,7 +16,7 @@ from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import CountOrZero
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.errors import refuse_all, validation_problems
-from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.fingerprint import Fingerprint, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.failures import ChildFailed, failure_of
 from workflow_magics.providers.sim_data import example
@@ -63,7 +63,10 @@ class SimProvider(Provider):
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
         self._price = pricing.override or (Price(*sim.price) if sim.price else pricing.fallback)
-        self.identity = digest(sim.model_dump(mode="json", exclude={"reply"}), sim.reply and function_digest(sim.reply))
+        settings = sim.model_dump(mode="json", exclude={"reply"})
+        if sim.reply:
+            self.fingerprint = Fingerprint(lambda scheme: digest(settings, scheme.function(sim.reply)))
+        self.identity = self.fingerprint.digest if self.fingerprint else digest(settings, None)
 
     def hurry(self) -> None:
         """Removes the latency, for a dry run. Its identity stays, so that its earlier answers replay."""

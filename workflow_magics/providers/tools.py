@@ -12,7 +12,7 @@ import pydantic_core
 from pydantic import PydanticUserError
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import function_digest, function_name
+from workflow_magics.fingerprint import Fingerprint, function_name
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.executor import EXECUTOR, is_async
 from workflow_magics.providers.failures import CannotStart
@@ -44,9 +44,14 @@ class Tool(Protocol):
     """A function, or a whole toolset. One that inherits from this gets the defaults below."""
 
     name: str
-    digest: str  # known without opening it, so that a replay needs no server
+    digest: str
+    fingerprint: Fingerprint = Fingerprint(lambda _: "")  # known without opening it, so that a replay needs no server
     reads: bool = False
     instructions: str = ""
+
+    def recorded_name(self, digest: str) -> str:
+        """Gives the name that a setup lists it under, when this is its digest."""
+        return self.name
 
     async def open(self) -> None:
         """Connects to its server, if it has one. Raises `CannotStart`."""
@@ -101,7 +106,8 @@ class FunctionTool(Tool):
         self.name = function_name(function)
         if not _NAME.fullmatch(self.name):
             raise Refused(f"tools need a plain name for the model to call, not {self.name!r}: use `def`.")
-        self.digest = function_digest(function)
+        self.fingerprint = Fingerprint(lambda scheme: scheme.tool(function))
+        self.digest = self.fingerprint.digest
 
     @functools.cached_property
     def _described(self) -> "pydantic_ai.Tool[Any]":

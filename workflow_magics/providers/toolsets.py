@@ -15,7 +15,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_ai.usage import RunUsage
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.processes.programs import describe_program
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult, result_of
@@ -33,14 +33,19 @@ class Toolset(Tool):
             if getattr(leaf, "sampling_model", None):
                 raise Refused("tools may not have a sampling_model: its requests would pass no budget.")
             self._learn_keys(_transport(leaf))
-        self.digest = digest(_describe(toolset, keys))
-        self.name = toolset.id or f"{type(toolset).__name__}-{self.digest[:6]}"
+        servers = {id(leaf): _server(_transport(leaf), keys) for leaf in self._leaves if _transport(leaf)}
+        self.fingerprint = Fingerprint(lambda scheme: digest(_describe(toolset, servers, scheme)))
+        self.digest = self.fingerprint.digest
+        self.name = self.recorded_name(self.digest)
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._holder: asyncio.Task[None] | None = None
         self._opened = asyncio.Event()
         self._problem: str | None = None
         # Toolsets expect an agent's context. Nothing is ever sent to this model.
         self._context: RunContext[Any] = RunContext(deps=None, model=TestModel(), usage=RunUsage())
+
+    def recorded_name(self, digest: str) -> str:
+        return self._given.id or f"{type(self._given).__name__}-{digest[:6]}"
 
     async def open(self) -> None:
         """Opens the toolset once, in a task of its own: it outlives any call, and one task must enter and leave it."""
@@ -125,19 +130,22 @@ async def _own_process(leaf: Any, log: IO[str]) -> AsyncIterator[None]:
             await transport.close()
 
 
-def _describe(value: Any, keys: Keys) -> Any:
+def _describe(value: Any, servers: dict[int, Any], scheme: Scheme) -> Any:
     """Describes a toolset by what is known without connecting: functions' source, a server's command or address."""
     if isinstance(value, list | tuple):
-        return [_describe(item, keys) for item in value]
+        return [_describe(item, servers, scheme) for item in value]
     if not isinstance(value, AbstractToolset):
-        return function_digest(value)
+        return scheme.function(value)
     if isinstance(value, FunctionToolset):
-        tools = {name: [function_digest(tool.function), tool.description] for name, tool in value.tools.items()}
-        return [tools, _describe(value._instructions, keys)]
-    if transport := _transport(value):
-        return [value.id if value._explicit_id else None, _server(transport, keys)]
+        tools = {
+            name: [scheme.tool(tool.function, tool.function_schema.json_schema), tool.description]
+            for name, tool in value.tools.items()
+        }
+        return [tools, _describe(value._instructions, servers, scheme)]
+    if id(value) in servers:
+        return [value.id if value._explicit_id else None, servers[id(value)]]
     names = [name for name in vars(value) if not name.startswith("_")]
-    return [type(value).__name__, {name: _describe(getattr(value, name), keys) for name in names}]
+    return [type(value).__name__, {name: _describe(getattr(value, name), servers, scheme) for name in names}]
 
 
 def _server(transport: Any, keys: Keys) -> Any:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import NotData, call_digest, digest, function_name
+from workflow_magics.fingerprint import NotData, digest, function_name
+from workflow_magics.fingerprint.released import call_digest
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from workflow_magics.budget import prices
-from workflow_magics.fingerprint import digest, function_digest
+from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, in_a_thread
 from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
 from workflow_magics.records.keys import Keys
@@ -31,11 +31,8 @@ class HostedProvider(Priced):
             keys.add(source.password)
         else:
             self.name = f"{source.system}:{source.model_name}"
-            settings = {name: repr(value) for name, value in (source.settings or {}).items() if name != "extra_headers"}
-            function = getattr(source, "function", None)  # a FunctionModel's name says nothing of what it does
-            self.identity = digest(
-                type(source).__name__, self.name, source.base_url, settings, function and function_digest(function)
-            )
+            self.fingerprint = Fingerprint(functools.partial(_describe, source, self.name))
+            self.identity = self.fingerprint.digest
             self.pool = host_of(source.base_url or "") or source.system
             self._learn_keys(source)
 
@@ -116,3 +113,9 @@ class HostedProvider(Priced):
         if url in ("", Endpoint(source.system, source.model_name).address):
             return prices.listing(source.model_name, vendor=source.system)
         return prices.listing(source.model_name, url=url)
+
+
+def _describe(model: "Model", name: str, scheme: Scheme) -> str:
+    function = getattr(model, "function", None)  # a FunctionModel's name says nothing of what it does
+    settings = scheme.model_settings(model.settings or {})
+    return digest(type(model).__name__, name, model.base_url, settings, function and scheme.function(function))

@@ -1,15 +1,10 @@
-"""Stable names for requests and functions: equal across kernels, different after an edit."""
+"""The digests under which the first release filed functions, so that its records still replay. Never change them."""
 
-import ast
 import dataclasses
-import dis
 import functools
-import hashlib
 import inspect
-import json
-import linecache
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -20,28 +15,34 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-MAX_DEPTH = 100
+from workflow_magics.fingerprint.hashing import MAX_DEPTH, NotData, digest, function_name
+from workflow_magics.fingerprint.source import bytecode, definition, rebound_names
+
 _CONSTANTS = (NoneType, str, int, float, bytes, PurePath, Decimal, date, Enum)
 
-_canonical = json.JSONEncoder(sort_keys=True).encode
 _first_seen: dict[int, str] = {}
 _held: list[Any] = []
 
 
-def digest(*parts: Any) -> str:
-    """Gives a short hash of JSON data."""
-    # Part by part, since text alone is encoded several times quicker than a list that holds it.
-    text = ", ".join(["null" if part is None else _canonical(part) for part in parts])
-    return hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24]
+class Released:
+    """Describes functions and settings as that release did."""
+
+    def function(self, function: Any) -> str:
+        return function_digest(function)
+
+    def tool(self, function: Callable[..., Any], schema: dict[str, Any] | None = None) -> str:
+        return function_digest(function)
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+        return call_digest(function, args, keywords)
+
+    def model_settings(self, settings: Mapping[str, Any]) -> Any:
+        return {name: repr(value) for name, value in settings.items() if name != "extra_headers"}
 
 
 def function_digest(function: Callable[..., Any]) -> str:
     """Hashes a function's source, less comments and layout, and the data that it was built with."""
     return digest(_describe(function, ()))
-
-
-class NotData(TypeError):
-    """A value cannot be recognised in another kernel. The message is the rest of a sentence that says so."""
 
 
 def call_digest(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
@@ -59,18 +60,7 @@ def _argument(value: Any) -> Any:
         return repr(value)
     if hasattr(value, "tolist"):
         return _contents(value.tolist(), (), _argument)
-    kind = type(value).__name__
-    if isinstance(value, dict | list | tuple):
-        raise NotData(f"was given a {kind} that holds itself, or is nested over {MAX_DEPTH} deep.")
-    raise NotData(
-        f"cannot tell whether an argument of type {kind} has changed. Pass plain data, and make the {kind} inside."
-    )
-
-
-def function_name(function: Callable[..., Any]) -> str:
-    if isinstance(function, functools.partial):
-        return function_name(function.func)
-    return getattr(function, "__name__", type(function).__name__)
+    raise NotData
 
 
 def _describe(value: Any, seen: tuple[int, ...]) -> Any:
@@ -92,7 +82,7 @@ def _describe(value: Any, seen: tuple[int, ...]) -> Any:
         function = type(function).__call__
     if not isinstance(function, FunctionType):
         return [function_name(value), _describe(owner, seen)]
-    described = [_source(function.__code__), _describe(_constants(function), seen)]
+    described = [_source(function.__code__.co_filename, function.__code__), _describe(_constants(function), seen)]
     return described if owner is None else [*described, _as_first_seen(owner, lambda: _attributes(owner, seen))]
 
 
@@ -141,7 +131,7 @@ def _contents(value: Any, seen: tuple[int, ...], other: Callable[[Any], Any] = l
 
 
 def _constants(function: FunctionType) -> tuple[Any, ...]:
-    rebound = _rebound_names(function.__code__)
+    rebound = rebound_names(function.__code__)
     captured = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -152,43 +142,5 @@ def _constants(function: FunctionType) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _rebound_names(code: CodeType) -> frozenset[str]:
-    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
-
-
-def _source(code: CodeType) -> str:
-    # Code objects compare equal across files, and without their signature's annotations.
-    return _source_in(code.co_filename, code)
-
-
-@functools.lru_cache(maxsize=1024)
-def _source_in(filename: str, code: CodeType) -> str:
-    try:
-        tree = ast.parse("".join(linecache.getlines(filename)))
-    except SyntaxError:
-        return _bytecode(code)
-    definitions = [node for node in ast.walk(tree) if _defines(node, code)]
-    return ast.unparse(definitions[-1]) if definitions else _bytecode(code)
-
-
-def _defines(node: ast.AST, code: CodeType) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        first_line = min(part.lineno for part in (node, *node.decorator_list))
-        return node.name == code.co_name and first_line == code.co_firstlineno
-    if isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
-        # A line may hold several lambdas. Ours is the one whose body holds its instructions.
-        body = node.body
-        spans = [(line, start) for line, _, start, end in code.co_positions() if line and start and end]
-        first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        return bool(spans) and first <= max(spans) <= last
-    return False
-
-
-def _bytecode(code: CodeType) -> str:
-    """Hashes the bytecode of a function with no source, such as one typed at the plain Python prompt."""
-    constants = [
-        _bytecode(each) if isinstance(each, CodeType) else sorted(map(repr, each))
-        if isinstance(each, frozenset) else repr(each)
-        for each in code.co_consts
-    ]  # fmt: skip
-    return digest(code.co_name, code.co_code.hex(), code.co_names, code.co_varnames, constants)
+def _source(filename: str, code: CodeType) -> str:
+    return definition(filename, code) or bytecode(code)

@@ -1,0 +1,167 @@
+"""Describes plain data by all that code could tell of it: its values, their types and their order.
+
+A description is a scalar, or a tuple of descriptions. Nothing in it is an address or a set's order, which change
+from one kernel to the next.
+"""
+
+import dataclasses
+import hashlib
+import marshal
+import re
+import sys
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
+from collections.abc import Callable, Iterable, MappingView
+from datetime import date, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from itertools import chain
+from pathlib import PurePath
+from string import Template
+from types import MappingProxyType, NoneType, SimpleNamespace
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+from workflow_magics.fingerprint.hashing import MAX_DEPTH, function_name
+
+SCALARS = frozenset({NoneType, bool, int, float, complex, str, bytes})
+MAPPINGS = (dict, MappingProxyType, UserDict, ChainMap)
+_PRINTED = (PurePath, Decimal, Fraction, date, time, timedelta, timezone, ZoneInfo, UUID, range, slice)
+CONSTANTS = (*SCALARS, *_PRINTED, Enum, re.Pattern)
+_SEQUENCES = (list, tuple, deque, UserList, MappingView)
+_Parts = Callable[[Any], Iterable[Any]]
+
+
+def hashed(description: Any) -> str:
+    # Marshal's second format has no back-references, so equal values give equal bytes however they are shared.
+    return hashlib.sha256(marshal.dumps(description, 2)).hexdigest()[:24]
+
+
+def is_data(value: Any) -> bool:
+    return _parts_of(value) is not None
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is data that consists of its attributes."""
+    return _parts_of(value) is _fields
+
+
+def describe(value: Any, other: Callable[[Any], Any]) -> Any:
+    """Describes a value. `other` describes what is not data, what can be called, and what holds itself."""
+    done: dict[int, tuple[Any, Any]] = {}  # holds each value too, or a passing one's id could be used again
+    under_way: set[int] = set()
+
+    def one(item: Any) -> Any:
+        if id(item) in done:
+            return done[id(item)][1]
+        if (parts := _parts_of(item)) is None or id(item) in under_way or len(under_way) > MAX_DEPTH:
+            return ("other", other(item))
+        under_way.add(id(item))
+        inside = [part if type(part) in SCALARS else one(part) for part in parts(item)]
+        under_way.remove(id(item))
+        described = (type(item).__name__, hashed(inside), other(item) if callable(item) else None)
+        done[id(item)] = item, described
+        return described
+
+    return value if type(value) in SCALARS else one(value)
+
+
+def _parts_of(value: Any) -> _Parts | None:
+    """Gives the function that takes this kind of data apart, or `None` if it is not data."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return list
+    if kind is dict:
+        return _items
+    for kinds, parts in _KINDS:
+        if issubclass(kind, kinds):
+            return parts
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
+        return _fields
+    # A value can only be a NumPy or pandas one if that library is already imported.
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic | numpy.dtype):
+        return _numpy
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
+            return _pandas
+        if kind.__module__.startswith("pandas") and pandas.api.types.is_scalar(value):
+            return _printed
+    return _array if hasattr(kind, "tolist") else None
+
+
+# Each of these copies before it walks, since a tool's thread may be changing the value.
+
+
+def _items(mapping: Any) -> list[Any]:
+    default = [mapping.default_factory] if isinstance(mapping, defaultdict) else []
+    return [*default, *chain.from_iterable(mapping.items())]
+
+
+def _sequence(items: Any) -> list[Any]:
+    return [getattr(items, "_fields", None), getattr(items, "maxlen", None), *items]
+
+
+def _members(members: Any) -> list[Any]:
+    return sorted(members, key=lambda member: hashed(describe(member, function_name)))
+
+
+def _fields(record: Any) -> list[Any]:
+    if isinstance(record, BaseModel):
+        return [dict(record), record.model_fields_set]
+    if isinstance(record, SimpleNamespace):
+        return [dict(vars(record))]
+    fields = getattr(record, "__attrs_attrs__", None) or getattr(record, "__dataclass_fields__", {}).values()
+    return [part for field in fields for part in (field.name, getattr(record, field.name, None))]
+
+
+def _printed(value: Any) -> list[Any]:
+    return [repr(value)]
+
+
+def _array(array: Any) -> list[Any]:
+    return [str(getattr(array, "dtype", None) or getattr(array, "typecode", "")), array.tolist()]
+
+
+def _numpy(array: Any) -> list[Any]:
+    numpy = sys.modules["numpy"]
+    if isinstance(array, numpy.dtype):
+        return [repr(array)]
+    # The bytes of any other array hold addresses or padding, or leave out its mask.
+    if array.dtype.char in "?bhilqpBHILQPefdFDSUmM" and not hasattr(array, "mask"):
+        values = array.tobytes()
+    else:
+        values = (array.astype(str) if array.dtype.char in "gG" else array).tolist()
+    return [str(array.dtype), array.shape, values]
+
+
+def _pandas(table: Any) -> list[Any]:
+    pandas = sys.modules["pandas"]
+    if isinstance(table, pandas.DataFrame):
+        return [table.columns, table.index, table.attrs, *(column.array for _, column in table.items())]
+    if isinstance(table, pandas.Series):
+        return [table.name, table.index, table.attrs, table.array]
+    if isinstance(table, pandas.Index):
+        levels = (table.get_level_values(level).array for level in range(table.nlevels))
+        return [list(table.names), getattr(table, "freqstr", None), *levels]
+    if isinstance(table, pandas.Categorical):
+        return [table.categories, table.ordered, table.codes]
+    if hasattr(table, "asi8"):  # times and periods
+        return [str(table.dtype), table.asi8]
+    return [str(table.dtype), table.to_numpy(None if type(table).__name__ == "NumpyExtensionArray" else object)]
+
+
+_KINDS: tuple[tuple[type | tuple[type, ...], _Parts], ...] = (
+    (Enum, lambda member: [member.name, member.value]),
+    (str, lambda text: [str.__str__(text)]),
+    ((bytes, bytearray), lambda data: [bytes(data)]),
+    ((*SCALARS, *_PRINTED), _printed),
+    (MAPPINGS, _items),
+    (_SEQUENCES, _sequence),
+    ((set, frozenset), _members),
+    ((BaseModel, SimpleNamespace), _fields),
+    (re.Pattern, lambda pattern: [pattern.pattern, pattern.flags]),
+    (Template, lambda template: [template.template]),
+)

@@ -1,0 +1,66 @@
+"""The digests that replay matches a model, a tool or a step on."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from workflow_magics.fingerprint.edits import Watched
+from workflow_magics.fingerprint.functions import Describer
+from workflow_magics.fingerprint.hashing import NotData
+from workflow_magics.fingerprint.released import Released
+
+
+class Scheme(Protocol):
+    """One way to hash the things that are not JSON. Today's gives none of the hashes that the first release's did."""
+
+    def function(self, function: Any) -> str:
+        """Hashes a function's source, less comments and layout, and the data that it was built with."""
+
+    def tool(self, function: Callable[..., Any], schema: dict[str, Any] | None = None) -> str:
+        """Hashes a function, with what a model is told of it: the `schema` of its parameters, if that is at hand."""
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+        """Hashes a function with its arguments. Raises `NotData`."""
+
+    def model_settings(self, settings: Mapping[str, Any]) -> Any:
+        """Gives the settings of a pydantic-ai `Model` as JSON data."""
+
+
+class Snapshot(NamedTuple):
+    """A digest under some `data` as it is `now`, and as it was when this kernel `first` saw it."""
+
+    now: str
+    first: str
+    data: tuple[Watched, ...] = ()
+
+
+class Fingerprint:
+    """The identity of something that holds functions. `describe` gives its digest under any scheme."""
+
+    def __init__(self, describe: Callable[[Scheme], str]) -> None:
+        self._describe = describe
+        self._fixed: Snapshot | None = None
+
+    def read(self) -> Snapshot:
+        if self._fixed:
+            return self._fixed
+        describer = Describer()
+        now = first = self._describe(describer)
+        if any(each.edited for each in describer.watched):
+            first = self._describe(Describer(as_first_seen=True))
+        snapshot = Snapshot(now, first, tuple(describer.watched))
+        self._fixed = None if describer.may_change else snapshot
+        return snapshot
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Its digest when it was first asked for."""
+        return self.released or ""
+
+    @functools.cached_property
+    def released(self) -> str | None:
+        """The digest that the first release gave it, or `None` if that release refused it."""
+        try:
+            return self._describe(Released())
+        except NotData:
+            return None
