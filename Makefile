@@ -16,7 +16,7 @@ demo: .venv/has-lab
 	@cd build/demo && ../../$(BIN)/python ../../notebooks/execute.py ../../notebooks/quickstart.ipynb
 
 lab: .venv/has-lab
-	$(BIN)/jupyter lab notebooks/quickstart.ipynb
+	$(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/quickstart.ipynb
 
 notebooks: .venv/has-lab
 	$(BIN)/python notebooks/execute.py --save notebooks/*.ipynb notebooks/course/*.ipynb

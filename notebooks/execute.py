@@ -1,7 +1,7 @@
 """Executes notebooks in a real kernel.
 
 With one, it works in the current folder and prints what the last cell printed. With --save, each works in an empty
-folder and gets its new outputs written back.
+folder and gets its new outputs written back. A lesson is saved with none, since they would give its answers away.
 """
 
 import contextlib
@@ -25,6 +25,10 @@ def executed(path):
 def save(path):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         notebook = executed(path)
+    if path.parent.name == "course":
+        notebook = nbformat.read(path, as_version=4)
+        for cell in notebook.cells:
+            cell.update({"outputs": [], "execution_count": None} if cell.cell_type == "code" else {})
     notebook.metadata.language_info = {"name": "python"}
     # The runs' folders are gone, so links to them would lead nowhere.
     text = re.sub(r'<a href=\\"workflow-runs/[^"]*">(.*?)</a>', r"\1", nbformat.writes(notebook))

@@ -1,4 +1,4 @@
-"""Every notebook runs, and gives what the committed one shows."""
+"""Every notebook runs, and gives what the committed one shows or says."""
 
 import re
 
@@ -11,7 +11,7 @@ from tests.support import ROOT
 NOTEBOOKS = {
     path.stem: path for path in sorted(ROOT.glob("notebooks/**/[!.]*.ipynb")) if ".ipynb_checkpoints" not in path.parts
 }
-# What each job is there to show, checked in its own kernel after its last cell.
+# What each job or lesson is there to show, checked in its own kernel after its last cell.
 CLAIMS = {
     "label-tickets": """
 assert (pilot.fresh, full.replayed, retry.fresh, appended.fresh) == (20, 20, full.failed, 300) and full.failed
@@ -29,6 +29,21 @@ assert __import__("workflow_magics").runs()[-1].state.start.replay == "replay-on
 assert __import__("workflow_magics").runs()[-1].status == "completed" """,
     "refine-draft": """
 assert (run.status, run.fresh, [call.turns for call in run.calls].count(2)) == ("completed", 9, 1)""",
+    "1-width": """
+assert (flat.fresh, flat.peak_concurrency, nested.fresh, nested.peak_concurrency) == (10, 4, 15, 4)
+assert nested.what_if(concurrency=24).peak_concurrency == 12""",
+    "2-agent-cap": """
+assert (run.stopped_by, run.fresh, run.skipped) == ("totalAgents", 8, 5)
+assert retried.fresh == 8 and retried.skipped and max(call.attempts for call in retried.calls) > 1""",
+    "3-clocks": """
+assert (run.stopped_by, run.fresh, stuck.status) == ("runtimeMs", 4, "error")
+assert [call.cause for call in timed.calls + limited.calls] == ["timeout", *[None] * 3, "turns", "tool-calls", None]""",
+    "4-spend-caps": """
+assert [float(each.cost) for each in (uncapped, eager, serial, reserve, hard)] == [12, 12, 0.408, 0.408, 0.36]
+assert serial.elapsed > max(reserve.elapsed, hard.elapsed) and played.failed == played.fresh - 1
+assert uncapped.what_if(max_usd=0.40, admission="hard", max_output_tokens=1200).peak_concurrency == 16""",
+    "5-replay": """
+assert [(run.fresh, run.replayed) for run in (second, failed, recovered, again)] == [(2, 3), (4, 0), (3, 4), (3, 7)]""",
 }
 
 
@@ -51,11 +66,19 @@ def test_it_runs_and_gives_what_it_shows(name, workspace):
     checked.cells.append(nbformat.v4.new_code_cell(CLAIMS.get(name, "")))
     nbformat.write(checked, workspace / "checked.ipynb")
     ran = executed(workspace / "checked.ipynb")
-    assert results(committed)
-    if name != "review-code":  # where a cap falls among calls of random length depends on the clock
+    is_lesson = NOTEBOOKS[name].parent.name == "course"  # whose outputs would give its answers away
+    assert (bool(results(committed)), bool(results(ran))) == (not is_lesson, True)
+    if not is_lesson and name != "review-code":  # where a cap falls among calls of random length depends on the clock
         assert results(ran) == results(committed)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_the_committed_one_holds_no_widget_state_or_machine_path(name):
     assert re.findall(r"jupyter\.widget|/tmp/|/home/|/root/|/Users/|site-packages", NOTEBOOKS[name].read_text()) == []
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_its_links_lead_somewhere(name):
+    text = "".join(cell.source for cell in nbformat.read(NOTEBOOKS[name], 4).cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (NOTEBOOKS[name].parent / link).exists()] == []
