@@ -1,5 +1,6 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 NPM := npm --prefix labextension
 NODE_MODULES := labextension/node_modules/.package-lock.json
@@ -11,26 +12,26 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo lab notebooks test test-all lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.
-demo: .venv/has-lab
+demo: $(VENV)/has-lab
 	@rm -rf build/demo && mkdir -p build/demo
 	@cd build/demo && ../../$(BIN)/python ../../notebooks/execute.py ../../notebooks/quickstart.ipynb
 
-lab: .venv/has-lab
+lab: $(VENV)/has-lab
 	$(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/quickstart.ipynb
 
-notebooks: .venv/has-lab
+notebooks: $(VENV)/has-lab
 	$(BIN)/python notebooks/execute.py --save notebooks/*.ipynb notebooks/course/*.ipynb
 
-test: .venv/has-test
+test: $(VENV)/has-test
 	$(PYTEST) -m "not slow"
 
 # Adds the tests that need Chromium, Node, git, a Dask cluster or the real model, and the long ones.
-test-all: .venv/has-test
+test-all: $(VENV)/has-test
 	$(PYTEST)
 
 lint: lint-python $(if $(shell command -v npm),lint-extension)
 
-lint-python: .venv/has-lint
+lint-python: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -40,17 +41,17 @@ lint-extension: $(NODE_MODULES)
 	$(NPM) run --silent lint
 
 # `make bench ROWS="calls replay"` runs those rows alone.
-bench: .venv/has-bench
+bench: $(VENV)/has-bench
 	@$(BIN)/python -m benchmarks $(ROWS)
 
 $(NODE_MODULES): labextension/package-lock.json
 	$(NPM) ci
 
 # The install builds the Lab extension too, where there is Node.
-.venv/has-%: pyproject.toml $(EXTENSION) | .venv/pyvenv.cfg
+$(VENV)/has-%: pyproject.toml $(EXTENSION) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 
-.venv/pyvenv.cfg:
+$(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Try: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
