@@ -1,9 +1,13 @@
 """Tools that only read, and toolsets, with a real MCP server on stdio."""
 
+import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
+from pydantic_ai import BinaryContent, ToolReturn
 
 import workflow_magics as wf
 from tests.support.programs import has_ended
@@ -97,3 +101,42 @@ async def test_mcp_tools_count_against_the_limit_and_can_be_marked_as_reading(re
 async def test_a_server_that_does_not_start_ends_the_run_with_its_own_words(reading, server):
     run = await reading(over_stdio("raise SystemExit('no licence file')"))
     assert ("could not be opened" in run.error, "no licence file" in run.error, server.requests) == (True, True, [])
+
+
+PICTURES = """
+from mcp.server.mcpserver import Image, MCPServer
+
+server = MCPServer("pictures")
+server.tool(name="screen.shot")(lambda: ["The login page", Image(data=b"\\x89PNG" * 999, format="png")])
+server.tool(name="files.read")(lambda: "dotted")
+server.tool(name="files_read")(lambda: "plain")
+server.run()
+"""
+
+
+@pytest.mark.slow
+async def test_mcp_tools_get_names_that_vendors_take_and_an_image_is_not_sent_as_text(reading, server):
+    def names(request):
+        return [tool["function"]["name"] for tool in json.loads(request.content)["tools"]]
+
+    server.respond = lambda request: "Seen" if request.told[1:] else Say(tools=[(name, {}) for name in names(request)])
+    await reading(over_stdio(PICTURES), "await agent('Look', tools=[tool])")
+    assert re.fullmatch(r"screen_shot files_read_\w{6} files_read", " ".join(names(server.requests[0])))
+    shot, *texts = server.requests[1].told[1:]
+    assert json.loads(shot) == ["The login page", "[Left out, since a tool's result can only be text: image/png]"]
+    assert texts == ["dotted", "plain"]
+
+
+async def test_binary_data_in_a_functions_result_is_left_out_and_the_rest_is_kept(reading):
+    def read(path: str):
+        picture = BinaryContent(b"\x89PNG", media_type="image/png")
+        return {
+            "text": b"words",
+            "raw": b"\xff",
+            "scan": Image.new("L", (1, 1)),
+            "more": ToolReturn(1, content=[picture]),
+        }
+
+    told = json.loads((await reading(read)).value[0])
+    assert (told["text"], told["more"]["return_value"]) == ("words", 1)
+    assert all(part.startswith("[Left out") for part in (told["raw"], told["scan"], *told["more"]["content"]))

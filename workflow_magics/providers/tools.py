@@ -14,6 +14,7 @@ from pydantic import PydanticUserError
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import Fingerprint, function_name
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.binary import without_binary
 from workflow_magics.providers.executor import EXECUTOR, is_async
 from workflow_magics.providers.failures import CannotStart
 
@@ -143,7 +144,7 @@ async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], *
     """Runs a tool, and gives its result or its exception as text. `threaded` says that it may need a thread."""
     try:
         async with _executor_threads(call.name) if threaded else contextlib.nullcontext():
-            result = await run(call)
+            result = without_binary(await run(call))
         if not isinstance(result, str):
             result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
     except Exception as error:

@@ -6,6 +6,7 @@ import contextvars
 import dataclasses
 import re
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import IO, Any
 
@@ -22,6 +23,7 @@ from workflow_magics.providers.tools import Tool, ToolCall, ToolResult, result_o
 from workflow_magics.records.keys import Keys
 
 _LOG_SHOWN = 600
+_LONGEST_NAME = 64
 
 
 class Toolset(Tool):
@@ -38,6 +40,7 @@ class Toolset(Tool):
         self.digest = self.fingerprint.digest
         self.name = self.recorded_name(self.digest)
         self._tools: dict[str, ToolsetTool[Any]] = {}
+        self._own_names: dict[str, str] = {}  # by the name that the model is given
         self._holder: asyncio.Task[None] | None = None
         self._opened = asyncio.Event()
         self._problem: str | None = None
@@ -55,13 +58,13 @@ class Toolset(Tool):
             raise CannotStart(f"the toolset {self.name} could not be opened: {self._problem}")
 
     def offers(self, name: str) -> bool:
-        return name in self._tools
+        return name in self._own_names or name in self._tools
 
     def definitions(self) -> list[ToolDefinition]:
-        return [tool.tool_def for tool in self._tools.values()]
+        return [dataclasses.replace(self._tools[own].tool_def, name=name) for name, own in self._own_names.items()]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        tool: Any = self._tools[call.name]
+        tool: Any = self._tools[self._own_names.get(call.name, call.name)]
         while hasattr(tool, "source_tool"):  # a combined toolset wraps the tools of its parts
             tool = tool.source_tool
         threaded = not (getattr(tool, "is_async", False) or all(map(_transport, self._leaves)))
@@ -73,10 +76,11 @@ class Toolset(Tool):
             await asyncio.wait([self._holder])
 
     async def _call(self, call: ToolCall) -> Any:
-        tool = self._tools[call.name]
+        name = self._own_names.get(call.name, call.name)
+        tool = self._tools[name]
         arguments = tool.args_validator.validate_json(call.arguments or "{}")
-        context = dataclasses.replace(self._context, tool_name=call.name, tool_call_id=call.id)
-        result = await self._open.call_tool(call.name, arguments, context, tool)
+        context = dataclasses.replace(self._context, tool_name=name, tool_call_id=call.id)
+        result = await self._open.call_tool(name, arguments, context, tool)
         return result.return_value if isinstance(result, ToolReturn) else result
 
     async def _hold(self) -> None:
@@ -98,6 +102,7 @@ class Toolset(Tool):
     async def _list(self) -> None:
         self._open = await self._open.for_run_step(self._context)
         self._tools = await self._open.get_tools(self._context)
+        self._own_names = _by_plain_name(list(self._tools))
         if deferred := [name for name, tool in self._tools.items() if tool.tool_def.kind != "function"]:
             self._problem = f"{deferred[0]} needs approval or runs elsewhere, and a child cannot wait for that"
         told = await self._open.get_instructions(self._context) or []
@@ -107,6 +112,16 @@ class Toolset(Tool):
     def _learn_keys(self, transport: Any) -> None:
         self._keys.add_headers(getattr(transport, "headers", None))
         self._keys.add_headers(getattr(transport, "env", None))
+
+
+def _by_plain_name(names: list[str]) -> dict[str, str]:
+    """Gives each tool a name that the vendors take. MCP also allows dots, slashes and longer names."""
+    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_LONGEST_NAME] for name in names}
+    uses = Counter(plain.values())
+    return {
+        short if short == name or uses[short] == 1 else f"{short[: _LONGEST_NAME - 7]}_{digest(name)[:6]}": name
+        for name, short in plain.items()
+    }
 
 
 def _transport(leaf: Any) -> Any:
