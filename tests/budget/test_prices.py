@@ -130,14 +130,14 @@ async def test_a_replay_or_a_token_cap_needs_no_price(server):
 @pytest.mark.parametrize(
     ("options", "own", "limit"),
     [
-        ({"max_usd": 1}, None, 4096),
-        ({"max_tokens": "1M"}, None, 4096),
+        ({"max_usd": "0.01"}, None, 4096),
+        ({"max_tokens": "4k"}, None, 4096),
         ({"max_usd": 1, "max_output_tokens": 500}, None, 500),
         ({"max_usd": 1, "max_output_tokens": 500}, 9000, 9000),
     ],
 )
 async def test_under_a_cap_every_request_has_an_output_limit(server, client, options, own, limit):
-    server.respond = lambda _: Say("The first half", truncated=True)
+    server.respond = lambda _: Say("The first half", truncated=True, usage=(6000, limit))
     run = await wf.run(lambda: wf.agent("a", max_output_tokens=own), model=client, price="1/1", **options)
     assert (server.requests[0].max_tokens, f"cut off at {limit:,} tokens" in run.calls[0].detail) == (limit, True)
 
@@ -150,8 +150,8 @@ async def test_there_is_no_limit_without_a_cap_or_when_it_is_declined(server):
     assert "--max-output-tokens" in hard.error
 
 
-async def test_thinking_does_not_raise_the_limit(server):
-    await wf.run('await agent("a", settings={"thinking": "high"})', model=HAIKU, max_usd=1)
+async def test_thinking_does_not_raise_a_limit_that_was_given(server):
+    await wf.run('await agent("a", settings={"thinking": "high"})', model=HAIKU, max_usd=1, max_output_tokens=4096)
     assert (server.requests[0].max_tokens, server.requests[0].body["thinking"]["type"]) == (4096, "enabled")
 
 

@@ -77,3 +77,18 @@ def test_a_token_cap_blocks_within_one_request_and_a_higher_one_pays_for_the_res
     assert "Madrid" in cell(script, "--max-tokens 100k")[-1]
     assert kernel.value("run.replayed, run.fresh") == (fresh, 4 - fresh)
     assert 0 < fresh < 4
+
+
+def test_a_child_that_was_cut_short_goes_on_without_its_first_turn_or_tool(cell, kernel):
+    kernel.ok(
+        "def get_weather(city: str) -> str:\n"
+        '    """Get the current weather in a city."""\n'
+        '    print(city, file=open("asked", "a"), flush=True)\n'
+        '    return "17 degrees and foggy"'
+    )
+    script = (
+        'return await agent("What is the weather in Paris? Use get_weather.", tools=[get_weather], settings=steady)'
+    )
+    assert cell(script, "--turns 1") is None
+    assert "17" in cell(script)
+    assert kernel.value("run.resumed_turns, run.calls[0].turns, open('asked').read()") == (1, 1, "Paris\n")

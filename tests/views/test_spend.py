@@ -14,7 +14,7 @@ async def test_the_live_card_says_why_reservations_narrow_the_run():
     run = wf.start(ITEMS, args=40, **CAPPED)
     await asyncio.sleep(1.5)
     shown = card(run).text
-    assert "output limit 4,096 tokens" in shown
+    assert "output limit fitted" in shown
     assert "spent $0.05 reserved $0.164 cap $0.20" in shown
     assert "31 queued beside free slots: each request reserves up to $0.041 of maxUSD" in shown
     assert "--max-output-tokens" in shown

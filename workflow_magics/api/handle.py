@@ -124,8 +124,13 @@ class Run:
 
     @property
     def saved(self) -> Decimal | None:
-        """USD that the replayed calls cost when they were fresh."""
+        """USD that the replayed calls and the kept turns cost when they were fresh."""
         return self._state.saved.cost
+
+    @property
+    def resumed_turns(self) -> int:
+        """The turns of earlier runs that its children went on from, and so did not pay for."""
+        return self._state.resumed_turns
 
     @property
     def calls(self) -> list[Call]:

@@ -157,7 +157,8 @@ class _Conversation(Conversation):
         reply = self._replies.pop()
         usage, written = self._usage(reply, output_limit)
         clipped = written < 1
-        await asyncio.sleep(reply.seconds * written + _JITTER_SECONDS * (reply.ending == "unknown"))
+        seconds = reply.seconds * (1 if self._call.simulated else written)  # a real reply takes longer as it grows
+        await asyncio.sleep(seconds + _JITTER_SECONDS * (reply.ending == "unknown"))
         match reply.ending:
             case "throttled":
                 raise Throttled(reply.detail, reply.pause)

@@ -193,7 +193,7 @@ def _request_start(state: RunState, event: events.RequestStart) -> None:
     for spend in _spends(state, span.call):
         spend.requests += 1
     if state.spending.meters:
-        state.spending.reserve(event.t, exchange.worst, event.limit)
+        state.spending.reserve(event.t, exchange.worst, event.limit, state.kinds[span.call.kind].guide)
 
 
 def _request_end(state: RunState, event: events.RequestEnd) -> None:

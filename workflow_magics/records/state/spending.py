@@ -5,7 +5,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from workflow_magics.budget.axes import Budget
+from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.ledger import Ledger, Meter, Verdict
+from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 from workflow_magics.records.events import RunStart
 
@@ -44,7 +46,8 @@ class Spending:
         self.meters: dict[str, Meter] = self._ledger.meters
         self.curves = {axis: Curve([Point(0, meter.spent, meter.reserved)]) for axis, meter in self.meters.items()}
         self.latest_worst = NOTHING
-        self.latest_limit: int | None = None
+        self.latest_limit: int | None = None  # if it was fitted
+        self.latest_is_a_guess = False  # because too few replies of its kind were known
         self.overruns = 0  # requests that used more than was reserved for them
         self.narrowed_seconds = 0.0  # how long calls waited for the ledger beside a free slot
         self.narrowing_axis: str | None = None
@@ -57,8 +60,8 @@ class Spending:
         verdict, axis = self._ledger.decide(self.latest_worst)
         return axis if verdict is Verdict.WAIT else None
 
-    def reserve(self, t: float, worst: Charge, limit: int | None) -> None:
-        self.latest_worst, self.latest_limit = worst, limit
+    def reserve(self, t: float, worst: Charge, limit: int | None, kind: KindUsage) -> None:
+        self.latest_worst, self.latest_limit, self.latest_is_a_guess = worst, limit, kind.replies < ENOUGH_REPLIES
         self._ledger.reserve(worst)
         self._note(t)
 

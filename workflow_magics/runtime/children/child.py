@@ -142,7 +142,7 @@ class Child:
         while True:
             if self._reservation.ticket is None:
                 await self._admit(bound)
-            if not self._pace.clear:
+            if resends.failure or not self._pace.clear:
                 await self._take_turn(resends)
             try:
                 turn = self._accept(await self._send(send))

@@ -13,7 +13,9 @@ from workflow_magics.spelling import counted
 from workflow_magics.views import text
 
 HALTED = "Budget exceeded — run halted."
+FOR_THE_OLDER = "so that the cap can pay for the older ones to finish. A higher cap runs wider"
 _SAMPLES = 6
+_MOST_RUNS = 3
 _WORTH_A_NOTE = 0.2  # of the run's time, spent waiting on the ledger beside a free slot
 _OVERSHOOT = {
     "reserve": "allows one request's worth",
@@ -45,13 +47,13 @@ def used(meter: Meter) -> str:
 
 def rows(state: RunState) -> list[Row]:
     """Gives the rows of the spend table, where made-up figures are never added to real ones."""
-    total = state.total
+    total, replayed = state.total, "Replayed, with kept turns: saved" if state.resumed_turns else "Replayed: saved"
     if not state.mixed:
         fresh = "Fresh: would spend, estimated" if state.start.dry_run else "Fresh: spent now"
-        return [Row(fresh, total.fresh, total.spend), Row("Replayed: saved", total.replayed, state.saved)]
+        return [Row(fresh, total.fresh, total.spend), Row(replayed, total.replayed, state.saved)]
     return [
         Row("Fresh: spent now", total.fresh, state.real),
-        Row("Replayed: saved", total.replayed, state.saved.without(state.made_up_saved)),
+        Row(replayed, total.replayed, state.saved.without(state.made_up_saved)),
         Row("Simulated besides: fresh", None, state.made_up),
         Row("Simulated besides: replayed", None, state.made_up_saved),
     ]
@@ -89,6 +91,7 @@ def rules(state: RunState) -> list[str]:
     return [
         *([f"admission {start.admission}"] if capped else []),
         *([f"output limit {state.output_limit:,} tokens"] if state.output_limit else []),
+        *(["output limit fitted"] if state.fitted else []),
         *([f"account {text.line(start.account, 40)}"] if start.account else []),
         *([f"{counted(start.rpm, 'request')} a minute"] if start.rpm else []),
     ]
@@ -113,10 +116,13 @@ def narrowing(state: RunState, axis: str) -> str:
     if not worst.is_finite():
         hint = ". Give --max-output-tokens a number" if state.start.max_output_tokens == "none" else ""
         return f"these requests have no worst case, so under {axis} they go one at a time{hint}"
-    return (
-        f"each request reserves up to {with_unit(axis, worst)} of {axis}. "
-        "A lower --max-output-tokens or a higher cap runs wider"
-    )
+    reserves = f"each request reserves up to {with_unit(axis, worst)} of {axis}"
+    if (limit := state.spending.latest_limit) is None:
+        return f"{reserves}. A lower --max-output-tokens or a higher cap runs wider"
+    fitted = f"{reserves}, for an output limit fitted at {limit:,} tokens"
+    if state.spending.latest_is_a_guess:
+        return f"{fitted} until eight replies of its kind are known. A lower --max-output-tokens runs wider"
+    return f"{fitted}. A higher cap runs wider"
 
 
 def notes(state: RunState) -> list[str]:
@@ -130,6 +136,36 @@ def notes(state: RunState) -> list[str]:
     if state.end and spending.narrowing_axis and spending.narrowed_seconds > _WORTH_A_NOTE * state.t:
         waited = text.duration(spending.narrowed_seconds)
         found.append(f"For {waited}, calls waited beside free slots: {narrowing(state, spending.narrowing_axis)}.")
+    if state.end and state.held_back_seconds > _WORTH_A_NOTE * state.t:
+        found.append(f"For {text.duration(state.held_back_seconds)}, younger children waited {FOR_THE_OLDER}.")
+    if state.cached_tokens and "maxTokens" in spending.meters:
+        found.append(f"maxTokens leaves out {state.cached_tokens:,} tokens that the provider's cache read or wrote.")
+    return found + _not_paid_twice(state) + _sent_again(state)
+
+
+def _not_paid_twice(state: RunState) -> list[str]:
+    found = [
+        f"{counted(answers, 'answer')} came from {run}, which was live at the same time and was buying the same."
+        for run, answers in state.shared.most_common(_MOST_RUNS)
+    ]
+    if state.resumed_turns:
+        found.append(f"Children went on from {counted(state.resumed_turns, 'turn')} that an earlier run had paid for.")
+    return found
+
+
+def _sent_again(state: RunState) -> list[str]:
+    found, cut_off = [], state.cut_off
+    if cut_off.requests:
+        paid = f"{text.tokens(cut_off)} tokens" if cut_off.cost is None else text.cost(cut_off)
+        replies = counted(cut_off.requests, "reply", "replies")
+        found.append(
+            f"The fitted output limit cut off {replies}, which took {paid}. Each was asked again with more room."
+        )
+    if state.outages:
+        resent = counted(state.resends["outage"], "request")
+        found.append(f"The run waited through {counted(state.outages, 'outage')}, in which {resent} went unanswered.")
+    if retries := state.resends["retry"]:
+        found.append(f"{counted(retries, 'failed request')} had to be sent again, as --retries allows.")
     return found
 
 

@@ -12,7 +12,16 @@ _MOST_SUBFLOWS = 3
 
 
 def reasons(state: RunState, now: float) -> list[str]:
-    found = _queued(state)
+    found = [
+        f"{text.line(provider, 60)} has been down for {text.duration(now - since)}: calls take turns to probe it, "
+        f"for up to {text.limit(state.start.patience_ms)}"
+        for provider, since in state.down_since.items()
+    ]
+    if state.sharing:
+        found.append(
+            f"{len(state.sharing):,} waiting for {next(iter(state.sharing.values()))}, which is buying the same"
+        )
+    found += [f"younger children wait {spend.FOR_THE_OLDER}"] if state.held_back else _queued(state)
     if held := state.held_by_groups - state.held_by_windows:
         found.append(f"{held:,} held by their group's own concurrency")
     if threads := state.overrunning.total():
@@ -26,7 +35,8 @@ def reasons(state: RunState, now: float) -> list[str]:
 
 
 def _queued(state: RunState) -> list[str]:
-    queued, width = state.total.statuses["queued"] + state.held_by_windows, int(state.start.budget["concurrency"])
+    queued = state.total.statuses["queued"] + state.held_by_windows - len(state.sharing)
+    width = int(state.start.budget["concurrency"])
     if not queued or not state.running:
         return []
     if len(state.running) >= width:

@@ -1,0 +1,178 @@
+"""Under a cap, each request's output limit is fitted to its kind and to what is left."""
+
+import asyncio
+import random
+from decimal import Decimal
+
+import pytest
+
+import workflow_magics as wf
+from tests.support.billing import PRICE, Billing, answers, refusal, rows
+from tests.support.journals import events
+from tests.support.server import Say
+
+
+def limits(model):
+    return [each.limit for each in model.sent]
+
+
+async def test_the_floor_is_4096_until_eight_replies_are_known_and_then_twice_the_longest():
+    model = Billing(tokens=lambda sent: 200 if sent.prompt == "row 9" else 20)
+    await wf.run(rows(12), model=model, price=PRICE, max_usd="0.1", concurrency=1)
+    assert limits(model) == [4096] * 8 + [256, 256, 400, 400]
+
+
+async def test_a_kind_is_known_from_the_store_although_other_lines_have_changed():
+    model, options = Billing(tokens=20), {"price": PRICE, "max_usd": "0.1"}
+    await wf.run('pilot = await parallel(agent(f"Label {n}") for n in range(8))', model=model, price=PRICE)
+    script = '# the rest\nall = await parallel(agent(f"Label {n}") for n in range(10))\nawait agent("Label it all")'
+    run = await wf.run(script, model=model, **options)
+    assert limits(model)[8:] == [256, 256, 4096]
+    assert [kind["site"] for kind in events(run, "kind")] == [['agent(f"Label {n}")'], ['agent("Label it all")']]
+
+
+async def test_kinds_differ_by_line_fan_out_template_and_setup_and_not_by_prompt():
+    script = """
+def ask(text): return agent(text)
+short = await parallel(ask(text) for text in ("a", "b"))
+long = await parallel(ask(text) for text in ("c", "d"))
+await parallel([*(agent(text) for text in "ef"), *(agent(text) for text in "gh")])
+for template in ("Is {item}", "Is {item}?"):
+    await wf.map(["i", "j"], template)
+for system in "kkll":
+    await agent(str(system), system=system)
+"""
+    kinds = [call.kind for call in (await wf.run(script, model="sim")).calls]
+    assert (kinds[::2], len(set(kinds))) == (kinds[1::2], 8)
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        ({"max_usd": 16}, 10_000),
+        ({"max_usd": 1000}, 32_768),
+        ({"max_usd": 16, "max_tokens": 80_000}, 5000),
+        ({"max_usd": 16, "timeout": "1m"}, 4096),
+        ({"max_usd": 16, "max_output_tokens": 300}, 300),
+        ({}, None),
+    ],
+)
+async def test_the_share_is_a_quarter_of_what_is_left_for_each_slot(options, limit):
+    await wf.run(rows(1), model=(model := Billing()), price=PRICE, **options)
+    assert limits(model) == [limit]
+
+
+async def test_short_rows_under_a_tight_cap_run_nearly_as_fast_as_with_none():
+    free = await wf.run(rows(400), model=Billing(tokens=20), price="0/100", concurrency=32, store="other")
+    run = await wf.run(rows(400), model=Billing(tokens=20), price="0/100", concurrency=32, max_usd="1.20")
+    assert (run.status, run.cost) == ("completed", Decimal("0.8"))
+    assert run.elapsed < 2 * free.elapsed
+
+
+async def test_a_cut_off_reply_is_billed_and_asked_again_at_four_times_the_limit_as_the_same_turn():
+    model = Billing(tokens=20_000)
+    run = await wf.run(rows(1), model=model, price=PRICE, max_usd=10, concurrency=64, turns=1)
+    assert (run.value, limits(model), run.calls[0].turns) == (["On row 0"], [4096, 16_384, 65_536], 1)
+    assert run.cost == model.bill == Decimal("4.048")
+    assert "cut off 2 replies, which took $2.05" in run.report
+    again = await wf.run(rows(1), model=model, price=PRICE)
+    assert (again.saved, run.what_if().cost, again.what_if().cost) == (
+        run.cost,
+        run.cost,
+        2,
+    )  # its kind is known by then
+
+
+@pytest.mark.parametrize(
+    ("cap", "sent", "detail"),
+    [
+        (100, [4096, 16_384, 65_536, 262_144], "for the fourth time"),
+        (1, [4096, 5904], "the cap leaves no room for more"),
+    ],
+)
+async def test_asking_again_ends_after_three_times_or_with_the_money(cap, sent, detail):
+    model = Billing(tokens=10**6)
+    run = await wf.run(rows(1), model=model, price=PRICE, max_usd=cap, concurrency=64)
+    assert (limits(model), run.calls[0].cause, detail in run.calls[0].detail) == (sent, "truncated", True)
+    assert model.bill <= cap
+
+
+async def test_a_reply_that_the_models_own_limit_cut_off_is_not_paid_for_again(server):
+    server.respond = lambda _: Say("The first half", truncated=True, usage=(10, 2048))
+    run = await wf.run(rows(1), model="m", base_url=server.url, price=PRICE, max_usd=99)
+    assert (len(server.requests), run.calls[0].detail) == (1, "the answer was cut off at the model's own limit")
+
+
+async def test_long_answers_all_arrive_through_each_client(server, client):
+    def respond(request):
+        return Say("A long one", truncated=request.max_tokens < 9000, usage=(10, min(9000, request.max_tokens)))
+
+    server.respond = respond
+    run = await wf.run(rows(2), model=client, price="0/1", max_usd=1, timeout="1m", concurrency=1)
+    assert [request.max_tokens for request in server.requests] == [4096, 16_384, 18_000]
+    assert [len(request.told) for request in server.requests] == [1, 1, 1]
+    assert (run.value, run.tokens) == (["A long one"] * 2, server.tokens)
+
+
+async def test_answers_of_very_different_lengths_all_arrive_with_little_lost():
+    chance = random.Random(1)
+    lengths = {f"row {n}": round(chance.lognormvariate(0, 0.6) * 3000) for n in range(100)}
+    model = Billing(tokens=lambda sent: lengths[sent.prompt])
+    run = await wf.run(rows(100), model=model, price=PRICE, max_usd=100, concurrency=16)
+    assert answers(run) == 100
+    assert sum(each.tokens for each in model.sent if not each.whole) < 0.02 * sum(lengths.values())
+
+
+def takes_up_to(most):
+    return lambda sent: refusal(400, f"max_tokens must be at most {most}") if sent.limit > most else None
+
+
+async def test_a_server_that_refuses_a_high_limit_gets_the_highest_that_it_has_taken():
+    model = Billing(refuse=takes_up_to(8192))
+    run = await wf.run(rows(3), model=model, price=PRICE, max_usd=99, concurrency=1, turns=1)
+    assert (answers(run), limits(model), run.cost) == (3, [32_768, 4096, 4096, 4096], model.bill)
+
+
+@pytest.mark.parametrize(("tokens", "cause"), [(7000, None), (9000, "truncated")])
+async def test_a_long_answer_gets_as_much_room_as_such_a_server_gives(tokens, cause):
+    model = Billing(tokens=tokens, refuse=takes_up_to(8192))
+    run = await wf.run(rows(1), model=model, price=PRICE, max_usd=99, concurrency=1)
+    assert (limits(model), run.calls[0].cause) == ([32_768, 4096, 16_384, 8192], cause)
+
+
+async def test_a_prompt_that_is_too_long_does_not_lower_the_limit_of_the_others():
+    model = Billing(refuse=lambda sent: refusal(400, "too many tokens") if sent.prompt == "row 0" else None)
+    run = await wf.run(rows(2), model=model, price=PRICE, max_usd=99, concurrency=1)
+    assert (run.value, limits(model)) == ([None, "On row 1"], [32_768, 4096, 32_768])
+
+
+async def test_the_losers_of_many_races_hold_little_of_the_cap():
+    model = Billing(tokens=150, seconds=lambda sent: 5 if "slow" in sent.prompt else 1)
+    script = 'for n in range(999):\n    await wf.race([agent(f"quick {n}"), agent(f"slow {n}")])'
+    run = await wf.run(script, model=model, price=PRICE, max_usd=20)
+    assert (run.status, set(limits(model)[20:])) == ("blocked", {300})
+    assert 11 < model.bill <= 20
+
+
+async def test_an_abandoned_request_with_no_worst_case_counts_as_the_dearest_of_its_kind_or_a_long_reply():
+    options = {"price": PRICE, "max_output_tokens": "none", "timeout": 50}
+    slow = Billing(seconds=1)
+    run = await wf.run(rows(15), model=slow, max_usd="0.02", **options)
+    assert (run.status, len(slow.sent), run.state.charged.usd) == ("blocked", 1, Decimal("0.4096"))
+    slowing = Billing(seconds=lambda sent: 0.01 if sent.prompt == "row 0" else 1)
+    run = await wf.run(rows(15), model=slowing, max_usd="0.02", **options)
+    assert (run.status, len(slowing.sent), run.state.charged.usd) == ("blocked", 3, Decimal("0.03"))
+
+
+async def test_an_abandoned_request_that_nothing_prices_stops_the_run():
+    async def slow(prompt) -> wf.Reply:
+        await asyncio.sleep(1)
+
+    run = await wf.run(rows(5), model=slow, max_usd=1, timeout=50)
+    assert (run.status, run.fresh, "nothing says what it may have cost" in run.report) == ("blocked", 1, True)
+
+
+async def test_the_report_sets_apart_the_cached_tokens_that_the_cap_leaves_out(server):
+    server.respond = lambda _: Say("a", usage=(1000, 10), cached=900)
+    run = await wf.run(rows(1), model="m", base_url=server.url, max_tokens="1M")
+    assert "maxTokens leaves out 900 tokens" in run.report
