@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import NOTHING, Charge, Spend
+from workflow_magics.records.events import KeptTurn
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
@@ -26,11 +27,13 @@ class Answer:
 class Losses:
     """What deleting some runs would lose. `accounts` has what they count against each account's caps.
 
-    `reverted` counts the lost answers in whose place an older one would replay.
+    `reverted` counts the lost answers in whose place an older one would replay. `unfinished` has the paid turns of
+    each child that was cut short, and would have to begin again.
     """
 
     answers: list[Answer] = field(default_factory=list)
     reverted: int = 0
+    unfinished: list[tuple[KeptTurn, ...]] = field(default_factory=list)
     steps: int = 0
     accounts: dict[str, Charge] = field(default_factory=dict)
 
@@ -40,6 +43,8 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
     found = Losses()
     going: dict[tuple[str, int], Answer] = {}
     staying: dict[tuple[str, int], str] = {}
+    kept: dict[tuple[str, int], tuple[KeptTurn, ...]] = {}  # what the next run would go on from
+    still_kept: dict[tuple[str, int], tuple[KeptTurn, ...]] = {}
     steps: dict[bool, set[str]] = defaultdict(set)
     for run_id in store.run_ids():
         if (state := salvaged(store.folder(run_id))) is None or state.start.dry_run:
@@ -47,6 +52,8 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
         steps[run_id in deleted].update(f"{step.request} {step.sample}" for step in state.steps)
         if run_id in deleted and (account := state.start.account):
             found.accounts[account] = found.accounts.get(account, NOTHING).plus(state.charged)
+        for turns in (kept,) if run_id in deleted else (kept, still_kept):
+            _note_kept(state, turns)
         for sample, answer in _answers(run_id, state).items():
             if run_id not in deleted:
                 staying[sample] = max(answer.paid_by, staying.get(sample, ""))
@@ -56,8 +63,23 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
         if answer.paid_by > staying.get(sample, ""):
             found.answers.append(answer)
             found.reverted += sample in staying
+    lost = (tuple(turn for turn in turns if not _has(still_kept.get(key, ()), turn)) for key, turns in kept.items())
+    found.unfinished = list(filter(None, lost))
     found.steps = len(steps[True] - steps[False])
     return found
+
+
+def _note_kept(state: RunState, kept: dict[tuple[str, int], tuple[KeptTurn, ...]]) -> None:
+    """Updates the real turns that are kept for each sample with a later run. An answer makes them needless."""
+    for call in state.calls:
+        if call.kept and not call.simulated:
+            kept[call.queued.request, call.queued.sample] = call.kept
+        elif call.status == "completed" and not call.replayed:
+            kept.pop((call.queued.request, call.queued.sample), None)
+
+
+def _has(turns: tuple[KeptTurn, ...], turn: KeptTurn) -> bool:
+    return any((each.run, each.reply) == (turn.run, turn.reply) for each in turns)
 
 
 def _answers(run_id: str, state: RunState) -> dict[tuple[str, int], Answer]:

@@ -4,6 +4,7 @@ from functools import reduce
 
 from workflow_magics.analysis.losses import Answer, Losses
 from workflow_magics.budget.usage import Charge, Spend
+from workflow_magics.records.events import Original
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 
@@ -19,6 +20,13 @@ def plain(losses: Losses, *, deleted: bool, most: int | None = MAX_ANSWERS) -> s
         lines = [f"{counted(len(paid), 'paid answer')} ({cost}) {will} stop replaying:", _table(paid[:most])]
         if hidden := len(paid) - len(paid[:most]):
             lines.append(f"  and {hidden:,} more." + " To list them, add --all." * (not deleted))
+    if losses.unfinished:
+        usage = [turn.usage for turns in losses.unfinished for turn in turns]
+        children = counted(len(losses.unfinished), "unfinished child", "unfinished children")
+        cost = _cost([Original(run="", seconds=0, usage=usage).spend])
+        lines.append(
+            f"{counted(len(usage), 'paid turn')} ({cost}), kept for {children}, {will} have to be bought again."
+        )
     if simulated := len(losses.answers) - len(paid):
         lines.append(f"{counted(simulated, 'SIMULATED answer')} {will} stop replaying.")
     if losses.reverted:

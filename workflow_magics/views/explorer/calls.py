@@ -48,10 +48,10 @@ def details(state: RunState, number: int, now: float) -> str:
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
         "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
-        **{name: call.get(name) for name in ("key", "limits", "prompt", "answer")},
+        **{name: call.get(name) for name in ("key", "limits", "resumed", "prompt")},
+        "conversation": "\n".join(map(_entry, call.get("conversation", ()))),
+        "answer": call.get("answer"),
         "received": "\n".join(call.get("received", ())),
-        "asked again": "\n".join(call.get("clarifications", ())),
-        "tool calls": "\n".join(map(_tool_call, call.get("tools", ()))),
         "attempts": "\n".join(map(_attempt, call.get("attempts", ()))),
         "usage": "\n".join(map(_usage, call.get("usage", ()))),
     }
@@ -87,6 +87,13 @@ def _csv_row(state: RunState, call: Call) -> list[Any]:
 def _as_text(value: str | None) -> str | None:
     cell = data.clipped(value, MAX_CELL)
     return f"'{cell}" if cell and _FORMULA.match(cell) else cell
+
+
+def _entry(entry: dict[str, Any]) -> str:
+    texts = {"reasoning": "reasoning", "said": "said", "unrun": "asked for, but not run"}
+    lines = [f"{title}: {entry[name]}" for name, title in texts.items() if name in entry]
+    lines += [*map(_tool_call, entry.get("tools", ())), *filter(None, [entry.get("sequel")])]
+    return "\n".join([f"{entry['title']} ({entry['notes']})", *(textwrap.indent(line, "  ") for line in lines)])
 
 
 def _tool_call(use: dict[str, Any]) -> str:

@@ -9,7 +9,9 @@ from workflow_magics.budget.usage import Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
 from workflow_magics.records.state import RunState
+from workflow_magics.spelling import counted
 from workflow_magics.views import text
+from workflow_magics.views.explorer.conversation import Entry, conversation
 
 LONGEST_TEXT = 20_000
 _SHORTEST_CLIP = 80
@@ -54,6 +56,7 @@ def is_made_up(state: RunState, call: Call) -> bool:
 def call_data(state: RunState, number: int, now: float, length: int) -> dict[str, Any]:
     call = state.calls[number]
     queued, original = call.queued, call.original
+    entries, unplaced = conversation(call)
     found = {
         "number": number,
         "kind": kind(call),
@@ -68,9 +71,8 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "simulated": is_made_up(state, call) or None,
         "queued": round(queued.t, 4),
         "end": round(now if call.status in ("queued", "running") else call.ended or 0, 4),
-        "received": [clipped(each, length) for each in call.received] or None,
-        "clarifications": [clipped(each.problem, length) for each in call.clarifications] or None,
-        "tools": [_tool_use(use, length) for use in call.tool_uses] or None,
+        "received": [clipped(each, length) for each in unplaced] or None,
+        "conversation": [_entry(entry, length) for entry in entries] or None,
         "usage": [_usage(usage) for usage in (original.usage if original else call.usage)] or None,
     }
     if call.spans:
@@ -81,6 +83,8 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
             "tokens": text.tokens(call.spend),
             "cost": text.cost(call.spend),
         }
+    if call.resumed:
+        found["resumed"] = f"{counted(call.resumed_turns, 'turn')} that an earlier run had paid for"
     if original:
         found["replayed"] = {
             "run": text.line(original.run),
@@ -118,9 +122,12 @@ def clipped(value: Any, length: int) -> str | None:
 
 
 def _texts(call: Call) -> Iterable[Any]:
-    used = (part for use in call.tool_uses for part in (use.arguments, use.result, use.error))
-    problems = (each.problem for each in call.clarifications)
-    return filter(None, (call.prompt, call.answer, call.detail, *call.received, *problems, *used))
+    yield from filter(None, (call.prompt, call.answer, call.detail))
+    entries, unplaced = conversation(call)
+    yield from unplaced
+    for entry in entries:
+        used = (part for use in entry.tools for part in (use.arguments, use.result, use.error))
+        yield from filter(None, (entry.reasoning, entry.said, entry.sequel, *used))
 
 
 def _fitting(lengths: list[int], room: int) -> int:
@@ -148,13 +155,26 @@ def _attempt(span: Span, now: float) -> dict[str, Any]:
     return attempt
 
 
+def _entry(entry: Entry, length: int) -> dict[str, Any]:
+    kept = entry.kept and f"kept from run {text.line(entry.kept)}"
+    found = {
+        "title": entry.title,
+        "notes": " · ".join(filter(None, (entry.figures, f"{entry.times:,} times" * (entry.times > 1), kept))),
+        "kept": bool(kept),
+        **{name: clipped(getattr(entry, name), length) for name in ("reasoning", "said", "sequel")},
+        "tools": [_tool_use(use, length) for use in entry.tools],
+        "unrun": text.line(", ".join(entry.unrun), 200),
+    }
+    return {name: value for name, value in found.items() if value}
+
+
 def _tool_use(use: events.ToolUse, length: int) -> dict[str, Any]:
     return {
         "name": text.line(use.name),
         "seconds": round(use.t - use.started, 4),
         "given": clipped(use.arguments, length),
         "result": clipped(use.result, length),
-        "error": clipped(use.error, length),
+        "error": "it was interrupted" if use.interrupted and not use.error else clipped(use.error, length),
     }
 
 

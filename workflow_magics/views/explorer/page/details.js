@@ -16,7 +16,8 @@ const details = (() => {
       [call.kind === "skipped" ? "Skipped because" : "Cause"]: [call.cause, call.detail].filter(Boolean).join(": "),
       "Fresh because": call.because,
       "Replayed from": replayed && joined(replayed.run, `took ${duration(replayed.seconds)}`),
-      "Tool calls then": replayed?.tool_calls,
+      "Tool calls then": replayed?.tool_calls && `${replayed.tool_calls}, which that run shows`,
+      "Went on from": call.resumed,
       Saved: replayed?.saved,
       Model: joined(setup.model, call.simulated && "SIMULATED"),
       Phase: view.run.phases[call.phase],
@@ -29,9 +30,25 @@ const details = (() => {
     return element("dl", {}, ...pairs.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, `${value}`)]));
   }
 
+  const aside = (said) => said && element("div", { class: "muted" }, ...highlighted(said));
+
   function toolCall({ name, seconds, given, result, error }) {
-    const heading = element("div", {}, element("b", {}, name), ` ${duration(seconds)}${error ? ", raised" : ""}`);
-    return element("div", {}, heading, given && verbatim(given), (error ?? result) && verbatim(`→ ${error ?? result}`));
+    const outcome = error ? `✕ ${error}` : `→ ${result ?? ""}`;
+    return [aside(`Tool call, ${duration(seconds)}`), verbatim(`${name}(${given ?? ""})\n${outcome}`)];
+  }
+
+  function entry({ title, notes, kept, reasoning, said, tools = [], unrun, sequel }) {
+    const isFound = view.words.some((word) => reasoning?.toLowerCase().includes(word));
+    return element(
+      "li",
+      { class: kept ? "kept" : "" },
+      element("div", {}, kept && mark("replayed"), element("b", {}, title), " ", element("span", { class: "muted" }, notes)),
+      reasoning && element("details", isFound ? { open: "" } : {}, element("summary", {}, "Reasoning"), verbatim(reasoning)),
+      said && verbatim(said),
+      ...tools.flatMap(toolCall),
+      aside(unrun && `Asked for, but not run: ${unrun}`),
+      sequel && element("div", {}, ...highlighted(sequel)),
+    );
   }
 
   function attemptRow({ lane, start, end, status, cause, worker }, index) {
@@ -50,10 +67,9 @@ const details = (() => {
       element("header", {}, status, element("h2", {}, `#${call.number} ${call.name}`), close),
       facts(call, setup),
       ...text("Prompt", call.prompt),
+      ...section("Conversation", call.conversation && element("ol", {}, ...call.conversation.map(entry))),
       ...text("Answer", call.answer),
       ...section("Received, but not the answer", ...(call.received ?? []).map(verbatim)),
-      ...section("Asked again, because", ...(call.clarifications ?? []).map(verbatim)),
-      ...section("Tool calls", ...(call.tools ?? []).map(toolCall)),
       ...section("Attempts", grid(["#", "Lane", "Began", "Took", "Ended"], call.attempts?.map(attemptRow))),
       ...section(
         call.replayed ? "Usage, when it was fresh" : "Usage",

@@ -2,8 +2,9 @@
 
 function searched(call) {
   if (!call.searched) {
-    const { label, prompt, answer, cause, detail, because, key, received = [], tools = [] } = call;
-    const used = tools.flatMap(({ name, given, result, error }) => [name, given, result, error]);
+    const { label, prompt, answer, cause, detail, because, key, received = [], conversation = [] } = call;
+    const ofTool = ({ name, given, result, error }) => [name, given, result, error];
+    const used = conversation.flatMap(({ reasoning, said, sequel, tools = [] }) => [reasoning, said, sequel, ...tools.flatMap(ofTool)]);
     const around = [view.run.phases[call.phase], view.run.setups[call.setup].model];
     call.searched = [label, prompt, answer, cause, detail, because, key, ...received, ...used, ...around].join("\n").toLowerCase();
   }
