@@ -125,7 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
         if say.hang_up:
             return None
         if say.raw is not None:
-            return self._send(say, say.raw, "text/html" if say.raw.startswith("<") else "application/json")
+            kinds = {"<": "text/html", "e": "text/event-stream"}
+            return self._send(say, say.raw, kinds.get(say.raw[:1], "application/json"))
         if say.status != 200:
             error = {"type": say.code or "error", "code": say.code, "message": say.text or "refused"}
             return self._send(say, json.dumps({"type": "error", "error": error}))

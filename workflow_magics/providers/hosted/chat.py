@@ -70,7 +70,7 @@ class Chat(Conversation):
         if wire.error:
             return self._failed(None, wire, usage)
         try:
-            turn = replies.turn_of(response, usage, limit, self._answers_in(response))
+            turn = replies.turn_of(response, wire, usage, limit, self._answers_in(response))
         except ChildFailed as failure:
             failure.detail = errors.fit(failure.detail, self._shared.keys)
             raise

@@ -9,6 +9,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
 
 from workflow_magics.budget.prices import SERVICE_FIELDS
+from workflow_magics.providers.hosted.members import client_of, is_claude
 
 ROOM_TO_ANSWER = 1024  # tokens beyond a thinking budget
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "max_new_tokens")
@@ -52,7 +53,7 @@ def extras_of(model: Model, settings: dict[str, Any]) -> Extras:
     prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
     named = settings | {name.partition("_")[2]: value for name, value in settings.items() if name.startswith(prefixes)}
     asked = {name: value for name, value in (named | body).items() if value is not None}
-    headers = {**getattr(getattr(model, "client", None), "_custom_headers", {}), **(asked.get("extra_headers") or {})}
+    headers = {**getattr(client_of(model), "_custom_headers", {}), **(asked.get("extra_headers") or {})}
     if tiers := [value for name, value in headers.items() if _TIER_HEADER.search(name)]:
         asked["service_tier"] = tiers[-1]
     outside = _count(asked.get("thinking_budget"))  # Alibaba and SiliconFlow
@@ -95,8 +96,7 @@ def _unbounded(model: Model, asked: dict[str, Any], reasoning_budget: int) -> It
 def _thinking_budgets(model: Model, asked: dict[str, Any]) -> Iterator[int]:
     level = asked.get("thinking")
     profile: Mapping[str, Any] = model.profile
-    takes_a_budget = model.system == "anthropic" or "claude" in model.model_name
-    if isinstance(level, str | bool) and takes_a_budget and not profile.get("anthropic_supports_adaptive_thinking"):
+    if isinstance(level, str | bool) and is_claude(model) and not profile.get("anthropic_supports_adaptive_thinking"):
         yield ANTHROPIC_THINKING_BUDGET_MAP.get(level, 0)  # type: ignore[arg-type]
     yield _count(_inside(asked.get("reasoning"), "max_tokens"))  # OpenRouter
     for value in asked.values():

@@ -21,6 +21,10 @@ def client_of(model: Model) -> Any:
     return getattr(model, "client", None)
 
 
+def is_claude(model: Model) -> bool:
+    return model.system == "anthropic" or "claude" in model.model_name.lower()
+
+
 def needs_retries_off(model: Model) -> bool:
     """Whether a request must say `max_retries=0`. Saying so needlessly copies the client each time."""
     return bool(

@@ -32,7 +32,9 @@ def as_sent(response: ModelResponse, wire: Wire) -> ModelResponse:
     return replace(response, parts=parts if wire.text is None else [*parts, TextPart(wire.text)])
 
 
-def turn_of(response: ModelResponse, usage: Usage | None, limit: int | None, answers: list[ToolCallPart]) -> Turn:
+def turn_of(
+    response: ModelResponse, wire: Wire, usage: Usage | None, limit: int | None, answers: list[ToolCallPart]
+) -> Turn:
     """Reads a reply, in which the tool calls `answers` carry the answer. Raises `ChildFailed` if it did not finish."""
     cut_off = _was_cut_off(response, usage)
     texts = [part for part in response.parts if isinstance(part, TextPart)]
@@ -50,8 +52,8 @@ def turn_of(response: ModelResponse, usage: Usage | None, limit: int | None, ans
     )
     # vLLM and others call a reply finished although the limit ended it in a tool call, or before any answer.
     at_limit = bool(limit and usage and (usage.output_tokens or 0) >= limit)
-    broken = at_limit and not (all(map(_is_whole, response.tool_calls)) and (turn.tool_calls or not turn.is_blank))
-    turn.truncated = cut_off or broken or (text.unclosed and not response.tool_calls)
+    whole = wire.tells_cut_off and all(map(_is_whole, response.tool_calls)) and (turn.tool_calls or not turn.is_blank)
+    turn.truncated = cut_off or (at_limit and not whole) or (text.unclosed and not response.tool_calls)
     return turn
 
 

@@ -1,7 +1,6 @@
 """The ways to ask a server for an answer that fits a schema, and which of them a server has refused."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -14,6 +13,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.providers.contracts import Contract
 from workflow_magics.providers.hosted.errors import all_said, refused_unsent
+from workflow_magics.providers.hosted.members import is_claude
 
 ANSWER_TOOL = "final_result"
 
@@ -93,18 +93,18 @@ class Ways:
         """Whether the model has a schema option that keeps the schema's meaning. Claude's empties a mapping."""
         if not hasattr(self._model, "client"):  # a stand-in such as FunctionModel, whose code expects the tool
             return False
+        if is_claude(self._model) and _has_mapping(contract.schema):
+            return False
         try:
-            _, prepared = self._model.prepare_request(None, self.parameters("native", contract, []))
+            self._model.prepare_request(None, self.parameters("native", contract, []))
         except (exceptions.UserError, exceptions.ModelRequestRejectedError, ValueError):
             return False
-        sent = prepared.output_object and prepared.output_object.json_schema
-        return any(_mappings(sent)) or not any(_mappings(contract.schema))
+        return True
 
 
-def _mappings(schema: Any) -> Iterator[bool]:
-    """Tells, of each object in a schema, whether its keys are the model's to choose, as in `dict[str, X]`."""
-    if isinstance(schema, dict) and "object" in str(schema.get("type")):
-        others = schema.get("additionalProperties", not schema.get("properties"))
-        yield others is not False or bool(schema.get("patternProperties"))
-    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _mappings(inner)
+def _has_mapping(schema: Any) -> bool:
+    """Whether a schema has an object whose keys are the model's to choose, as in `dict[str, X]`."""
+    if not isinstance(schema, dict):
+        return isinstance(schema, list) and any(map(_has_mapping, schema))
+    others = schema.get("additionalProperties", "object" in str(schema.get("type")) and not schema.get("properties"))
+    return others is not False or "patternProperties" in schema or any(map(_has_mapping, schema.values()))

@@ -14,6 +14,8 @@ from typing import Any
 
 from workflow_magics.providers.reasoning import TAGS
 
+_LONG = 100_000  # characters, past which pydantic-ai's search for think tags would hold up the loop
+
 
 @dataclass(slots=True)
 class Wire:
@@ -24,6 +26,7 @@ class Wire:
     usage: dict[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     error: Any = None  # one that came with HTTP 200
+    tells_cut_off: bool = True  # llama.cpp's Responses route calls every reply completed
     text: str | None = None  # content with a think tag, which pydantic-ai would cut out wherever it stood
     arguments: dict[str, str] = field(default_factory=dict)  # by tool call id, where they came as an object
 
@@ -81,6 +84,7 @@ def _read_body(body: dict[str, Any], content: bytes, wire: Wire) -> bool:
     """Reads a reply into `wire`, mends it in place, and says whether the SDK should get the mended one."""
     wire.model, wire.usage = body.get("model"), _object(body.get("usage"))
     wire.error = body.pop("error", None) or (body.copy() if body.get("object") == "error" else None)
+    wire.tells_cut_off = "output" not in body or "incomplete_details" in body
     if any(isinstance(arguments, dict) for _, arguments in _tool_calls(body)):
         calls = _tool_calls(_parsed(content, parse_float=Decimal))
         wire.arguments = {call_id: _written(each) for call_id, each in calls if isinstance(each, dict)}
@@ -101,7 +105,7 @@ def _mend_completion(body: dict[str, Any], choice: dict[str, Any], wire: Wire) -
     if not isinstance(message := choice.get("message"), dict):
         return
     message["role"] = "assistant"
-    if isinstance(text := message.get("content"), str) and any(tag in text for tag in TAGS):
+    if isinstance(text := message.get("content"), str) and (len(text) > _LONG or any(tag in text for tag in TAGS)):
         wire.text, message["content"] = text, None
     for call in _objects(message.get("tool_calls")):
         function = _object(call.get("function"))

@@ -1,0 +1,65 @@
+"""Every feature of a hosted call, across the table of servers."""
+
+import pytest
+from pydantic import BaseModel
+
+import workflow_magics as wf
+from tests.support.server import Say
+from tests.support.vendors import VENDORS, way_of
+
+
+class Count(BaseModel):
+    n: int
+
+
+class Tally(BaseModel):
+    counts: dict[str, int]
+
+
+def add(left: int, right: int) -> int:
+    return left + right
+
+
+ADD = Say(tools=[("add", {"left": 2, "right": 3})], thinking="I should add.")
+# A call's prompt, its options, the server's replies in turn, and what the script gets.
+FEATURES = [
+    ("text", {}, [Say("Wrap it in <think>a</think> tags.")], "Wrap it in <think>a</think> tags."),
+    ("reasoning", {}, [Say("Paris", thinking="Maybe Lyon. No.")], "Paris"),
+    ("schema", {"schema": Count}, [Say('{"n": 2}', thinking='```json\n{"n": 1}\n```\nNo.')], Count(n=2)),
+    ("choice", {"choice": ["yes", "no"]}, [Say('{"choice": "perhaps"}'), Say('{"choice": "no"}')], "no"),
+    ("mapping", {"schema": Tally}, [Say('{"counts": {"a": 1}}')], Tally(counts={"a": 1})),
+    ("tool", {"tools": [add]}, [ADD, Say("five")], "five"),
+    ("tool and schema", {"tools": [add], "schema": Count}, [ADD, Say('{"n": 5}')], Count(n=5)),
+    ("cut off", {"max_output_tokens": 64}, [Say("The first half", truncated=True)], None),
+    ("throttled", {}, [Say("Slow down", status=429, headers={"retry-after-ms": 1}), Say("at last")], "at last"),
+]
+QUICK = ("anthropic", "deepseek", "openrouter-by-url")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in VENDORS]
+)
+async def test_every_feature_works_and_replays(server, monkeypatch, name):
+    vendor, got, answered = VENDORS[name], [], {}
+    replies = {prompt: list(says) for prompt, _, says, _ in FEATURES}
+
+    def respond(request):
+        answered[request.prompt] = request
+        return replies[request.prompt].pop(0)
+
+    async def script():
+        got.append([await wf.agent(prompt, **options) for prompt, options, _, _ in FEATURES])
+
+    server.respond, options = vendor.serving(respond), vendor.options(server, monkeypatch)
+    run = await wf.run(script, **options)
+    assert (run.error, got) == (None, [[value for *_, value in FEATURES]])
+    assert (any(replies.values()), run.tokens) == (False, server.tokens)
+    assert [call.cause for call in run.calls if call.cause] == ["truncated"]
+    assert (answered["tool"].told, way_of(answered["schema"])) == (["tool", "5"], vendor.way)
+    assert '"additionalProperties":{"type":"integer"}' in answered["mapping"].content.decode().replace(
+        "\\", ""
+    ).replace(" ", "")
+    assert len(server.requests) <= sum(len(says) for _, _, says, _ in FEATURES) + 3  # each way is refused once at most
+
+    replies["cut off"] = [Say("All of it")]
+    assert (await wf.run(script, **options)).fresh == 1
