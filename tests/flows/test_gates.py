@@ -43,6 +43,8 @@ DECORATED = [
     "<b>Verdict (final):</b> :warning: <i>%s</i>",
     "VERDICT\uff1a%s",
     "So my verdict is %s",
+    "It does not matter — VERDICT: %s — only one thing. If you can, stop there.",
+    "VERDICT: %s with remarks",
     "VERDICT: %sED\nThis verdict rests on the tests.",
     '```json\n{"verdict": "✅ %s",}\n```',
 ]
@@ -63,6 +65,8 @@ def test_a_pass_that_is_quoted_hedged_or_taken_back_is_no_pass():
         "VERDICT: PASS\nVERDICT: 不通过",
         "VERDICT: PASS\n## Verdict\nIt needs work.",
         "VERDICT: PASS\nVerdict: ❌",
+        "## Verdict\nPassed tests: 3 of 5",
+        "## Verdict\nOK, so it is broken.",
         "VERDICT: PASS\nVerdict — needs work",
         "VERDICT: PASS\nWait, no.\nDecision: **BLOCK**",
         '{"pass": true}\nNo, rather {"pass": false}',

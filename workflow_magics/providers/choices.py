@@ -7,7 +7,11 @@ from collections.abc import Sequence
 _MAX_LAYERS = 12
 _STOPS = (".", "!", "。")
 _PAIRS = {"**", "__", "``", '""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」"}
-_FENCE = re.compile(r"```\w*+[ \t\r]*+\n(.*)```", re.DOTALL)
+_WRAPPINGS = [
+    re.compile(r"```\w*+[ \t\r]*+\n(?P<inner>.*)```", re.DOTALL),
+    re.compile(r"<(\w++)>(?P<inner>.*)</\1>", re.DOTALL),
+    re.compile(r"(?:<\|\w++\|>)?(?P<inner>.*)(?:<\|\w++\|>|<eos>|<end_of_turn>|</s>)", re.DOTALL),  # leaked tokens
+]
 _WHOLE_NUMBER = re.compile(r"(-?\d++)\.0++")
 
 
@@ -33,8 +37,8 @@ class Choices:
 def _unwrapped(text: str) -> str:
     if text != text.strip():
         return text.strip()
-    if fence := _FENCE.fullmatch(text):
-        return fence[1]
+    if wrapped := next(filter(None, (wrapping.fullmatch(text) for wrapping in _WRAPPINGS)), None):
+        return wrapped["inner"]
     return text[1:-1] if len(text) > 2 and text[0] + text[-1] in _PAIRS else _without_stop(text)
 
 

@@ -24,6 +24,7 @@ _OPENING = rf"""
     (?P<object> \{{ \s*+ (?: \}} | // | /\* | \Z
                            | \\?["'“] [^"'“”\n]*+ (?:'[^"\n]{{0,200}}+)? (?: \Z | ["'”] \s*+ (?:[:{{\[]|\Z) )
                            | [^\s{{}}:]++ \s*+ : \s*+ (?: -?\d | {_VALUE_AHEAD} ) ) )
+  | (?P<headless> (?:\A|,) \s*+ "[^"\n]*+" \s*+ : )  # the fields of an object that lacks its opening, or closed early
   | (?<=[A-Za-z0-9_)\]]) \[ [^\[\]{{}},\n]*+ \]  # a subscript
   | \[\ \]  # a check box
   | \[ (?=[\W\dtfnTFN]|\Z) [\s\[]*+ (?:{_NUMBER} \s*+ , \s*+)*+
@@ -38,11 +39,11 @@ _SEARCHES = [re.compile(pattern, re.VERBOSE | re.DOTALL) for pattern in (f"{_ASI
 _NEXT_BRACKET = re.compile(rf"""(?:[^"'“/\[\]{{}}]++|{_STRING}|{_COMMENT}|/)*+([\[\]{{}}])""", re.DOTALL)
 _SLIP = re.compile(
     rf"(?P<string>{_STRING})|(?P<comment>{_COMMENT})|(?P<word>[^\W\d]\w*+)(?P<colon>\s*+:)?"
-    rf"|,(?=(?:\s++|{_COMMENT})*+[\]}}])",
+    rf"|[\xa0\u2000-\u200b\u202f\u3000]|,(?=(?:\s++|{_COMMENT})*+[\]}}])",
     re.DOTALL,
 )
 _IN_A_STRING = re.compile(r'\\.|"', re.DOTALL)
-_REQUOTED = {'"': '\\"', "\\'": "'"}
+_REQUOTED = {'"': '\\"', "\\'": "'", "\\_": "_"}
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _SEVERAL = "the answer holds more than one JSON value, where it must have exactly one"
 
@@ -60,7 +61,7 @@ def read_json(text: str, *, only_objects: bool = False, parse_float: ParseFloat 
     """
     with contextlib.suppress(ValueError, RecursionError):
         return _loads(text, parse_float)
-    found = [each for each in fragments(text) if not only_objects or "{" in each]
+    found = [each for each in fragments(text) if not (only_objects and each[0] == "[" and "{" not in each)]
     values = [parse(each, parse_float) for each in dict.fromkeys(found)] or _scalars(text, parse_float)
     if not values:
         raise Unreadable("the answer holds no valid JSON")

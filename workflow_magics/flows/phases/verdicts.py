@@ -17,10 +17,16 @@ _MARKUP = re.compile(r"</?\w+[^<>\n]{0,80}>|:[a-z_]{1,30}:|&\w{1,8};|[*_`]")
 _SEPARATOR = re.compile(r"[^\w\n.]*?(?:\([^()\n]*\)[^\w\n.]*?)?(?:[:=>|\uff1a\u2013\u2014\n]| - )")
 _LINK = re.compile(r"[^\w\n.]*(?:is\b)?", re.IGNORECASE)
 _QUOTED = re.compile(r"""\w,? ["'“`]\Z""")
-_DENIED = re.compile(r"(?:\bnot|cannot|n['\u2019]t|\bnever)\b[^\n.,;:!?]*\Z", re.IGNORECASE)
+_DENIED = re.compile(r"""(?:\bnot|cannot|n['\u2019]t|\bnever)\b[\w '"“*`]*\Z""", re.IGNORECASE)
 _WORD = re.compile(r"\W*(\w+)(.*)")
-# What takes a pass back: "PASS or BLOCK", "PASS if it is fixed", "~~PASS~~ BLOCK", "PASS?"
-_HEDGE = re.compile(rf"\s*[?~]|\W*(?:or|if|unless|once|only|pending|provided|verdict|{_BLOCKS})\b", re.IGNORECASE)
+# What keeps the word "pass" from being one outright.
+_HEDGE = re.compile(
+    rf"""\s*[?~]                                        # PASS?  ~~PASS~~
+       | \s+ (?!(?:with|because|since|as)\b) [a-z]      # PASS or BLOCK  Pass rate: 40%
+       | \s*[,(]\s* (?:if|unless|once|pending|provided|so)\b
+       | \s* (?:[/|→]|[-=]>) \W* (?:verdict|{_BLOCKS})\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _BARE_BLOCK = re.compile(r"^[^\w\n]*+(?:\w[\w ]{0,30}+[^\w\n:]*+:[^\w\n]*+)?BLOCK(?:ED)?[^\w\n]*+$", re.MULTILINE)
 _FIGURE = re.compile(
     r"[^\w.\-\u2212]*(?:-\s+)?(\d*[.,]?\d+)(?![\w-])(?:\s*(%)|\s*(?:/|out of)\s*([1-9]\d*(?:\.\d+)?))?", re.ASCII
@@ -69,7 +75,7 @@ def _statements(answer: str, label: str) -> Iterator[tuple[int, str, bool]]:
 
     Each is its place, the text that follows, and whether a colon or the like sets that off.
     """
-    mentions = deque(re.finditer(rf"(?<![a-z/]){label}(?![a-z])", answer, re.IGNORECASE), _MENTIONS_READ)
+    mentions = deque(re.finditer(rf"(?<![a-z/]){label}(?!_?[a-z])", answer, re.IGNORECASE), _MENTIONS_READ)
     for mention in reversed(mentions):
         start, end = mention.span()
         if _QUOTED.search(answer, max(0, start - 4), start):
