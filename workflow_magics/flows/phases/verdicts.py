@@ -13,10 +13,16 @@ _BLOCKS = "block|blocked|fail|failed|stop|reject|rejected|halt"
 _MENTIONS_READ = 1000
 _REACH = 200  # how far from its label a verdict may be, in characters
 
+# Tags, emoji codes, entities and emphasis.
 _MARKUP = re.compile(r"</?\w+[^<>\n]{0,80}>|:[a-z_]{1,30}:|&\w{1,8};|[*_`]")
-_SEPARATOR = re.compile(r"[^\w\n.]*?(?:\([^()\n]*\)[^\w\n.]*?)?(?:[:=>|\uff1a\u2013\u2014\n]| - )")
+# What sets a label off: "Verdict:", "Verdict (final) -", "Verdict on the patch:", or the end of a heading.
+_SEPARATOR = re.compile(
+    r"(?: (?:on|for|after) [\w ]{1,40}(?=:))?"
+    r"[^\w\n.]*?(?:\([^()\n]*\)[^\w\n.]*?)?(?:[:=>|\uff1a\u2013\u2014\n]| - )"
+)
 _LINK = re.compile(r"[^\w\n.]*(?:is\b)?", re.IGNORECASE)
-_QUOTED = re.compile(r"""\w,? ["'“`]\Z""")
+# These two end where the label begins: 'it says "' and "I cannot give ".
+_QUOTED = re.compile(r"""\w(?<! is),? ["'“`]\Z""")
 _DENIED = re.compile(r"""(?:\bnot|cannot|n['\u2019]t|\bnever)\b[\w '"“*`]*\Z""", re.IGNORECASE)
 _WORD = re.compile(r"\W*(\w+)(.*)")
 # What keeps the word "pass" from being one outright.
@@ -27,7 +33,9 @@ _HEDGE = re.compile(
        | \s* (?:[/|→]|[-=]>) \W* (?:verdict|{_BLOCKS})\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+# A line such as "**BLOCK**" or "Decision: BLOCK".
 _BARE_BLOCK = re.compile(r"^[^\w\n]*+(?:\w[\w ]{0,30}+[^\w\n:]*+:[^\w\n]*+)?BLOCK(?:ED)?[^\w\n]*+$", re.MULTILINE)
+# "0.8", "80%" or "8 out of 10".
 _FIGURE = re.compile(
     r"[^\w.\-\u2212]*(?:-\s+)?(\d*[.,]?\d+)(?![\w-])(?:\s*(%)|\s*(?:/|out of)\s*([1-9]\d*(?:\.\d+)?))?", re.ASCII
 )
@@ -39,17 +47,26 @@ class Verdict:
     reason: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class _Mention:
+    """One use of the word "verdict" or "score". It is a label if a colon or the like sets it off."""
+
+    start: int
+    before: str
+    after: str
+    is_label: bool
+
+
 def read_verdict(answer: str) -> Verdict:
     """Reads a gate's verdict. If its JSON and last VERDICT line disagree the block wins, since either may be quoted."""
     fields = _last_object(answer, ("pass", "continue", "verdict"))
     said: list[bool | None] = [fields[name] is True for name in ("pass", "continue") if name in fields]
     if "verdict" in fields:
         said.append(_passes(str(fields["verdict"])))
-    for start, text, labelled in _statements(answer, "verdict"):
-        passes = _passes(text)
-        if labelled or passes is not None:  # "the verdict rests on…" states none
-            denied = _DENIED.search(answer, max(0, start - _REACH), start)
-            said.append(passes and not denied and not _BARE_BLOCK.search(answer, start))
+    for mention in _mentions(answer, "verdict"):
+        passes = _passes(mention.after)
+        if passes is False or ((passes or mention.is_label) and not _QUOTED.search(mention.before)):
+            said.append(passes and not _DENIED.search(mention.before) and not _BARE_BLOCK.search(answer, mention.start))
             break
     if not said or None in said:
         return Verdict(False, "its answer has no verdict that can be read")
@@ -61,8 +78,9 @@ def read_score(answer: str) -> float | None:
     """Reads a score from 0 to 1: the lower of its JSON's and its last SCORE line's. A bare pass counts as 1."""
     fields = _last_object(answer, ("score",))
     scores = [fields["score"]] if "score" in fields else []
-    if last := next((text for _, text, labelled in _statements(answer, "score") if labelled), None):
-        scores.append(_figure(last))
+    stated = (each for each in _mentions(answer, "score") if each.is_label and not _QUOTED.search(each.before))
+    if last := next(stated, None):
+        scores.append(_figure(last.after))
     if not scores and re.fullmatch(r"\d*+\.?\d*+", answer.strip()):
         scores.append(_figure(answer.strip()[:_REACH]))
     if not scores:
@@ -70,19 +88,14 @@ def read_score(answer: str) -> float | None:
     return float(min(scores)) if all(type(each) in (int, float) and 0 <= each <= 1 for each in scores) else None
 
 
-def _statements(answer: str, label: str) -> Iterator[tuple[int, str, bool]]:
-    """Yields each mention of the label that is not a quotation, last first.
-
-    Each is its place, the text that follows, and whether a colon or the like sets that off.
-    """
-    mentions = deque(re.finditer(rf"(?<![a-z/]){label}(?!_?[a-z])", answer, re.IGNORECASE), _MENTIONS_READ)
-    for mention in reversed(mentions):
-        start, end = mention.span()
-        if _QUOTED.search(answer, max(0, start - 4), start):
-            continue
+def _mentions(answer: str, word: str) -> Iterator[_Mention]:
+    """Yields the word's mentions, last first."""
+    found = deque(re.finditer(rf"(?<![a-z/]){word}(?!_?[a-z])", answer, re.IGNORECASE), _MENTIONS_READ)
+    for start, end in (match.span() for match in reversed(found)):
         text = _MARKUP.sub("", answer[end : end + _REACH])
         separator = _SEPARATOR.match(text)
-        yield start, text[separator.end() :] if separator else _LINK.sub("", text, 1).partition(".")[0], bool(separator)
+        after = text[separator.end() :] if separator else _LINK.sub("", text, 1).partition(".")[0]
+        yield _Mention(start, answer[max(0, start - _REACH) : start], after, bool(separator))
 
 
 def _passes(text: str) -> bool | None:
