@@ -191,12 +191,12 @@ def test_32_children_of_ten_turns_cost_320_requests_however_the_first_run_ends(s
     server.respond, resumed, held = respond, False, []
     if ending == "cap":
         own_kernel.ok(submit("--max-usd 0.95"))
-        assert sum(call.status == "completed" for call in wf.load().calls) >= 6
+        assert sum(call.status == "completed" for call in wf.load(store="workflow-runs").calls) >= 6
     else:
         own_kernel.submit(submit(""))
         server.wait_until(lambda: len(held) == 32)
         own_kernel.restart() if ending == "kill" else (own_kernel.interrupt(), own_kernel.finish())
     resumed = True
     own_kernel.ok(submit("--max-usd 5"))
-    assert (answers(wf.load()), len(server.requests)) == (32, 320 + len(held))
+    assert (answers(wf.load(store="workflow-runs")), len(server.requests)) == (32, 320 + len(held))
     assert max(Counter((workspace / "ran").read_text().splitlines()).values()) == 1
