@@ -102,6 +102,24 @@ def saved(bench: Bench) -> Iterator[Line]:
     yield _under(f"Growth of the saved notebook, {size:,} calls", bench.once("kernel.saved", size)["kb"], 200, "KB")
 
 
+def capped(bench: Bench) -> Iterator[Line]:
+    size = bench.size(2000)
+    with server.serving(server.Billing(seconds=0.5)) as url:
+        free = bench.once("capped.job", size, 20, 64, url, None)
+        tight = bench.once("capped.job", size, 20, 64, url, round(1.5 * free["cost"], 6))
+    speed = free["seconds"] / tight["seconds"]
+    measure = f"Speed of {size:,} short rows under a cap of 1.5 times their cost"
+    yield Line(measure, f"{speed:.1%} of uncapped", "At least 90%", speed >= 0.9 and tight["answered"] == size)
+
+    size = bench.size(400)
+    with server.serving(billing := server.Billing(seconds=0.1)) as url:
+        answered = bench.once("capped.job", size, 3000, 16, url, 3 * size * 0.02)["answered"]
+    lost = sum(usd for usd, cut_off in billing.bills if cut_off) / sum(usd for usd, _ in billing.bills)
+    figure = f"{answered:,.0f} answered, {lost:.1%} of the bill cut off"
+    measure = f"{size:,} answers of about 3,000 tokens under a cap of 3 times their cost"
+    yield Line(measure, figure, "All, and under 2%", answered == size and lost < 0.02)
+
+
 def load(bench: Bench) -> Iterator[Line]:
     figures = bench.best("kernel.load")
     yield _under("`%load_ext workflow_magics`", figures["ms"], 300, "ms")
@@ -141,5 +159,6 @@ def _beside(theirs: dict[str, float], ours: dict[str, float]) -> str:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    row.__name__: row for row in (calls, replay, scale, store, client, live, saved, load, whatif, explorer, reading)
+    row.__name__: row
+    for row in (calls, replay, scale, store, client, capped, live, saved, load, whatif, explorer, reading)
 }
