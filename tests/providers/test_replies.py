@@ -180,6 +180,11 @@ def test_an_error_inside_a_200_is_that_error(server, client):
         )
 
 
+def test_a_blank_error_beside_an_answer_is_none(server, client):
+    say = Say("an answer", edit=lambda reply: reply.update(error={"code": 0, "message": ""}))
+    assert outcome(server, opened(client), say).answer == "an answer"
+
+
 def test_an_error_after_half_an_answer_is_a_failure_with_its_usage(server, chat):
     error = {"code": 429, "message": "Upstream gave up"}
     failure = outcome(server, chat, Say("The first", edit=lambda reply: reply["choices"][0].update(error=error)))

@@ -127,3 +127,11 @@ async def test_two_different_answers_in_one_reply_get_a_clarification(server):
     says = [Say(tools=[("final_result", {"n": 1}), ("final_result", {"n": 2})]), Say('{"n": 3}')]
     server.respond = lambda _: says.pop(0)
     assert (await wf.run(lambda: wf.agent("a", schema=Count), model="anthropic:loopback")).value == {"n": 3}
+
+
+async def test_a_server_that_knows_the_output_limit_by_its_newer_name_gets_that(server):
+    refusal = Say("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", status=400)
+    server.respond = lambda request: refusal if "max_tokens" in request.body else "an answer"
+    script = 'return [await agent("one"), await agent("two")]'
+    run = await wf.run(script, model="my-deployment", base_url=server.url, max_output_tokens=99)
+    assert (run.value, [request.max_tokens for request in server.requests]) == (["an answer"] * 2, [99] * 3)

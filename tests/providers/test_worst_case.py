@@ -140,9 +140,9 @@ async def test_with_web_search_hard_is_refused_and_reserve_goes_one_at_a_time(se
         (CHAT, {"extra_body": {"chat_template_kwargs": {"enable_thinking": True}}}, None),
         (MINI, {"openai_previous_response_id": "resp_1"}, "kept on the server"),
         (MINI, {"openai_reasoning_mode": "pro"}, "passes of its own"),
-        (MINI, {"openai_service_tier": "scale"}, "no rates for its service_tier scale"),
+        (MINI, {"openai_service_tier": "scale"}, "no known rates for its service_tier scale"),
         (MINI, {"service_tier": "flex"}, None),
-        (OPUS, {"anthropic_inference_geo": "eu"}, "no rates for its inference_geo eu"),
+        (OPUS, {"anthropic_inference_geo": "eu"}, "no known rates for its inference_geo eu"),
     ],
 )
 def test_what_has_no_worst_case(server, model, asked, why):
@@ -163,6 +163,11 @@ def test_a_model_that_passes_its_worst_case_has_none_from_then_on(server, say, w
     assert chat.bound(None).input_tokens
     converse(chat, [None], 256)
     assert why in chat.bound("Again").unbounded
+
+
+def test_a_flat_price_does_not_bound_a_dearer_tier(server):
+    bounds = [opened(CHAT, price="1/1", settings={"service_tier": tier}).bound(None) for tier in ("priority", "flex")]
+    assert [(bound.price, bound.input_tokens is None) for bound in bounds] == [((1, 1), True), ((1, 1), False)]
 
 
 def test_a_tier_that_the_account_gets_unasked_is_reserved_from_then_on(server):

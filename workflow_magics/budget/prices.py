@@ -1,7 +1,7 @@
 """What a request costs: at a price that the user gave, or by the table that comes with genai-prices."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,14 @@ def cost_at(price: Price | None, input_tokens: int | None, output_tokens: int | 
     if price is None or input_tokens is None or output_tokens is None:
         return None
     return price.of(input_tokens, output_tokens)
+
+
+def unpriced_service(context: Mapping[str, str], priced: Container[Mapping[str, Any]] = ()) -> str | None:
+    """Says which service that is asked for may cost more than the standard one, and is not among those `priced`."""
+    for name, value in context.items():
+        if value not in _PLAIN_SERVICES and {name: value} not in priced:
+            return f"there are no known rates for its {name} {value}"
+    return None
 
 
 def reported_cost(reported: object) -> Decimal | None:
@@ -76,10 +84,7 @@ class Listing:
             return "each of its requests has a fee that its tokens do not bound"
         own = any(model is self._model for model in self._vendor.models)  # a reseller's variants are not listed
         listed = [variant.when for variant in self._model.price_variants or () if own] + [{"inference_geo": "us"}]
-        for name, value in context.items():
-            if value not in _PLAIN_SERVICES and {name: value} not in listed:
-                return f"the price table has no rates for its {name} {value}, which --price would give"
-        return None
+        return unpriced_service(context, listed)
 
     def _rates_ahead(self, context: Mapping[str, str]) -> list[dict[str, Any]]:
         key = tuple(context.items())

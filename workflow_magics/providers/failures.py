@@ -37,7 +37,7 @@ class LimitRefused(ChildFailed):
 
 
 class AskAnotherWay(ChildFailed):
-    """The provider refused the way in which the contract was asked for. Nothing was billed.
+    """The provider refused the way in which the contract or the output limit was put. Nothing was billed.
 
     The conversation has moved to its next way, so the same `send` may be made again at once. It has only a few.
     """

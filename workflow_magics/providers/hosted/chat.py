@@ -17,7 +17,7 @@ from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
 from workflow_magics.providers.hosted import errors, replies
-from workflow_magics.providers.hosted.extras import extras_of
+from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
 from workflow_magics.providers.hosted.settings import settings_for
 from workflow_magics.providers.hosted.usage import Billing, UsageReader
@@ -35,6 +35,7 @@ class Shared:
     def __init__(self, model: Model, tariff: Price | Listing | None, keys: Keys) -> None:
         self.model, self.members, self.keys = model, members(model), keys
         self.billing, self.ways = Billing(tariff), Ways(model)
+        self.limit_renamed = False  # OpenAI's and Azure's reasoning models refuse the name that other servers need
 
 
 class Chat(Conversation):
@@ -43,12 +44,11 @@ class Chat(Conversation):
         self._tools, self._settings = _tools(prompt), settings_for(shared.model, prompt)
         self._system = _paragraphs(prompt.system, *(tool.instructions for tool in prompt.tools))
         self._ways = shared.ways.for_contract(prompt.contract, tools=bool(self._tools))
-        self._extras = extras_of(
-            shared.members[0], settings := {**(shared.members[0].settings or {}), **self._settings}
-        )
-        self._usage = UsageReader(
-            replace(prompt, system=self._system), self._tools, settings.get("extra_body"), self._extras, shared.billing
-        )
+        settings = {**(shared.members[0].settings or {}), **self._settings}
+        self._extras, self._extra_body = extras_of(shared.members[0], settings), body_of(settings)
+        whole = replace(prompt, system=self._system)
+        self._usage = UsageReader(whole, self._tools, self._extra_body, self._extras, shared.billing)
+        self._sent_old_name = False  # for the output limit, in its latest request
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
 
@@ -59,14 +59,14 @@ class Chat(Conversation):
         while self._shared.ways.is_refused(self._ways[0], self._contract):
             del self._ways[0]
         limit = output_limit and min(output_limit, self._extras.own_limit or output_limit)
-        asked, bound, sent = self._with(feedback), self.bound(feedback), datetime.now(UTC)
+        asked, sent = self._with(feedback), datetime.now(UTC)
         with listening([client_of(member) for member in self._shared.members]) as wire:
             try:
                 response = replies.as_sent(await self._request(asked, limit), wire)
             except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
                 return self._failed(error, wire)
         usage = self._usage.read(response, wire, sent)
-        self._usage.check(usage, wire, bound, limit)
+        self._usage.check(usage, wire, feedback, limit)
         if wire.error:
             return self._failed(None, wire, usage)
         try:
@@ -93,7 +93,7 @@ class Chat(Conversation):
     async def _request(self, asked: list[messages.ModelMessage], limit: int | None) -> messages.ModelResponse:
         model = self._shared.model
         options: dict[str, Any] = {
-            "model_settings": self._settings | ModelSettings(max_tokens=limit) if limit else self._settings,
+            "model_settings": self._limited(limit) if limit else self._settings,
             "model_request_parameters": self._shared.ways.parameters(self._ways[0], self._contract, self._tools),
         }
         most = limit or (model.settings or {}).get("max_tokens") or 0
@@ -104,12 +104,21 @@ class Chat(Conversation):
                 pass
         return stream.get()
 
+    def _limited(self, limit: int) -> ModelSettings:
+        self._sent_old_name = not self._shared.limit_renamed
+        if self._sent_old_name:
+            return self._settings | ModelSettings(max_tokens=limit)
+        return self._settings | ModelSettings(extra_body=self._extra_body | {"max_completion_tokens": limit})
+
     def _failed(self, raised: Exception | None, wire: Wire, usage: Usage | None = None) -> Turn:
         """Raises the failure that an error means, unless it is the server's way to say that the reply was cut off."""
         began = bool(usage or any(value for name, value in wire.usage.items() if name.endswith("put_tokens")))
         error = errors.error_inside(wire.error, wire.headers, began=began) if wire.error or not raised else raised
         if errors.says_cut_off(error):
             return Turn("", usage, truncated=True)
+        if self._sent_old_name and errors.says_limit_is_renamed(error):
+            self._shared.limit_renamed = True
+            raise AskAnotherWay(errors.described(error, self._shared.keys)) from None
         failure = errors.translated(error, self._shared.model.base_url, self._shared.keys)
         if self._shared.ways.refuses(error, self._ways[0], self._contract):
             del self._ways[0]

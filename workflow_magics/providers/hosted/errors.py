@@ -38,6 +38,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _ABOUT_THE_LIMIT = _words(r"token|length|limit|too (large|long|big|high)|n_predict")
 _CUT_OFF = _words(r"could not finish the message because max_tokens")  # OpenAI's and Azure's reasoning models
+_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead")
 _STILL_AFFORDS = _words(r"can only afford [1-9]|capacity required, [1-9]|prompt tokens limit exceeded: \d+ > [1-9]")
 _MODERATED = _words(r"flagged|moderation|guardrail|content.(policy|filter)")
 # Gemini says "exceeded your current quota" of a per-minute limit too, so those words decide nothing.
@@ -69,6 +70,10 @@ def error_inside(error: Any, headers: Mapping[str, str], *, began: bool) -> exce
 
 def says_cut_off(error: Exception) -> bool:
     return getattr(error, "status_code", 0) in _INVALID and bool(_CUT_OFF.search(all_said(error)))
+
+
+def says_limit_is_renamed(error: Exception) -> bool:
+    return getattr(error, "status_code", 0) in _INVALID and bool(_LIMIT_RENAMED.search(all_said(error)))
 
 
 def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | CannotStart:

@@ -53,7 +53,7 @@ def extras_of(model: Model, settings: dict[str, Any]) -> Extras:
     prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
     named = settings | {name.partition("_")[2]: value for name, value in settings.items() if name.startswith(prefixes)}
     asked = {name: value for name, value in (named | body).items() if value is not None}
-    headers = {**getattr(client_of(model), "_custom_headers", {}), **(asked.get("extra_headers") or {})}
+    headers = _object(getattr(client_of(model), "_custom_headers", None)) | _object(asked.get("extra_headers"))
     if tiers := [value for name, value in headers.items() if _TIER_HEADER.search(name)]:
         asked["service_tier"] = tiers[-1]
     outside = _count(asked.get("thinking_budget"))  # Alibaba and SiliconFlow
@@ -67,8 +67,7 @@ def extras_of(model: Model, settings: dict[str, Any]) -> Extras:
 
 
 def body_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    body = settings.get("extra_body")
-    return dict(body) if isinstance(body, Mapping) else {}
+    return _object(settings.get("extra_body"))
 
 
 def _unbounded(model: Model, asked: dict[str, Any], reasoning_budget: int) -> Iterator[str]:
@@ -81,7 +80,7 @@ def _unbounded(model: Model, asked: dict[str, Any], reasoning_budget: int) -> It
     for tool in tools if isinstance(tools, list | tuple) else ():
         if not (isinstance(tool, Mapping) and (tool.get("type") in ("function", "custom") or "input_schema" in tool)):
             yield f"tools {_EFFECTS['native_tools']}"
-    if "pro" in (asked.get("reasoning_mode"), _inside(asked.get("reasoning"), "mode")):
+    if "pro" in (asked.get("reasoning_mode"), _object(asked.get("reasoning")).get("mode")):
         yield f"the reasoning mode pro {_EFFECTS['context_management']}"
     if _OWN_TOOLS.search(name):
         yield "it uses the provider's own tools, which are billed by use"
@@ -98,24 +97,24 @@ def _thinking_budgets(model: Model, asked: dict[str, Any]) -> Iterator[int]:
     profile: Mapping[str, Any] = model.profile
     if isinstance(level, str | bool) and is_claude(model) and not profile.get("anthropic_supports_adaptive_thinking"):
         yield ANTHROPIC_THINKING_BUDGET_MAP.get(level, 0)  # type: ignore[arg-type]
-    yield _count(_inside(asked.get("reasoning"), "max_tokens"))  # OpenRouter
+    yield _count(_object(asked.get("reasoning")).get("max_tokens"))  # OpenRouter
     for value in asked.values():
         yield from _nested_budgets(value)
 
 
 def _nested_budgets(value: Any) -> Iterator[int]:
-    for name, inner in value.items() if isinstance(value, Mapping) else ():
+    for name, inner in _object(value).items():
         if name in ("budget_tokens", "thinking_budget", "token_budget"):
             yield _count(inner)
         yield from _nested_budgets(inner)
 
 
 def _service(value: Any) -> str:
-    return str(_inside(value, "type") or value)  # Bedrock wraps its tier
+    return str(_object(value).get("type") or value)  # Bedrock wraps its tier
 
 
-def _inside(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, Mapping) else None
+def _object(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {}
 
 
 def _count(value: Any) -> int:

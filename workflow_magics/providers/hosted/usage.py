@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_ai import messages
 from pydantic_ai.tools import ToolDefinition
 
-from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, reported_cost
+from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, reported_cost, unpriced_service
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Feedback, Prompt
 from workflow_magics.providers.hosted.extras import Extras
@@ -49,16 +49,14 @@ class UsageReader:
 
     def bound(self, feedback: Feedback) -> Bound:
         tokens, extras, tariff = self._input(feedback), self._extras, self._billing.tariff
-        bound = Bound(tokens, self._most_output, None, extras.least_limit, extras.extra_output)
+        price: Price | None
         if isinstance(tariff, Listing):
             services = [extras.service, *(extras.service | given for given in self._billing.services)]
-            unlisted = tariff.unlisted(extras.service)
-            bound = replace(bound, price=tariff.ceiling(tokens, services))
+            price, unpriced = tariff.ceiling(tokens, services), tariff.unlisted(extras.service)
         else:
-            unlisted, bound = None, replace(bound, price=tariff)
-        if why := extras.unbounded or self._billing.unbounded or unlisted:
-            return replace(bound, input_tokens=None, unbounded=why)
-        return bound
+            price, unpriced = tariff, tariff and unpriced_service(extras.service)
+        why = extras.unbounded or self._billing.unbounded or unpriced
+        return Bound(None if why else tokens, self._most_output, price, extras.least_limit, extras.extra_output, why)
 
     def add(self, feedback: Feedback, response: messages.ModelResponse) -> None:
         """Counts a request and its response as part of what later requests send."""
@@ -80,12 +78,12 @@ class UsageReader:
             cost = cost_at(tariff, used.input_tokens, used.output_tokens)
         return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)
 
-    def check(self, usage: Usage | None, wire: Wire, bound: Bound, limit: int | None) -> None:
+    def check(self, usage: Usage | None, wire: Wire, feedback: Feedback, limit: int | None) -> None:
         """Gives the model no more worst cases in this run if a request has passed its own."""
         received, cost = (usage and usage.output_tokens) or 0, cost_on(wire)
-        if limit and received > limit + bound.extra_output + FRAMING:
+        if limit and received > limit + self._extras.extra_output + FRAMING:
             self._billing.unbounded = f"it was billed {received:,} output tokens under a limit of {limit:,}"
-        elif cost and cost > bound.worst(limit).usd:
+        elif cost and cost > self.bound(feedback).worst(limit).usd:
             self._billing.unbounded = f"it reported a cost of ${cost:f}, which is more than its price allows"
 
     def _service_given(self, reported: Mapping[str, Any]) -> dict[str, str]:

@@ -27,7 +27,7 @@ class Wire:
     headers: Mapping[str, str] = field(default_factory=dict)
     error: Any = None  # one that came with HTTP 200
     tells_cut_off: bool = True  # llama.cpp's Responses route calls every reply completed
-    text: str | None = None  # content with a think tag, which pydantic-ai would cut out wherever it stood
+    text: str | None = None  # content kept from pydantic-ai, which cuts out a think block wherever it stands
     arguments: dict[str, str] = field(default_factory=dict)  # by tool call id, where they came as an object
 
 
@@ -83,7 +83,8 @@ def _read_events(content: bytes, wire: Wire) -> None:
 def _read_body(body: dict[str, Any], content: bytes, wire: Wire) -> bool:
     """Reads a reply into `wire`, mends it in place, and says whether the SDK should get the mended one."""
     wire.model, wire.usage = body.get("model"), _object(body.get("usage"))
-    wire.error = body.pop("error", None) or (body.copy() if body.get("object") == "error" else None)
+    sent_error = body.get("error")
+    wire.error = _error_in(body) or (body.copy() if body.get("object") == "error" else None)
     wire.tells_cut_off = "output" not in body or "incomplete_details" in body
     if any(isinstance(arguments, dict) for _, arguments in _tool_calls(body)):
         calls = _tool_calls(_parsed(content, parse_float=Decimal))
@@ -93,14 +94,20 @@ def _read_body(body: dict[str, Any], content: bytes, wire: Wire) -> bool:
     for item in _objects(body.get("output")):
         if isinstance(item.get("arguments"), dict):
             item["arguments"] = json.dumps(item["arguments"])
-    return bool(choices or wire.error or wire.arguments)
+    return bool(choices or wire.arguments or sent_error)
+
+
+def _error_in(holder: dict[str, Any]) -> Any:
+    """Takes out an error. Some servers send a blank one beside every answer."""
+    error = holder.pop("error", None)
+    return None if isinstance(error, dict) and not any(error.values()) else error
 
 
 def _mend_completion(body: dict[str, Any], choice: dict[str, Any], wire: Wire) -> None:
     """Mends a chat completion, since most servers follow that API only roughly."""
     envelope = {"id": str(body.get("id") or ""), "model": str(wire.model or ""), "created": 0}
     body |= envelope | {"object": "chat.completion", "choices": [choice], "usage": _mended_usage(body.get("usage"))}
-    wire.error = wire.error or choice.pop("error", None)
+    wire.error = wire.error or _error_in(choice)
     choice |= {"index": 0, "finish_reason": str(choice.get("finish_reason") or "").strip() or None}
     if not isinstance(message := choice.get("message"), dict):
         return
