@@ -25,6 +25,7 @@ import pandas
 import pydantic
 
 from workflow_magics.fingerprint import Fingerprint
+from workflow_magics.fingerprint.schemas import tool_definition
 
 
 def values():
@@ -218,7 +219,7 @@ def digests():
         "held": [digest_of("function", in_a_closure(each)) for each in values()],
         "arguments": [digest_of("call", echo, (each,), {}) for each in values()],
         "functions": [digest_of("function", each) for each in functions()],
-        "tools": [digest_of("tool", each) for each in tools()],
+        "tools": [digest_of("tool", each, tool_definition(each)) for each in tools()],
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import NOTHING, Charge, Spend
-from workflow_magics.records.events import KeptTurn
+from workflow_magics.records.events import AgentQueued, KeptTurn, Step
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
@@ -45,16 +45,19 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
     staying: dict[tuple[str, int], str] = {}
     kept: dict[tuple[str, int], tuple[KeptTurn, ...]] = {}  # what the next run would go on from
     still_kept: dict[tuple[str, int], tuple[KeptTurn, ...]] = {}
-    steps: dict[bool, set[str]] = defaultdict(set)
+    steps: dict[bool, set[tuple[str, int]]] = defaultdict(set)
+    inherited: dict[tuple[str, int], str] = {}  # a sample of the first release's is one answer under both digests
     for run_id in store.run_ids():
         if (state := salvaged(store.folder(run_id))) is None or state.start.dry_run:
             continue
-        steps[run_id in deleted].update(f"{step.request} {step.sample}" for step in state.steps)
+        asked: list[AgentQueued | Step] = [*(call.queued for call in state.calls), *state.steps]
+        inherited |= {(each.request, each.sample): each.inherited for each in asked if each.inherited}
+        steps[run_id in deleted].update(_sample(step, inherited) for step in state.steps)
         if run_id in deleted and (account := state.start.account):
             found.accounts[account] = found.accounts.get(account, NOTHING).plus(state.charged)
         for turns in (kept,) if run_id in deleted else (kept, still_kept):
             _note_kept(state, turns)
-        for sample, answer in _answers(run_id, state).items():
+        for sample, answer in _answers(run_id, state, inherited).items():
             if run_id not in deleted:
                 staying[sample] = max(answer.paid_by, staying.get(sample, ""))
             elif answer.paid_by >= going.get(sample, answer).paid_by:
@@ -82,11 +85,15 @@ def _has(turns: tuple[KeptTurn, ...], turn: KeptTurn) -> bool:
     return any((each.run, each.reply) == (turn.run, turn.reply) for each in turns)
 
 
-def _answers(run_id: str, state: RunState) -> dict[tuple[str, int], Answer]:
+def _sample(asked: AgentQueued | Step, inherited: dict[tuple[str, int], str]) -> tuple[str, int]:
+    return inherited.get((asked.request, asked.sample), asked.request), asked.sample
+
+
+def _answers(run_id: str, state: RunState, inherited: dict[tuple[str, int], str]) -> dict[tuple[str, int], Answer]:
     answers = {}
     for call, name in call_names(state.calls).items():
         if call.status == "completed":
             original = call.as_original(run_id)
             answer = Answer(name, run_id, original.run, original.spend, call.simulated)
-            answers[call.queued.request, call.queued.sample] = answer
+            answers[_sample(call.queued, inherited)] = answer
     return answers

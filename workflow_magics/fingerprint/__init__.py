@@ -2,7 +2,6 @@
 
 from workflow_magics.fingerprint.hashing import NotData, digest, function_name
 from workflow_magics.fingerprint.identity import Fingerprint, Scheme, Snapshot
-from workflow_magics.fingerprint.released import function_digest
 from workflow_magics.fingerprint.settings import matched_settings
 
 __all__ = [
@@ -11,7 +10,6 @@ __all__ = [
     "Scheme",
     "Snapshot",
     "digest",
-    "function_digest",
     "function_name",
     "matched_settings",
 ]

@@ -9,6 +9,7 @@ import hashlib
 import marshal
 import re
 import sys
+from array import ArrayType
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterable, MappingView
 from datetime import date, time, timedelta, timezone
@@ -89,7 +90,7 @@ def _parts_of(value: Any) -> _Parts | None:
             return _pandas
         if kind.__module__.startswith("pandas") and pandas.api.types.is_scalar(value):
             return _printed
-    return _array if hasattr(kind, "tolist") else None
+    return None
 
 
 # Each of these copies before it walks, since a tool's thread may be changing the value.
@@ -113,16 +114,12 @@ def _fields(record: Any) -> list[Any]:
         return [dict(record), record.model_fields_set]
     if isinstance(record, SimpleNamespace):
         return [dict(vars(record))]
-    fields = getattr(record, "__attrs_attrs__", None) or getattr(record, "__dataclass_fields__", {}).values()
+    fields = getattr(record, "__attrs_attrs__", None) or dataclasses.fields(record)
     return [part for field in fields for part in (field.name, getattr(record, field.name, None))]
 
 
 def _printed(value: Any) -> list[Any]:
     return [repr(value)]
-
-
-def _array(array: Any) -> list[Any]:
-    return [str(getattr(array, "dtype", None) or getattr(array, "typecode", "")), array.tolist()]
 
 
 def _numpy(array: Any) -> list[Any]:
@@ -131,7 +128,7 @@ def _numpy(array: Any) -> list[Any]:
         return [repr(array)]
     # The bytes of any other array hold addresses or padding, or leave out its mask.
     if array.dtype.char in "?bhilqpBHILQPefdFDSUmM" and not hasattr(array, "mask"):
-        values = array.tobytes()
+        values = hashlib.sha256(array.tobytes()).digest()
     else:
         values = (array.astype(str) if array.dtype.char in "gG" else array).tolist()
     return [str(array.dtype), array.shape, values]
@@ -140,9 +137,9 @@ def _numpy(array: Any) -> list[Any]:
 def _pandas(table: Any) -> list[Any]:
     pandas = sys.modules["pandas"]
     if isinstance(table, pandas.DataFrame):
-        return [table.columns, table.index, table.attrs, *(column.array for _, column in table.items())]
+        return [table.columns, table.index, describe(table.attrs, repr), *(column.array for _, column in table.items())]
     if isinstance(table, pandas.Series):
-        return [table.name, table.index, table.attrs, table.array]
+        return [table.name, table.index, describe(table.attrs, repr), table.array]
     if isinstance(table, pandas.Index):
         levels = (table.get_level_values(level).array for level in range(table.nlevels))
         return [list(table.names), getattr(table, "freqstr", None), *levels]
@@ -150,11 +147,12 @@ def _pandas(table: Any) -> list[Any]:
         return [table.categories, table.ordered, table.codes]
     if hasattr(table, "asi8"):  # times and periods
         return [str(table.dtype), table.asi8]
-    return [str(table.dtype), table.to_numpy(None if type(table).__name__ == "NumpyExtensionArray" else object)]
+    cells = table.to_numpy(None if isinstance(table, pandas.arrays.NumpyExtensionArray) else object)
+    return [str(table.dtype), describe(cells, str)]  # a cell may hold anything, such as a shape on a map
 
 
 _KINDS: tuple[tuple[type | tuple[type, ...], _Parts], ...] = (
-    (Enum, lambda member: [member.name, member.value]),
+    (Enum, lambda member: [member.name, describe(member.value, function_name)]),
     (str, lambda text: [str.__str__(text)]),
     ((bytes, bytearray), lambda data: [bytes(data)]),
     ((*SCALARS, *_PRINTED), _printed),
@@ -163,5 +161,6 @@ _KINDS: tuple[tuple[type | tuple[type, ...], _Parts], ...] = (
     ((set, frozenset), _members),
     ((BaseModel, SimpleNamespace), _fields),
     (re.Pattern, lambda pattern: [pattern.pattern, pattern.flags]),
+    (ArrayType, lambda array: [array.typecode, array.tolist()]),
     (Template, lambda template: [template.template]),
 )

@@ -4,11 +4,10 @@ What changes while a function that holds it is running, such as a counter or a c
 on counting as it was before, or no answer would be found again. Any other change is an edit.
 """
 
-import contextlib
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 Parts = dict[Any, Any]
@@ -27,7 +26,7 @@ _slow: set["Watched"] = set()
 class Watched:
     """One container, object or variable. `first` and `now` are its parts, as first seen and as last edited.
 
-    `filed` maps a request under the data as first seen to those under later edits, which this kernel has asked.
+    `asked` maps a request's digest under the data as first seen to those that it had after later edits.
     """
 
     def __init__(self, holder: Any, read: Callable[[Any], Parts]) -> None:
@@ -43,7 +42,7 @@ class Watched:
         self._running, self._ran = 0, False
         self._due = self._seconds = 0.0
         self.first = self.now = self._timed(holder)
-        self.filed: dict[str, list[str]] = {}
+        self.asked: dict[str, list[str]] = {}
 
     @property
     def edited(self) -> bool:
@@ -57,7 +56,12 @@ class Watched:
         size, self._size = self._size, _size(holder)
         if self._due and size == self._size and time.monotonic() < self._due:
             return
-        parts, now = self._timed(holder), self.now
+        try:
+            parts, now = self._timed(holder), self.now
+        except Exception:
+            if not self._ran:
+                raise
+            return  # a thread of its function is changing it
         changed = {name for name in parts.keys() | now.keys() if not _same(parts, now, name)} - self._own
         if self._ran:
             self._own |= changed
@@ -84,15 +88,18 @@ def watch(holder: Any, read: Callable[[Any], Parts]) -> Watched:
     return _watched.setdefault((id(holder), read), Watched(holder, read))
 
 
-@contextlib.contextmanager
-def running(data: Iterable[Watched]) -> Iterator[None]:
-    """Takes what changes in this data during the block for the work of the functions that hold it."""
-    for each in data:
-        each._running, each._ran = each._running + 1, True
-    try:
-        yield
-    finally:
-        for each in data:
+class Running:
+    """Takes what changes in this data during a `with` block for the work of the functions that hold it."""
+
+    def __init__(self, data: tuple[Watched, ...]) -> None:
+        self._data = data
+
+    def __enter__(self) -> None:
+        for each in self._data:
+            each._running, each._ran = each._running + 1, True
+
+    def __exit__(self, *_: object) -> None:
+        for each in self._data:
             each._running -= 1
             if not each._running:
                 each.refresh()
@@ -100,8 +107,7 @@ def running(data: Iterable[Watched]) -> Iterator[None]:
 
 def catch_up() -> None:
     """Reads what a run left unread, so that the next edit is seen as one, and forgets data that nobody else holds."""
-    while _slow:
-        each = _slow.pop()
+    for each in list(_slow):
         each._due = 0.0
         if each._ran:
             each.refresh()

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import json
 import operator
 from collections.abc import Callable, Mapping
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -13,7 +12,7 @@ from workflow_magics.fingerprint import data, edits
 from workflow_magics.fingerprint.data import SCALARS, hashed
 from workflow_magics.fingerprint.edits import WHOLE, Parts, Watched
 from workflow_magics.fingerprint.hashing import MAX_DEPTH, NotData
-from workflow_magics.fingerprint.schemas import tool_definition, type_schema
+from workflow_magics.fingerprint.schemas import type_schema
 from workflow_magics.fingerprint.settings import matched_settings
 from workflow_magics.fingerprint.source import is_library_class, is_library_file, rebound_names, source_digest
 
@@ -39,8 +38,8 @@ class Describer:
     def function(self, function: Any) -> str:
         return hashed(self._held(function))
 
-    def tool(self, function: Callable[..., Any], schema: dict[str, Any] | None = None) -> str:
-        return hashed((self._held(function), json.dumps(schema, default=str) if schema else tool_definition(function)))
+    def tool(self, function: Callable[..., Any], definition: str) -> str:
+        return hashed((self._held(function), definition))
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
         """Hashes a function, and its arguments as they are now. Raises `NotData`."""
@@ -58,6 +57,8 @@ class Describer:
         if callable(value):
             return self._held(value)
         kind = type(value).__name__
+        if hasattr(value, "tolist") and not data.is_data(value):  # another library's array
+            return kind, str(getattr(value, "dtype", "")), data.describe(value.tolist(), self._argument)
         if data.is_data(value):
             raise NotData(f"was given a {kind} that holds itself, or is nested over {MAX_DEPTH} deep.")
         raise NotData(

@@ -16,8 +16,8 @@ class Scheme(Protocol):
     def function(self, function: Any) -> str:
         """Hashes a function's source, less comments and layout, and the data that it was built with."""
 
-    def tool(self, function: Callable[..., Any], schema: dict[str, Any] | None = None) -> str:
-        """Hashes a function, with what a model is told of it: the `schema` of its parameters, if that is at hand."""
+    def tool(self, function: Callable[..., Any], definition: str) -> str:
+        """Hashes a function, with the `definition` that a model is given of it."""
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
         """Hashes a function with its arguments. Raises `NotData`."""
@@ -55,12 +55,12 @@ class Fingerprint:
     @functools.cached_property
     def digest(self) -> str:
         """Its digest when it was first asked for."""
-        return self.released or ""
+        return self.read().now
 
     @functools.cached_property
-    def released(self) -> str | None:
-        """The digest that the first release gave it, or `None` if that release refused it."""
+    def released(self) -> str:
+        """The digest that the first release gave it. It is empty if that release refused it."""
         try:
             return self._describe(Released())
         except NotData:
-            return None
+            return ""

@@ -30,7 +30,7 @@ class Released:
     def function(self, function: Any) -> str:
         return function_digest(function)
 
-    def tool(self, function: Callable[..., Any], schema: dict[str, Any] | None = None) -> str:
+    def tool(self, function: Callable[..., Any], definition: str) -> str:
         return function_digest(function)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ class _Quiet(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
 
-def tool_definition(function: Callable[..., Any]) -> tuple[Any, ...]:
+def tool_definition(function: Callable[..., Any]) -> str:
     """Describes a function's docstring and parameters as they are now, which its source may only name."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -34,7 +34,7 @@ def tool_definition(function: Callable[..., Any]) -> tuple[Any, ...]:
         kind = Annotated[kind, each.default] if isinstance(each.default, FieldInfo) else kind
         described.append((each.name, each.kind.name, each.default is each.empty, type_schema(kind)))
     told = inner if isinstance(function, functools.partial) and "__doc__" not in vars(function) else function
-    return inspect.cleandoc(told.__doc__ or ""), inspect.cleandoc(inner.__doc__ or ""), *described
+    return json.dumps([inspect.cleandoc(told.__doc__ or ""), inspect.cleandoc(inner.__doc__ or ""), *described])
 
 
 def type_schema(kind: Any) -> str | None:

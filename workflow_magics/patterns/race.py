@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import Halt, Refused
-from workflow_magics.fingerprint import digest
-from workflow_magics.fingerprint.released import function_digest
+from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch
@@ -43,24 +42,28 @@ async def first_success(
     parent: Branch, branches: list[Any], *, key: Any = None, cancel_losers: bool = True
 ) -> Winner | None:
     """Races the branches for a winner. `key` is JSON naming the race; by default their code and arguments do."""
-    request = digest([_described(branch) for branch in branches] if key is None else [key, len(branches)])
+
+    def describe(scheme: Scheme) -> str:
+        return digest([_described(branch, scheme) for branch in branches] if key is None else [key, len(branches)])
+
     with adjusted(race=call_context().race or object()), observed() as calls:
-        return await _Race(parent, branches, request, calls, cancel_losers).run()
+        return await _Race(parent, branches, Fingerprint(describe), calls, cancel_losers).run()
 
 
 class _Race:
     """One race under way. Its past winners are the favourites, and nothing is spent while one may still replay."""
 
     def __init__(
-        self, parent: Branch, branches: list[Any], request: str, calls: list[Call], cancel_losers: bool
+        self, parent: Branch, branches: list[Any], fingerprint: Fingerprint, calls: list[Call], cancel_losers: bool
     ) -> None:
         self._run, self._shared, size = parent.run, parent.shared, len(branches)
         self._branches, self._calls, self._cancel_losers = branches, calls, cancel_losers
         # Named before any of them asks, so that a loser cannot take the winner's sample of an equal request.
         self._group = Group(parent, "race", size, self._compete, concurrency=size, names=[UNNAMED] * size)
-        self._request, self._position = request, f"{parent.position}#{parent.ordinal(request)}"
+        self._request = fingerprint.read().first  # an edit in place must not cost the winner its place
+        self._position = f"{parent.position}#{parent.ordinal(self._request)}"
         replays = self._run.state.start.replay != "fresh" and not call_context().fresh
-        self._favourites = list(parent.shared.samples.past_winners(request, self._position)) if replays else []
+        self._favourites = self._past_winners(parent, fingerprint) if replays else []
         self._successes: dict[int, Any] = {}
         self._made_calls: set[int] = set()
         self._winner: Winner | None = None
@@ -71,6 +74,14 @@ class _Race:
     async def run(self) -> Winner | None:
         await self._group.run()
         return self._winner
+
+    def _past_winners(self, parent: Branch, fingerprint: Fingerprint) -> list[int]:
+        samples = self._shared.samples
+        winners = samples.past_winners(self._request, self._position)
+        if samples.has_released and (released := fingerprint.released) != self._request:
+            position = f"{parent.position}#{parent.ordinal(released)}"
+            return winners or samples.past_winners(released, position)
+        return winners
 
     async def _compete(self, index: int) -> None:
         try:
@@ -127,8 +138,8 @@ class _Race:
             self._group.cancel()
 
 
-def _described(branch: Any) -> Any:
+def _described(branch: Any, scheme: Scheme) -> Any:
     if inspect.iscoroutine(branch):
         arguments = inspect.getcoroutinelocals(branch).values()
         return [branch.__qualname__, [each for each in arguments if type(each) in (str, int)]]
-    return function_digest(branch) if callable(branch) else None
+    return scheme.function(branch) if callable(branch) else None

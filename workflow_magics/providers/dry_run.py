@@ -19,7 +19,7 @@ class DryRunProvider(Provider):
     def __init__(self, real: Priced, history: Once[UsageHistory]) -> None:
         self._real, self._loading = real, history
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
-        self.lacks = real.lacks
+        self.lacks, self.fingerprint = real.lacks, real.fingerprint
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
 
     def unmeasured(self, axis: str) -> str | None:

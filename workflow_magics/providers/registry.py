@@ -65,14 +65,14 @@ class Providers:
         """Wraps a function or toolset as a `Tool`. Calls share the wrapper, since describing a function is slow."""
         reads = isinstance(given, Reads)
         given = given.tool if reads else given
-        if is_toolset(given):
-            from workflow_magics.providers.toolsets import Toolset
+        if (id(given), reads) not in self._tools:
+            if is_toolset(given):
+                from workflow_magics.providers.toolsets import Toolset
 
-            if (id(given), reads) not in self._tools:
                 self._tools[id(given), reads] = Toolset(given, self.keys, reads=reads)
-            return self._tools[id(given), reads]
-        tool = FunctionTool(given, reads=reads)
-        return self._tools.setdefault((id(given), tool.fingerprint.digest, reads), tool)
+            else:
+                self._tools[id(given), reads] = FunctionTool(given, reads=reads)
+        return self._tools[id(given), reads]
 
     def check(self) -> None:
         """Checks the run's own model, provider and cluster before there is a run. Raises `CannotStart`."""

@@ -12,7 +12,8 @@ import pydantic_core
 from pydantic import PydanticUserError
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import Fingerprint, function_name
+from workflow_magics.fingerprint import Fingerprint, function_name, released
+from workflow_magics.fingerprint.schemas import tool_definition
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.binary import without_binary
 from workflow_magics.providers.executor import EXECUTOR, is_async
@@ -45,14 +46,17 @@ class Tool(Protocol):
     """A function, or a whole toolset. One that inherits from this gets the defaults below."""
 
     name: str
-    digest: str
-    fingerprint: Fingerprint = Fingerprint(lambda _: "")  # known without opening it, so that a replay needs no server
+    fingerprint: Fingerprint  # known without opening it, so that a replay needs no server
     reads: bool = False
     instructions: str = ""
 
     def recorded_name(self, digest: str) -> str:
         """Gives the name that a setup lists it under, when this is its digest."""
         return self.name
+
+    def released_digest(self) -> str:
+        """Gives the digest that the first release would have given it in this call."""
+        return self.fingerprint.released
 
     async def open(self) -> None:
         """Connects to its server, if it has one. Raises `CannotStart`."""
@@ -107,8 +111,8 @@ class FunctionTool(Tool):
         self.name = function_name(function)
         if not _NAME.fullmatch(self.name):
             raise Refused(f"tools need a plain name for the model to call, not {self.name!r}: use `def`.")
-        self.fingerprint = Fingerprint(lambda scheme: scheme.tool(function))
-        self.digest = self.fingerprint.digest
+        definition = tool_definition(function)
+        self.fingerprint = Fingerprint(lambda scheme: scheme.tool(function, definition))
 
     @functools.cached_property
     def _described(self) -> "pydantic_ai.Tool[Any]":
@@ -124,6 +128,9 @@ class FunctionTool(Tool):
     @property
     def required(self) -> list[str]:
         return list(self._described.function_schema.json_schema.get("required", ()))
+
+    def released_digest(self) -> str:
+        return released.function_digest(self._function)
 
     def offers(self, name: str) -> bool:
         return name == self.name

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import dataclasses
+import json
 import re
 import tempfile
 from collections import Counter
@@ -37,8 +38,7 @@ class Toolset(Tool):
             self._learn_keys(_transport(leaf))
         servers = {id(leaf): _server(_transport(leaf), keys) for leaf in self._leaves if _transport(leaf)}
         self.fingerprint = Fingerprint(lambda scheme: digest(_describe(toolset, servers, scheme)))
-        self.digest = self.fingerprint.digest
-        self.name = self.recorded_name(self.digest)
+        self.name = self.recorded_name(self.fingerprint.digest)
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._own_names: dict[str, str] = {}  # by the name that the model is given
         self._holder: asyncio.Task[None] | None = None
@@ -153,7 +153,10 @@ def _describe(value: Any, servers: dict[int, Any], scheme: Scheme) -> Any:
         return scheme.function(value)
     if isinstance(value, FunctionToolset):
         tools = {
-            name: [scheme.tool(tool.function, tool.function_schema.json_schema), tool.description]
+            name: [
+                scheme.tool(tool.function, json.dumps(tool.function_schema.json_schema, default=str)),
+                tool.description,
+            ]
             for name, tool in value.tools.items()
         }
         return [tools, _describe(value._instructions, servers, scheme)]

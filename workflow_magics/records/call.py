@@ -82,6 +82,7 @@ class Call:
     spend: Spend = field(default_factory=Spend)
     conversation: tuple[events.KeptTurn, ...] = ()  # its latest child's turns before the answer, kept ones included
     reasoning: str | None = None  # of its last reply
+    answered_by: str | None = None  # the model's name in that reply, if the server gave one
 
     @property
     def label(self) -> str | None:
@@ -172,6 +173,7 @@ class Call:
         uses = [*(use for turn in self.resumed for use in turn.uses), *self.tool_uses]
         seconds = self.seconds + sum(turn.seconds for turn in self.resumed)
         original = events.Original(run=run_id, seconds=seconds, usage=[], tool_calls=len(uses))
+        original.answered_by = self.answered_by
         paid: list[events.KeptTurn | Exchange] = [*self.resumed, *(each for each in self.exchanges if each.billed)]
         for number, each in enumerate(paid):
             original.usage.append(each.usage)

@@ -14,6 +14,7 @@ from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 
 FORMAT = 1
+MATCHING = 2  # the version of the digests that replay matches on
 
 Ending = Literal["completed", "blocked", "cancelled", "error"]
 CallEnding = Literal["completed", "failed", "cancelled", "skipped"]
@@ -78,6 +79,7 @@ class RunStart(Timed):
     carried: Carried | None = None
     dry_run: bool = False
     notebook: str | None = None
+    matching: int = 1
 
     def __post_init__(self) -> None:
         """Checks the names and the start time, since every view relies on them and a journal may come from anywhere."""
@@ -232,6 +234,8 @@ class AgentQueued(Timed):
     sample: int = 0
     branch: str = ""
     position: str = ""
+    edited: bool = False  # it replays an answer from before its functions' data was edited in place
+    inherited: str | None = None  # the first release's digest, under which the answer that it replays was filed
     earlier_failures: int = 0
     fresh_because: str | None = None
     subflow: int | None = None
@@ -279,6 +283,7 @@ class RequestEnd(Timed):
     billed: bool = True
     worker: str | None = None
     basis: Basis | None = None
+    answered_by: str | None = None  # the model's name in the reply
     abandoned: bool = False
 
 
@@ -393,6 +398,7 @@ class Original:
     durations: tuple[float, ...] = ()
     readings: tuple[Reading, ...] = ()
     cut_off: tuple[int, ...] = ()
+    answered_by: str | None = None
 
     @property
     def spend(self) -> Spend:
@@ -421,7 +427,10 @@ class AgentEnd(Timed):
 
 @event
 class Step(Timed):
-    """The result of a `wf.step`. `replayed` is the run that worked it out, if this one did not."""
+    """The result of a `wf.step`. `replayed` is the run that worked it out, if this one did not.
+
+    The fields for replay are those of `AgentQueued`.
+    """
 
     type: Literal["step"] = "step"
     place: tuple[int, ...] = ()
@@ -433,6 +442,8 @@ class Step(Timed):
     value: Any = None
     seconds: float = 0.0
     replayed: str | None = None
+    edited: bool = False
+    inherited: str | None = None
     worker: str | None = None
 
 

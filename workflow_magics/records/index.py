@@ -8,6 +8,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Container, Iterable
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
@@ -75,6 +76,17 @@ class Index:
     def winners(self, request: str, position: str) -> list[int]:
         query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
         return list(dict.fromkeys(self._select(int, query, request, position)))
+
+    def has_released(self) -> bool:
+        """Whether any run holds the first release's digests."""
+        return bool(self._select(str, "run FROM released LIMIT 1"))
+
+    def heirs(self, released: str) -> dict[int, str]:
+        """Gives the request that each sample under one of those digests has passed to, if a run has replayed it."""
+        return dict(self._select(lambda *row: row, "sample, request FROM heirs WHERE released = ?", released))
+
+    def started_at(self, run_id: str) -> datetime:
+        return self._store.folder(run_id).started_at()
 
     def asked(self, prompt: int, key: int) -> list[tuple[int, str]]:
         """Gives some of the keys and setups that this prompt was asked with. Those with this key come first."""

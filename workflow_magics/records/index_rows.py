@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.fingerprint import digest
+from workflow_magics.fingerprint import digest, matched_settings
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.codec import Codec
@@ -15,7 +15,7 @@ from workflow_magics.records.state import RunState
 
 T = TypeVar("T")
 
-LAYOUT = 4
+LAYOUT = 5
 TABLES = {
     # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
     "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
@@ -29,6 +29,9 @@ TABLES = {
     # The turns of the latest child that was cut short on its way to each sample.
     "turns": "(request TEXT, sample INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
     "kinds": "(kind TEXT, run TEXT, record BLOB, PRIMARY KEY (kind, run)) WITHOUT ROWID",
+    # The runs that hold the first release's digests, and the present digest that each such sample has passed to.
+    "released": "(run TEXT PRIMARY KEY) WITHOUT ROWID",
+    "heirs": "(released TEXT, sample INT, request TEXT, PRIMARY KEY (released, sample)) WITHOUT ROWID",
     # These two find the earlier call that is nearest to a fresh one. They hold digests, and no text.
     "setups": "(id TEXT PRIMARY KEY, parts TEXT, run TEXT) WITHOUT ROWID",
     "prompts": "(prompt INT, key INT, setup TEXT, PRIMARY KEY (prompt, key, setup)) WITHOUT ROWID",
@@ -54,6 +57,8 @@ SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
 _ADD_KIND = "REPLACE INTO kinds VALUES (?, ?, ?)"
 _ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
+_ADD_RELEASED = "INSERT OR IGNORE INTO released VALUES (?)"
+_ADD_HEIR = "INSERT OR IGNORE INTO heirs VALUES (?, ?, ?)"
 _ADD_PROMPT = "INSERT OR IGNORE INTO prompts VALUES (?, ?, ?)"
 
 
@@ -88,7 +93,7 @@ def rows(
     changed = (call for call in state.calls if not (call.original and call.queued.request in (unchanged or ())))
     # In the tables' own order, so that a large run visits each page once.
     calls = sorted(changed, key=lambda call: call.queued.request)
-    new = calls if replays else [call for call in calls if not call.original]
+    new = calls if replays else [call for call in calls if not call.original or call.queued.inherited]
     yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
     yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
     cut_short = (call for call in new if call.kept)
@@ -97,9 +102,13 @@ def rows(
     yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
     yield _ADD_PROMPT, iter(sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new))
     yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
-    yield _ADD_SAMPLE, (_step(run_id, step) for step in state.steps if replays or not step.replayed)
+    yield _ADD_SAMPLE, (_step(run_id, step) for step in state.steps if replays or step.inherited or not step.replayed)
     yield _ADD_CLAIM, ((step.request, step.branch, step.position, step.sample, run_id) for step in state.steps)
     yield _ADD_WINNER, ((race.request, race.position, race.winner, run_id) for race in state.races)
+    asked: list[events.AgentQueued | events.Step] = [*(call.queued for call in new), *state.steps]
+    heirs = [(each.inherited, each.sample, each.request) for each in asked if each.inherited]
+    yield _ADD_HEIR, iter(heirs)
+    yield _ADD_RELEASED, iter([(run_id,)] if heirs or state.start.matching < events.MATCHING else [])
 
 
 def parts(setup: events.Setup) -> dict[str, str]:
@@ -109,7 +118,7 @@ def parts(setup: events.Setup) -> dict[str, str]:
         "system": digest(setup.system),
         "schema": digest(json.dumps(setup.contract)),  # as text, since the order of its fields counts
         "tools": digest(setup.tools),
-        "settings": digest(setup.settings),
+        "settings": digest(matched_settings(setup.settings)),
     }
 
 

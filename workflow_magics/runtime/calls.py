@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.errors import Refused
+from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
@@ -12,7 +13,7 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
 from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
-from workflow_magics.runtime.children import replay
+from workflow_magics.runtime.children import matching, replay
 from workflow_magics.runtime.children.child import Child, cannot_start
 from workflow_magics.runtime.children.kinds import kind_of
 from workflow_magics.runtime.children.spec import CallSpec, resolve
@@ -37,31 +38,36 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         try:
             if unexpected:
                 raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
-            spec = resolve(branch.run, prompt, options)
-            position = branch.position_of(spec.digest)
-            sample, recorded = branch.shared.samples.take(spec.digest, branch.path, position)
-            checked = await replay.check(branch, spec, recorded)
+            spec = resolve(branch, prompt, options)
+            match = matching.find(branch, spec.digests)
+            checked = await replay.check(branch, spec, match.recorded)
+            replays_failures = checked is None and branch.run.state.start.replay == "replay-only"
+            replayed = match.recorded if isinstance(checked, Answer) or replays_failures else None
             kept: replay.Turns = ()
-            if not (isinstance(checked, Answer) or replay.forbidden(branch, spec)):
-                kept = await replay.still_good(branch, spec, branch.shared.samples.kept(spec.digest, sample, recorded))
+            if not replayed:
+                match = matching.pass_over(branch, spec.digests, match)
+                if not replay.forbidden(branch, spec):
+                    kept = branch.shared.samples.kept(match.request, match.sample, match.recorded)
+                    kept = await replay.still_good(branch, spec, kept)
         except Refused as error:
             where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""
             await branch.fault(f"agent() {error}{where}")
         except CannotStart as error:
             await branch.fault(cannot_start(error))
-        because, recorded = (checked, None) if isinstance(checked, str) else (None, recorded)
+        because, recorded = (checked, None) if isinstance(checked, str) else (None, match.recorded)
         await branch.shared.wait_in_line(replays=recorded is not None)
-        queued = _queued(branch, spec, sample, position, recorded)
+        queued = _queued(branch, spec, match, recorded)
         queued.kind = kind_of(branch, spec, caller, queued.phase)
-        if recorded and (checked or branch.run.state.start.replay == "replay-only"):
+        if replayed:
             _record_queued(branch, spec, queued)
-            _record_replay(branch, spec, queued.call, recorded)
+            _record_replay(branch, spec, queued.call, replayed)
             answer = checked
         else:
             setup = branch.run.state.setups[spec.setup]
             queued.fresh_because = because or branch.shared.samples.why_fresh(queued, setup, recorded)
             _record_queued(branch, spec, queued)
-            answer = await run_fresh(branch, spec, queued, kept)
+            with Running(spec.digests.data):
+                answer = await run_fresh(branch, spec, queued, kept)
     return answer.deliver() if isinstance(answer, Answer) else None
 
 
@@ -125,9 +131,7 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: r
     return child.answer if end.status == "completed" else None
 
 
-def _queued(
-    branch: Branch, spec: CallSpec, sample: int, position: str, recorded: Recorded | None
-) -> events.AgentQueued:
+def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Recorded | None) -> events.AgentQueued:
     options, panel, call = spec.options, spec.context.panel, len(branch.run.state.calls)
     if panel and panel.first_call is None:
         panel.first_call = call
@@ -142,10 +146,12 @@ def _queued(
         key=options.key,
         limits=limits | {"maxOutputTokens": output_limit} if output_limit else limits,
         fitted=spec.fitted,
-        request=spec.digest,
-        sample=sample,
+        request=match.request,
+        sample=match.sample,
         branch=branch.path,
-        position=position,
+        position=match.position,
+        edited=match.edited,
+        inherited=match.inherited,
         earlier_failures=recorded.failures if recorded else 0,
         subflow=spec.context.subflow,
         panel=panel.first_call if panel else None,

@@ -7,6 +7,7 @@ from typing import Any
 
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.pace import Pace
+from workflow_magics.fingerprint import edits
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
@@ -29,6 +30,7 @@ def start_script(
     """
     run, settings = Execution(script, recorder, budget), recorder.state.start
     run.close_later(providers.closers)
+    run.on_settled(edits.catch_up)
 
     @functools.cache
     def pace_of(pool: str) -> Pace:

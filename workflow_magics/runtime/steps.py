@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import NotData, digest, function_name
-from workflow_magics.fingerprint.released import call_digest
+from workflow_magics.fingerprint import Fingerprint, NotData, digest, function_name
+from workflow_magics.fingerprint.edits import Running
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted
-from workflow_magics.runtime.children import replay
+from workflow_magics.runtime.children import matching, replay
 
 
 async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keywords: Any) -> Any:
@@ -25,24 +25,29 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     """
     branch = await enter("wf.step()")
     try:
-        request = _digest(fn, args, keywords, key)
+        digests = _digests(branch, fn, args, keywords, key)
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")
-    context, mode, position = call_context(), branch.run.state.start.replay, branch.position_of(request)
-    sample, recorded = branch.shared.samples.take(request, branch.path, position)
+    context, mode = call_context(), branch.run.state.start.replay
+    match = matching.find(branch, digests)
+    recorded = match.recorded
+    if not recorded or mode == "fresh" or context.fresh or replay.expired(branch, recorded, context.max_age):
+        match, recorded = matching.pass_over(branch, digests, match), None
     event = events.Step(
         place=branch.place,
         name=function_name(fn),
-        request=request,
-        sample=sample,
+        request=match.request,
+        sample=match.sample,
         branch=branch.path,
-        position=position,
+        position=match.position,
+        edited=match.edited,
+        inherited=match.inherited,
     )
-    if recorded and not (mode == "fresh" or context.fresh or replay.expired(recorded, context.max_age)):
+    if recorded:
         event.value, event.seconds, event.replayed = recorded.answer, recorded.original.seconds, recorded.original.run
     else:
-        with branch.calling():
+        with branch.calling(), Running(digests.data):
             if context.before_fresh:
                 await context.before_fresh()
             if mode == "replay-only":
@@ -55,13 +60,15 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     return to_json(event.value)  # a copy, which the script may change
 
 
-def _digest(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> str:
+def _digests(branch: Branch, fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> matching.Digests:
     if not callable(fn):
         raise Refused(f"takes a function and then its arguments, as in wf.step(load, path) (got {reprlib.repr(fn)}).")
     try:
-        return digest("step", call_digest(fn, args, keywords), to_json(key, "key"))
+        key = to_json(key, "key")
     except NotJson as error:
         raise Refused(f"needs JSON as its key: {error}") from None
+    fingerprint = Fingerprint(lambda scheme: digest("step", scheme.call(fn, args, keywords), key))
+    return matching.Digests(*fingerprint.read(), fingerprint.released if branch.shared.samples.has_released else None)
 
 
 async def _run_fresh(branch: Branch, event: events.Step, work: Callable[[], Any]) -> None:

@@ -10,6 +10,7 @@ from workflow_magics.analysis.playback.attempts import Attempt, Reply, attempts,
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
+from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Turn
 from workflow_magics.providers.contracts import Contract, Mismatch
 from workflow_magics.providers.failures import ChildFailed, Throttled, Unavailable
@@ -33,7 +34,8 @@ class _Verdicts(Contract):
 class _Waiting(Tool):
     """A tool that stands for every recorded one. It waits for the seconds that its argument gives."""
 
-    name = digest = "recorded"
+    name = "recorded"
+    fingerprint = Fingerprint(lambda _: "recorded")
 
     def offers(self, name: str) -> bool:
         return True

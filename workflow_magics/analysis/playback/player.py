@@ -15,6 +15,7 @@ from workflow_magics.runtime.branches.branch import Branch, current_branch, ente
 from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.calls import run_fresh
+from workflow_magics.runtime.children.matching import Digests
 from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.group import Group, enter_group
 from workflow_magics.runtime.subflow import Subflow
@@ -111,7 +112,8 @@ class Player:
         limits, _ = around.budget.overridden(options.own_limits)
         fitted = limit is not None and "ownOutputTokens" not in own and self._max_output_tokens is None
         has_tools = bool(current_branch("A what-if").run.state.setups[was.setup].tools)
-        return CallSpec(was.request, was.setup, provider, prompt, options, limits, [], around, fitted, has_tools)
+        digests = Digests(was.request, was.request)
+        return CallSpec(digests, was.setup, provider, prompt, options, limits, [], around, fitted, has_tools)
 
     async def _fan(self, fan: FanOut, within: str) -> Outcome:
         kind = fan.group.kind

@@ -71,6 +71,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
     return events.RunStart(
         t=0,
         format=events.FORMAT,
+        matching=events.MATCHING,
         id="",
         started_at=datetime.now(UTC).isoformat(),
         meta=to_json(meta.resolve(options.meta, options.name, options.description)),

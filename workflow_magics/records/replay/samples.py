@@ -3,12 +3,16 @@
 Arrival order changes with timing, so it decides nothing: a sample stays with its branch. A branch has a
 path of names, such as `/3fa1/09c2`, and a position of the same depth, such as `/0.4/0.1`, that only tells
 equal names apart. A call adds `#n` to the position when it is the branch's n-th equal request.
+
+A request also inherits what the first release recorded under its digest of the time. That digest was coarser, so a
+sample goes to the first request that replays it, and to no other from then on.
 """
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.records import events
@@ -29,6 +33,18 @@ class _Request:
     taken: set[int] = field(default_factory=set)
     next_new: int = 0
     first_new: int = 0
+    released: "_Released | None" = None
+    inherited: Container[int] = ()
+
+
+@dataclass(slots=True)
+class _Released:
+    """What the store has under one of the first release's digests, and the requests that may inherit it."""
+
+    digest: str
+    claims: list[Claim]
+    heirs: dict[int, str]
+    requests: list[_Request] = field(default_factory=list)
 
 
 class Samples:
@@ -40,6 +56,8 @@ class Samples:
         self._requests: dict[str, _Request] = {}
         self._unrecorded: dict[str, int] = {}  # samples handed out. Most of a large run is here, so it is kept small
         self.unchanged: dict[str, int] = {}  # asked once, at the one place where it was before. So is most of a rerun
+        self._released: dict[str, _Released] = {}
+        self._starts: dict[str, datetime] = {}
         self._live_names: dict[str, int] = {}
         self._live_branches: set[tuple[str, str]] = set()
 
@@ -59,15 +77,64 @@ class Samples:
             if sample or not (claims := self._index.claims(request, branch, position)):
                 self._unrecorded[request] = sample + 1
                 return sample, None
-            taken, own = self.unchanged.pop(request, None), claims[0]
-            if taken is None and len(claims) == 1 and own.recorded:
+            if request not in self.unchanged and len(claims) == 1 and (own := claims[0]).recorded:
                 self.unchanged[request] = own.sample
                 return own.sample, own.recorded
-            known = self._requests[request] = _arranged(self._index.samples(request), claims)
-            if taken is not None:
-                _mark_taken(known, taken)
+            known = self._arrange(request, self._index.samples(request), claims)
         sample = self._choose(known, branch, position)
         return sample, _mark_taken(known, sample)
+
+    def with_an_answer(self, requests: list[str], branch: str, position: str) -> str | None:
+        """Gives the first request that has this very call's answer, or else the first that has one to spare."""
+        known = {request: self._known(request) for request in requests}
+        for request, each in known.items():
+            if (own := each.unused.get(each.by_position.get((branch, position), -1))) and not own.cause:
+                return request
+        for request, each in known.items():
+            if (spare := each.unused.get(next(self._spares(each, branch, position), -1))) and not spare.cause:
+                return request
+        return None
+
+    @functools.cached_property
+    def has_released(self) -> bool:
+        """Whether the store has records under the first release's digests."""
+        return self._index.has_released()
+
+    def inherit(self, request: str, released: str) -> bool:
+        """Adds what is filed under the request's digest in the first release, and says whether that was ever asked."""
+        if (old := self._released.get(released)) is None:
+            claims, heirs = self._index.claims(released, "", ""), self._index.heirs(released)
+            if not (claims or heirs):
+                return False
+            old = self._released[released] = _Released(released, claims, heirs)
+        if request not in self._requests:
+            own, claims = self._index.samples(request), self._index.claims(request, "", "")
+            offered = [claim for claim in old.claims if old.heirs.get(claim.sample, request) == request]
+            inherited = {
+                sample: record
+                for sample, record in self._index.samples(released).items()
+                if sample not in old.heirs and (sample not in own or _rank(record) > _rank(own[sample]))
+            }
+            known = self._arrange(request, dict(sorted((own | inherited).items())), [*offered, *claims])
+            known.released, known.inherited = old, inherited.keys()
+            old.requests.append(known)
+        return True
+
+    def adopt(self, request: str, sample: int) -> str | None:
+        """Keeps a taken sample from other requests if it is inherited, and gives the digest that it was filed under."""
+        known = self._requests.get(request)
+        if not (known and known.released and sample in known.inherited):
+            return None
+        known.released.heirs[sample] = request
+        for rival in known.released.requests:
+            if sample in rival.inherited:
+                _mark_taken(rival, sample)
+        return known.released.digest
+
+    def started_at(self, run_id: str) -> datetime:
+        if run_id not in self._starts:
+            self._starts[run_id] = self._index.started_at(run_id)
+        return self._starts[run_id]
 
     def kept(self, request: str, sample: int, recorded: Recorded | None) -> tuple[events.KeptTurn, ...]:
         """Gives the turns that were paid for on the way to a sample that `take` gave, since its last answer."""
@@ -86,13 +153,27 @@ class Samples:
         """Says why a call does not replay, such as what differs from the nearest earlier call, if there is one."""
         if recorded:  # an answer is only passed over if it no longer fits
             return "earlier failure" if recorded.cause else "schema"
-        if known := self._requests.get(queued.request):
+        if (known := self._requests.get(queued.request)) and known.owners:
             return "new sample" if queued.sample >= known.first_new else "unfinished before"
         return self._nearest.difference(queued, setup)
 
     def past_winners(self, request: str, position: str) -> list[int]:
         """Gives the branches that have won this race: those at this position first, and then the latest."""
         return self._index.winners(request, position)
+
+    def _known(self, request: str) -> _Request:
+        if known := self._requests.get(request):
+            return known
+        return self._arrange(request, self._index.samples(request), self._index.claims(request, "", ""))
+
+    def _arrange(self, request: str, recorded: dict[int, Recorded], claims: list[Claim]) -> _Request:
+        """Begins to keep a request's samples in full, less those that were handed out without that."""
+        known = self._requests[request] = _arranged(recorded, claims)
+        new = self._unrecorded.pop(request, 0)
+        known.next_new = max(known.next_new, new)
+        for sample in (*range(new), *([self.unchanged.pop(request)] if request in self.unchanged else ())):
+            _mark_taken(known, sample)
+        return known
 
     def _choose(self, known: _Request, branch: str, position: str) -> int:
         own = known.by_position.get((branch, position))
@@ -127,6 +208,11 @@ class Samples:
                 return True
             names, places = names.rpartition("/")[0], places.rpartition("/")[0]
         return False
+
+
+def _rank(recorded: Recorded) -> tuple[bool, str]:
+    """Ranks records as the index does: an answer beats a failure, and then the later run wins."""
+    return recorded.cause is None, recorded.original.run
 
 
 def _mark_taken(known: _Request, sample: int) -> Recorded | None:

@@ -198,6 +198,8 @@ class RunState:
     resumed_turns: int = 0
     cached_tokens: int = 0
     replayed_steps: int = 0
+    edited_replays: int = 0  # calls and steps whose records are from before an edit in place
+    answered_by: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)  # by a model's name and digest
     abandoned: int = 0
     overrunning: Counter[str] = field(default_factory=Counter)  # by name, the functions that outlive their calls
     left_running: Counter[str] = field(default_factory=Counter)

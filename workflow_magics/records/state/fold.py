@@ -201,6 +201,7 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
     state.requests_in_flight -= 1
     exchange = call.exchanges[-1]
     exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
+    call.answered_by = event.answered_by
     for spend in _spends(state, call):
         spend.add(event.usage, billed=event.billed)
     kind = state.kinds[call.kind]
@@ -293,6 +294,9 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
         state.examples[event.status, event.cause or ""] = event.detail or ""
     if event.replayed:
         _replayed(state, call, event.replayed)
+    if call.answered_by and event.status == "completed":
+        model = (call.model, state.setups[call.queued.setup].model_digest)
+        state.answered_by.setdefault(model, Counter())[call.answered_by] += 1
     if (span or event.replayed) and call not in state.recent:
         state.recent.append(call)
 
@@ -304,7 +308,8 @@ def _finished(state: RunState, call: Call) -> None:
 
 
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
-    call.original = original
+    call.original, call.answered_by = original, original.answered_by
+    state.edited_replays += call.queued.edited
     state.activity.replayed(state.t)
     state.unchecked_tools += original.tool_calls > len(original.readings)
     for tally in _tallies(state, call):
@@ -323,6 +328,7 @@ def _save(state: RunState, call: Call, usages: list[Usage | None]) -> None:
 def _step(state: RunState, event: events.Step) -> None:
     state.steps.append(event)
     state.replayed_steps += event.replayed is not None
+    state.edited_replays += event.edited
     if event.worker and not event.replayed:
         state.workers[event.worker] += 1
 

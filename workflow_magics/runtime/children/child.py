@@ -267,6 +267,7 @@ class Child:
             self._task.awaits_reply = True
             turn = await send(limits.tokens)
             end.usage, end.worker, end.basis, end.abandoned = turn.usage, turn.worker, turn.basis, False
+            end.answered_by = turn.answered_by
             self._pace.replied(self._number, answered=True)
         except ChildFailed as failure:
             end.usage, end.billed, end.worker = failure.usage, failure.billed, failure.worker

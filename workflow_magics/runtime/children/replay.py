@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from workflow_magics.fingerprint import digest
+from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer, Mismatch
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.records.index_rows import Recorded
-from workflow_magics.records.store import started_at
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec
 
@@ -18,8 +18,8 @@ ASKED = "asked for"
 NOT_IDEMPOTENT = "not idempotent"
 
 
-def expired(recorded: Recorded, max_age: float | None) -> bool:
-    return _is_older(recorded.original.run, max_age)
+def expired(branch: Branch, recorded: Recorded, max_age: float | None) -> bool:
+    return _is_older(branch, recorded.original.run, max_age)
 
 
 def forbidden(branch: Branch, spec: CallSpec) -> str | None:
@@ -38,7 +38,7 @@ async def check(branch: Branch, spec: CallSpec, recorded: Recorded | None) -> An
         return reason
     if recorded is None or recorded.cause:
         return None
-    if expired(recorded, spec.context.max_age):
+    if expired(branch, recorded, spec.context.max_age):
         return "expired"
     try:
         answer = Answer.under(spec.prompt.contract, recorded.answer)
@@ -65,7 +65,7 @@ async def still_good(branch: Branch, spec: CallSpec, kept: Turns) -> Turns:
 
     That turn stays, with the new results, since the model had not yet seen the old ones. Raises `CannotStart`.
     """
-    if not kept or _is_older(kept[0].run, spec.context.max_age):
+    if not kept or _is_older(branch, kept[0].run, spec.context.max_age):
         return ()
     async with branch.shared.checks:
         for number, turn in enumerate(kept):
@@ -78,8 +78,11 @@ async def still_good(branch: Branch, spec: CallSpec, kept: Turns) -> Turns:
     return with_room(spec, kept)
 
 
-def _is_older(run_id: str, max_age: float | None) -> bool:
-    return max_age is not None and (datetime.now(UTC) - started_at(run_id)).total_seconds() > max_age
+def _is_older(branch: Branch, run_id: str, max_age: float | None) -> bool:
+    """Whether a run is past this age. So is one from that far in the future, when the clock was wrong."""
+    if max_age is None:
+        return False
+    return abs((datetime.now(UTC) - branch.shared.samples.started_at(run_id)).total_seconds()) > max_age
 
 
 async def _refreshed(branch: Branch, tools: tuple[Tool, ...], use: events.ToolUse) -> events.ToolUse:
@@ -94,7 +97,7 @@ async def _read_again(branch: Branch, tools: tuple[Tool, ...], name: str, argume
     for tool in (tool for tool in tools if tool.reads):
         await tool.open()
         if tool.offers(name):
-            with branch.as_leaf():
+            with branch.as_leaf(), Running(tool.fingerprint.read().data):
                 result = await tool.run(ToolCall("replay", name, arguments))
             result.content = branch.shared.keys.redact(result.content)
             return result

@@ -3,30 +3,32 @@
 import functools
 import re
 import reprlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest
+from workflow_magics.fingerprint import Snapshot, digest, matched_settings
 from workflow_magics.providers.base import Prompt, Provider
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
 from workflow_magics.runtime import call_options
+from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.call_options import CallOptions
-from workflow_magics.runtime.lifecycle.active_run import ActiveRun
+from workflow_magics.runtime.children.matching import Digests
 
 _NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 
 
 @dataclass(slots=True)
 class CallSpec:
-    """A resolved call. `digest` is what replay matches on: labels, limits and API keys are not in it."""
+    """A resolved call. `digests` are what replay matches on: labels, limits and API keys are not in them."""
 
-    digest: str
+    digests: Digests
     setup: str
     provider: Provider
     prompt: Prompt
@@ -38,7 +40,7 @@ class CallSpec:
     several_turns: bool  # whether it has tools
 
 
-def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
+def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
     """Checks a call and fills in its defaults.
 
     Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`.
@@ -65,10 +67,9 @@ def resolve(run: ActiveRun, text: Any, options: dict[str, Any]) -> CallSpec:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
     limits, raised = around.budget.overridden(parsed.own_limits)
-    setup = _setup(run, provider, prompt)
+    setup, digests = _identify(branch, provider, prompt, parsed.key)
     fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
-    request = digest(setup, prompt.text, parsed.key)
-    return CallSpec(request, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools))
+    return CallSpec(digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools))
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:
@@ -83,23 +84,48 @@ def _plain_setup(model: str, system: str | None, contract: str) -> str:
     return digest(model, system, contract, {}, {})[:16]
 
 
-def _setup(run: ActiveRun, provider: Provider, prompt: Prompt) -> str:
-    shared, tools, settings = (provider.identity, prompt.system, prompt.contract.digest), {}, {}
-    if prompt.tools or prompt.settings:
-        tools = {tool.name: tool.digest for tool in prompt.tools}
-        settings = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}  # may hold a key
-    setup = digest(*shared, tools, settings)[:16] if tools or settings else _plain_setup(*shared)
-    if setup not in run.state.setups:
-        run.record(
+def _setup(prompt: Prompt, model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
+    """Hashes a setup, given the digests of its model and tools."""
+    if not (prompt.tools or settings):
+        return _plain_setup(model, prompt.system, prompt.contract.digest)
+    return digest(model, prompt.system, prompt.contract.digest, _named(prompt, tools), settings)[:16]
+
+
+def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
+    return {tool.recorded_name(each): each for tool, each in zip(prompt.tools, digests, strict=True)}
+
+
+def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
+    """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
+
+    def request(model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
+        return digest(_setup(prompt, model, tools, settings), prompt.text, key)
+
+    model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
+    tools = [tool.fingerprint.read() for tool in prompt.tools]
+    given = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}  # may hold a key
+    matched, present = given and matched_settings(given), [tool.now for tool in tools]
+    setup = _setup(prompt, model.now, present, given)
+    if setup not in branch.run.state.setups:
+        branch.run.record(
             events.Setup(
                 id=setup,
                 model=provider.name,
-                model_digest=provider.identity,
+                model_digest=model.now,
                 simulated=provider.simulated,
                 system=prompt.system,
                 contract=prompt.contract.record,
-                tools=tools,
-                settings=settings,
+                tools=_named(prompt, present),
+                settings=given,
             )
         )
-    return setup
+    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key)
+    if not (provider.fingerprint or tools or given):
+        return setup, Digests(now, now)
+    data, released = sum((tool.data for tool in tools), model.data), None
+    if any(each.now != each.first for each in (model, *tools)):
+        first = request(model.first, [tool.first for tool in tools], matched)
+    if branch.shared.samples.has_released:
+        was = provider.fingerprint.released if provider.fingerprint else provider.identity
+        released = request(was, [tool.released_digest() for tool in prompt.tools], given)
+    return setup, Digests(now, first, data, None if released == first else released)

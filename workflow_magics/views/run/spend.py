@@ -11,6 +11,7 @@ from workflow_magics.records.state import RunState
 from workflow_magics.records.state.spending import Point
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
+from workflow_magics.views.run import replays
 
 HALTED = "Budget exceeded — run halted."
 FOR_THE_OLDER = "so that the cap can pay for the older ones to finish. A higher cap runs wider"
@@ -127,7 +128,8 @@ def narrowing(state: RunState, axis: str) -> str:
 
 def notes(state: RunState) -> list[str]:
     spending, start = state.spending, state.start
-    found = [note for meter in spending.meters.values() for note in _meter_notes(state, meter)]
+    found = replays.warnings(state)
+    found += [note for meter in spending.meters.values() for note in _meter_notes(state, meter)]
     if spending.overruns:
         found.append(
             f"{counted(spending.overruns, 'request')} used more than was reserved, "
