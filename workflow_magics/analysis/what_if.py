@@ -1,7 +1,11 @@
 """What a recorded run would have done under another budget."""
 
-from dataclasses import dataclass, replace
+import functools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from decimal import Context, Decimal
+from typing import TypeVar
 
 from workflow_magics.analysis.playback.clock import virtually
 from workflow_magics.analysis.playback.model import Recording
@@ -21,28 +25,43 @@ from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.script import Script
 from workflow_magics.runtime.start import start_script
 
-MOST_CALLS = 2000  # for `alternatives`, whose many playbacks would otherwise keep a person waiting
+# So that the many playbacks do not keep a person waiting: the most calls for `alternatives` or a range, and for both.
+MOST_CALLS, FEW_CALLS = 2000, 250
+QUICKER, SLOWER = 3 / 4, 4 / 3  # what a range multiplies the time of each request by
 _RECORD_ENDS = "record"
+
+N = TypeVar("N", int, float, Decimal)
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What a what-if may change. With no `price`, each request costs what it did."""
+    """What a what-if may change. With no `price`, each request costs what it did.
+
+    `carried` is what has already been spent under the caps, as by the runs of the `account`. A what-if that
+    `comes_after` the recorded run knows what that measured of each kind of call, and fits its limits to it.
+    """
 
     budget: Budget
     admission: Admission
     max_output_tokens: OutputLimit
     price: Price | None = None
+    account: str | None = None
+    carried: events.Carried | None = None
+    comes_after: bool = False
 
     @classmethod
     def of(cls, state: RunState) -> "Terms":
         start = state.start
-        return cls(Budget.from_record(start.budget), start.admission or "reserve", start.max_output_tokens)
+        budget, admission = Budget.from_record(start.budget), start.admission or "reserve"
+        return cls(budget, admission, start.max_output_tokens, account=start.account, carried=start.carried)
 
 
 @dataclass
 class Prediction:
-    """A what-if's result. `played` is the run that would have been; with `at_least`, only as far as the record."""
+    """A what-if's result. `played` is the run that would have been; with `at_least`, only as far as the record.
+
+    `trials` are the same what-if with quicker and slower requests, once `with_range` has played them.
+    """
 
     recorded: RunState
     terms: Terms
@@ -51,6 +70,13 @@ class Prediction:
     lost: int = 0  # calls that were answered, and would fail
     has_tasks: bool = False
     bounds_inferred: bool = False
+    trials: list["Prediction"] = field(default_factory=list)
+
+    def range(self, measure: Callable[[RunState], N | None]) -> tuple[N, N] | None:
+        """Gives the least and the most of a measure, over the trials that stayed within the record."""
+        found = [measure(each.played) for each in (self, *self.trials) if not each.at_least]
+        known = [each for each in found if each is not None]
+        return (min(known), max(known)) if self.trials and known else None
 
     @property
     def status(self) -> events.Ending | None:
@@ -66,12 +92,15 @@ class Prediction:
 
 
 @collector.relaxed()
-def predict(recorded: RunState, terms: Terms) -> Prediction:
+def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | None = None) -> Prediction:
+    """Plays a run under other terms. `stretch` gives what to multiply each request's time by."""
     start = replace(
         recorded.start,
         budget=terms.budget.as_record(),
         admission=terms.admission,
         max_output_tokens=terms.max_output_tokens,
+        account=terms.account,
+        carried=terms.carried,
         replay="fresh",
         dry_run=False,
         backstops={"maxFailures": recorded.start.backstops.get("maxFailures")},
@@ -80,7 +109,7 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     for setup in recorded.setups.values():
         recorder.record(replace(setup, t=0))
     for kind in recorded.kinds.values():
-        recorder.record(replace(kind.start, t=0))
+        recorder.record(replace(kind.start, t=0, stored=kind.known if terms.comes_after else kind.start.stored))
     prediction = Prediction(recorded, terms, recorder.state)
 
     def beyond() -> None:
@@ -90,6 +119,8 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
             current_branch("A what-if").run.block(_RECORD_ENDS)
 
     outline, recording = Outline(recorded), Recording(recorded, terms.price, beyond)
+    if stretch:
+        recording.stretch(stretch)
     player = Player(recording, terms.max_output_tokens)
 
     async def script() -> None:
@@ -109,23 +140,35 @@ def predict(recorded: RunState, terms: Terms) -> Prediction:
     return prediction
 
 
-def wider(state: RunState) -> Terms:
-    own = Terms.of(state)
+def with_range(prediction: Prediction) -> Prediction:
+    """Plays the trials that give a prediction its range: all requests quicker, all slower, and some of each.
+
+    The last also comes after the recorded run, as running its cell again would.
+    """
+    recorded, terms = prediction.recorded, prediction.terms
+    if not (prediction.trials or prediction.at_least or recorded.start.dry_run or len(recorded.calls) > MOST_CALLS):
+        mixed = functools.partial(random.Random(0).uniform, QUICKER, SLOWER)
+        trials = (terms, lambda: QUICKER), (terms, lambda: SLOWER), (replace(terms, comes_after=True), mixed)
+        prediction.trials = [predict(recorded, *each) for each in trials]
+    return prediction
+
+
+def wider(own: Terms) -> Terms:
     return replace(own, budget=replace(own.budget, concurrency=2 * own.budget.concurrency))
 
 
-def alternatives(state: RunState) -> list[Prediction]:
+def alternatives(state: RunState, own: Terms) -> list[Prediction]:
     """Predicts the run at up to three other widths, and with half the money under each policy."""
     if len(state.calls) > MOST_CALLS:
         return []
-    own = Terms.of(state)
     width = own.budget.concurrency
     widths = sorted({max(1, width // 2), 2 * width, 4 * width} - {width})
     terms = [replace(own, budget=replace(own.budget, concurrency=each)) for each in widths]
     if cost := afresh(state).cost:
-        halved = replace(own.budget, max_usd=rounded(cost / 2))
+        halved = replace(own.budget, max_usd=rounded(cost / 2 + (own.carried or events.Carried()).usd))
         terms += [replace(own, budget=halved, admission=policy) for policy in POLICIES]
-    return [predict(state, each) for each in terms]
+    found = [predict(state, each) for each in terms]
+    return list(map(with_range, found)) if len(state.calls) <= FEW_CALLS else found
 
 
 def afresh(state: RunState) -> Spend:

@@ -156,11 +156,11 @@ class Run:
     def what_if(self, **options: Any) -> "WhatIf":
         """Works out, from its record and for free, what this run would have done afresh under another budget.
 
-        It takes the eight axes, `admission`, `max_output_tokens` and `price`. `None` lifts a limit.
+        It takes the eight axes, `admission`, `max_output_tokens`, `price` and `account`. `None` lifts a limit.
         """
         from workflow_magics.api.what_if import what_if
 
-        return what_if(self._state, options)
+        return what_if(self._state, self.path, options)
 
     def cancel(self, reason: str | None = None) -> None:
         """Stop the run, from any thread or process. Once it has settled this changes nothing."""

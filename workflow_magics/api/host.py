@@ -2,13 +2,16 @@
 
 import asyncio
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from workflow_magics.budget.axes import Mode
 from workflow_magics.errors import Refused
 from workflow_magics.runtime.approvals import HEADLESS, Operator
 from workflow_magics.runtime.script import Dialect
+
+T = TypeVar("T")
 
 
 class Host:
@@ -30,6 +33,10 @@ class Host:
     def store(self) -> Path | None:
         """Gives the store that `%workflow defaults` has chosen, if any."""
         return None
+
+    def compute(self, work: Callable[[], T]) -> T:
+        """Does slow work for a caller that cannot await. A notebook keeps its live runs going meanwhile."""
+        return work()
 
     def idle_loop(self) -> asyncio.AbstractEventLoop:
         """Gives the loop for a run that is started while none is running."""

@@ -3,21 +3,28 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
-from workflow_magics.analysis.what_if import Prediction, Terms, predict
+from workflow_magics.analysis.what_if import Prediction, Terms, predict, with_range
 from workflow_magics.api import options
+from workflow_magics.api.host import Host
 from workflow_magics.budget.axes import AXES, UNBOUNDED
 from workflow_magics.errors import Refused
+from workflow_magics.records.carried import carried
 from workflow_magics.records.events import Ending
 from workflow_magics.records.state import RunState
+from workflow_magics.records.store import Store
 from workflow_magics.spelling import did_you_mean
 
-TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price")
+TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price", "account")
 
 
 class WhatIf:
-    """A prediction. With `at_least` the budget goes beyond the record: figures are floors, `status` may be `None`."""
+    """A prediction. With `at_least` the budget goes beyond the record: figures are floors, `status` may be `None`.
+
+    Each `_range` gives the least and the most if requests were quicker or slower, or `None` where that is not known.
+    """
 
     def __init__(self, prediction: Prediction) -> None:
         played = prediction.played
@@ -33,6 +40,21 @@ class WhatIf:
         self.cost: Decimal | None = played.total.spend.cost
         self.elapsed = played.t
 
+    @property
+    def fresh_range(self) -> tuple[int, int] | None:
+        return self._ranged().range(lambda played: played.total.fresh)
+
+    @property
+    def cost_range(self) -> tuple[Decimal, Decimal] | None:
+        return self._ranged().range(lambda played: played.total.spend.cost)
+
+    @property
+    def elapsed_range(self) -> tuple[float, float] | None:
+        return self._ranged().range(lambda played: played.t)
+
+    def _ranged(self) -> Prediction:
+        return Host.current.compute(lambda: with_range(self._prediction))
+
     def __repr__(self) -> str:
         from workflow_magics.views.predictions import what_if as view
 
@@ -41,15 +63,19 @@ class WhatIf:
     def _repr_html_(self) -> str:
         from workflow_magics.views.predictions import what_if as view
 
-        return view.html(self._prediction)
+        return view.html(self._ranged())
 
 
-def what_if(state: RunState, keywords: Mapping[str, Any]) -> WhatIf:
-    return WhatIf(predict(state, terms(state, keywords)))
+def what_if(state: RunState, folder: Path, keywords: Mapping[str, Any]) -> WhatIf:
+    chosen = terms(state, folder, keywords)
+    return WhatIf(Host.current.compute(lambda: predict(state, chosen)))
 
 
-def terms(state: RunState, keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Terms:
-    """Gives the run's own terms, changed by those given. `None` or "unbounded" lifts a limit."""
+def terms(state: RunState, folder: Path, keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Terms:
+    """Gives the run's own terms, changed by those given. `None` or "unbounded" lifts a limit.
+
+    Under an account the what-if comes after the run, and after all that the store around its `folder` has by now.
+    """
     if state.status == "running":
         raise Refused(f"Run {state.start.id} is still running. Ask once it has ended.")
     taken = list(map(spell, TAKEN))
@@ -57,13 +83,16 @@ def terms(state: RunState, keywords: Mapping[str, Any], spell: Callable[[str], s
         if options.canonical(name) not in TAKEN:
             hint = did_you_mean(name, taken) or f" It takes {', '.join(taken)}."
             raise Refused(f"A what-if cannot change {name}.{hint}")
-    limits = set(AXES) - {"concurrency"}
-    lifted = [name for name, value in keywords.items() if options.canonical(name) in limits and _is_no_limit(value)]
+    liftable = {*AXES, "account"} - {"concurrency"}
+    lifted = [name for name, value in keywords.items() if options.canonical(name) in liftable and _is_no_limit(value)]
     parsed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted}, spell)
     changed = {name: getattr(parsed, name) for name in parsed.model_fields_set}
-    axes: dict[Any, Any] = dict.fromkeys(map(options.canonical, lifted))
-    axes |= {name: changed.pop(name) for name in AXES if name in changed}
+    changed |= {str(options.canonical(name)): None for name in lifted}
+    axes: dict[Any, Any] = {name: changed.pop(name) for name in AXES if name in changed}
     own = Terms.of(state)
+    if (account := changed.get("account", own.account)) or own.account:
+        changed["carried"] = carried(Store(folder.parent), account, None, so_far=True)
+        changed["comes_after"] = account is not None
     return replace(own, budget=replace(own.budget, **axes), **changed)
 
 

@@ -3,15 +3,19 @@
 import ast
 import asyncio
 import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from workflow_magics.api.host import Host
+from workflow_magics.api import lookup
+from workflow_magics.api.host import Host, T
 from workflow_magics.budget.axes import Mode
 from workflow_magics.notebook import bridge, operators
 from workflow_magics.runtime.approvals import HEADLESS, Nobody, Operator
+from workflow_magics.runtime.branches.branch import CURRENT
 from workflow_magics.runtime.script import Dialect
 
 
@@ -84,6 +88,11 @@ class ShellHost(Host):
 
     def store(self) -> Path | None:
         return self.defaults.get("store")
+
+    def compute(self, work: Callable[[], T]) -> T:
+        if lookup.live() and threading.current_thread() is threading.main_thread() and CURRENT.get() is None:
+            return bridge.run_nested(asyncio.to_thread(work))
+        return work()
 
     def idle_loop(self) -> asyncio.AbstractEventLoop:
         return bridge.shell_loop()

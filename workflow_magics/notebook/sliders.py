@@ -1,22 +1,26 @@
 """`%workflow whatif`: sliders that redraw a what-if. What is saved is the latest drawing, as plain HTML."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from IPython.display import DisplayHandle, display
 
-from workflow_magics.analysis.what_if import Prediction, afresh, predict, rounded
+from workflow_magics.analysis.what_if import Prediction, afresh, predict, rounded, with_range
 from workflow_magics.api.commands.parsing import Shown
 from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.ledger import POLICIES
+from workflow_magics.records.events import Carried
 from workflow_magics.views.predictions import what_if
 from workflow_magics.views.run import budget
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _NO_CAP = 0  # a slider takes `None` for no selection
 _STEPS = 20  # from nothing up to what the run used
+# One thread, so that drawings come in order. The kernel's loop is left to its live runs.
+_PLAYER = ThreadPoolExecutor(1, "workflow sliders")
 # Saved, a widget has no model and shows an error in its place.
 _HIDE_WHEN_SAVED = """<style>.jp-OutputArea-child:has(+ * .workflow-what-if):has(.jupyter-widgets):not(
 :has(.workflow-sliders)) { display: none }</style>"""
@@ -40,12 +44,13 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
     import ipywidgets
 
     recorded, terms, spend = first.recorded, first.terms, afresh(first.recorded)
+    carried = terms.carried or Carried()
     children = max(len(recorded.calls), recorded.total.fresh + recorded.total.replayed)
     stops: dict[str, list[Any]] = {
         "concurrency": list(_WIDTHS),
         "total_agents": [int(each) for each in _up_to(children)],
-        "max_usd": _up_to(spend.cost),
-        "max_tokens": [int(each) for each in _up_to(spend.tokens)],
+        "max_usd": [carried.usd + each for each in _up_to(spend.cost)],
+        "max_tokens": [carried.tokens + int(each) for each in _up_to(spend.tokens)],
     }
     look = {"style": {"description_width": "84px"}, "layout": {"width": "420px"}}
     sliders = {
@@ -66,12 +71,14 @@ def _controls(first: Prediction, redraw: Callable[[Prediction], object]) -> Any:
         style={"button_width": "76px"},
     )
 
-    def changed(_: object) -> None:
+    def catch_up() -> None:
+        nonlocal terms
         limits: dict[str, Any] = {name: slider.value or None for name, slider in sliders.items()}
-        redraw(predict(recorded, replace(terms, budget=replace(terms.budget, **limits), admission=policy.value)))
+        if (chosen := replace(terms, budget=replace(terms.budget, **limits), admission=policy.value)) != terms:
+            redraw(with_range(predict(recorded, terms := chosen)))
 
     for control in (*sliders.values(), policy):
-        control.observe(changed, "value")
+        control.observe(lambda _: _PLAYER.submit(catch_up).add_done_callback(Future.result), "value")
     label = ipywidgets.Label("admission", layout={"width": "84px", "justify_content": "flex-end"})
     box = ipywidgets.HBox(
         [*sliders.values(), ipywidgets.HBox([label, policy])], layout={"flex_flow": "row wrap", "max_width": "940px"}

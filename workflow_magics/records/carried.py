@@ -25,8 +25,11 @@ def hold_account(store: Store, account: str) -> contextlib.AbstractContextManage
         ) from None
 
 
-def carried(store: Store, account: str | None, recovers: str | None) -> events.Carried:
-    """Sums the money and tokens of the account's runs and of the recovered ones, and the children of the latter."""
+def carried(store: Store, account: str | None, recovers: str | None, *, so_far: bool = False) -> events.Carried:
+    """Sums the money and tokens of the account's runs and of the recovered ones, and the children of the latter.
+
+    It refuses while one of them is live, unless what that has spent `so_far` will do, as it will for a prediction.
+    """
 
     def recovered(start: events.RunStart) -> bool:
         return recovers is not None and recovers in (start.id, start.recovers)
@@ -43,7 +46,7 @@ def carried(store: Store, account: str | None, recovers: str | None) -> events.C
                 f"What run {run_id} spent counts toward this run's caps, but it cannot be read: {error}. "
                 "Move its folder out of the store to go on without it."
             ) from None
-        if state.status == "running":
+        if state.status == "running" and not so_far:
             raise Refused(f"Run {run_id} is still running. Wait for it, or stop it with `%workflow cancel {run_id}`.")
         total = total.plus(state.charged)
         agents += state.total.fresh if recovered(state.start) else 0

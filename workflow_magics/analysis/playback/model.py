@@ -58,7 +58,6 @@ class _Model:
 
     answered: list[Usage] = field(default_factory=list)
     bounded: bool = False
-    ready_at: float | None = None
 
 
 class Recording:
@@ -76,11 +75,11 @@ class Recording:
             had_bounds = bool(call.original.bounds) if call.original else bounds_recorded
             for attempt in recorded:
                 self._learn(call, attempt, had_bounds)
-        # Before its first child, a provider may have had an SDK to load.
-        first = state.spans[0] if state.spans else None
-        self.warm_up = (
-            {first.call.model: first.start - first.call.queued.t} if first and not state.start.dry_run else {}
-        )
+
+    def stretch(self, factor: Callable[[], float]) -> None:
+        """Multiplies the time of each request that ended by itself by a `factor` of its own."""
+        for reply in (reply for recorded in self.attempts for attempt in recorded for reply in attempt):
+            reply.seconds *= 1 if reply.ending == "unknown" else factor()
 
     def _learn(self, call: Call, attempt: Attempt, had_bounds: bool) -> None:
         model = self.models[call.model]
@@ -91,13 +90,13 @@ class Recording:
                 model.answered.append(reply.usage or Usage())
             if (size := reply.bound.input_tokens) is not None:
                 model.bounded = True
-                for key in (call.queued.setup, call.model) if reply is attempt[0] else ():
+                for key in (call.kind, call.model) if reply is attempt[0] else ():
                     if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
                         self._largest[key] = reply.bound
 
     def borrowed_bound(self, call: Call) -> Bound | None:
-        """Gives a bound for a request that was never sent: the largest recorded for its setup, or else its model."""
-        return self._largest.get(call.queued.setup) or self._largest.get(call.model)
+        """Gives a bound for a request that was never sent: the largest recorded for its kind, or else its model."""
+        return self._largest.get(call.kind) or self._largest.get(call.model)
 
 
 class Playback(Provider):
@@ -118,13 +117,6 @@ class Playback(Provider):
         if priced and any(usage.tokens is not None for usage in answered):
             return f"the record has no price for {self.name}. {NEEDS_PRICE}"
         return f"the record has no usage for {self.name}"
-
-    async def prepare(self) -> None:
-        if seconds := self._recording.warm_up.get(self.name):
-            now, model = asyncio.get_running_loop().time(), self._model
-            model.ready_at = model.ready_at or now + seconds
-            if model.ready_at > now:
-                await asyncio.sleep(model.ready_at - now)
 
     @property
     def resends(self) -> int:

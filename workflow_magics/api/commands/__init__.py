@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from workflow_magics.api import flags, lookup
+from workflow_magics.api import lookup
 from workflow_magics.api.commands.parsing import Command, Given, Shown
 from workflow_magics.api.commands.parsing import path as path
 from workflow_magics.api.commands.show import show
@@ -44,20 +44,9 @@ def _diff(given: Given) -> Shown:
 
 
 def _what_if(given: Given) -> Shown:
-    from workflow_magics.analysis.what_if import alternatives, predict, wider
-    from workflow_magics.api.what_if import terms
-    from workflow_magics.views.predictions import what_if
+    from workflow_magics.api.commands.what_if import what_if
 
-    asked, names = flags.unchecked(given.words)
-    if len(names) > 1:
-        raise Refused(f"That is too many runs. Usage: {given.door} {COMMANDS['whatif'].usage}")
-    state = lookup.load(*names, store=given.store).state
-    given_terms = terms(state, asked, flags.flag)
-    chosen = given_terms if asked else wider(state)
-    others = [] if asked else alternatives(state)
-    prediction = next((each for each in others if each.terms == chosen), None) or predict(state, chosen)
-    table = what_if.table_html(others) if others else None
-    return Shown(what_if.plain(state, others or [prediction]), table, prediction=prediction)
+    return what_if(given, COMMANDS["whatif"].usage)
 
 
 def _cancel(given: Given) -> Shown:

@@ -1,17 +1,28 @@
 """A what-if beside the run that it was played from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
-from workflow_magics.analysis.what_if import Prediction, Terms
+from workflow_magics.analysis.what_if import MOST_CALLS, Prediction, Terms, afresh
 from workflow_magics.budget.axes import AXES, UNBOUNDED
+from workflow_magics.records.events import Carried
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import templating, text
 from workflow_magics.views.run import budget, spend_chart, summary, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
+_RANGE = "A range allows each request a quarter less time or a third more"
+_LEARNT = ", and for what a second run would have learnt from this one"
+# The figures that have a range, each with how to measure it and how to write it.
+_RANGED: dict[str, tuple[Callable[[RunState], Any], Callable[[Any], str]]] = {
+    "Fresh": (lambda played: played.total.fresh, text.count),
+    "Failed": (lambda played: played.total.statuses["failed"], text.count),
+    "Cost": (lambda played: played.total.spend.cost, text.dollars),
+    "Time": (lambda played: played.t, text.duration),
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Side:
     state: RunState
     mark: str
     figures: dict[str, str]
+    ranges: dict[str, str]
     total: summary.Counts
     timeline: timeline.Timeline
     charts: list[spend_chart.Chart]
@@ -33,7 +45,8 @@ def html(prediction: Prediction) -> str:
 
     def side(title: str, terms: Terms, state: RunState, status: str | None, figures: dict[str, str]) -> Side:
         total, drawn = summary.counts(state.total), timeline.timeline(state, length)
-        return Side(title, _limits(terms), state, status or "queued", figures, total, drawn, charts[state is played])
+        spread, own = ranges(prediction) if state is played else {}, charts[state is played]
+        return Side(title, _limits(terms), state, status or "queued", figures, spread, total, drawn, own)
 
     sides = [
         side("As it ran", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
@@ -45,13 +58,13 @@ def html(prediction: Prediction) -> str:
 
 def table_html(predictions: Sequence[Prediction]) -> str:
     template = templating.templates().get_template("what_if_table.html.j2")
-    rows = [(change(each), each.status or "queued", figures(each)) for each in predictions]
+    rows = [(change(each), each.status or "queued", figures(each), ranges(each)) for each in predictions]
     return template.render(headings=HEADINGS, rows=rows)
 
 
 def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
     rows = [("", *HEADINGS), ("As it ran", *_recorded_figures(recorded).values())]
-    rows += [(f"What if {change(each)}", *figures(each).values()) for each in predictions]
+    rows += [(f"What if {change(each)}", *_with_ranges(each)) for each in predictions]
     said = dict.fromkeys(note for each in predictions for note in notes(each))
     return "\n".join([text.aligned(rows, right=range(2, len(rows[0]))), *said])
 
@@ -78,9 +91,26 @@ def figures(prediction: Prediction) -> dict[str, str]:
     return shown if prediction.status else shown | {"Skipped": "unknown"}
 
 
+def ranges(prediction: Prediction) -> dict[str, str]:
+    """Gives the range of each figure that changes with the timing of the requests."""
+    found = {name: list(map(write, prediction.range(measure) or ())) for name, (measure, write) in _RANGED.items()}
+    return {name: " to ".join(ends) for name, ends in found.items() if len(set(ends)) > 1}
+
+
+def _with_ranges(prediction: Prediction) -> list[str]:
+    spread = ranges(prediction)
+    return [f"{shown} ({spread[name]})" if name in spread else shown for name, shown in figures(prediction).items()]
+
+
 def notes(prediction: Prediction) -> list[str]:
     recorded, end = prediction.recorded, prediction.played.end
+    terms, requests = prediction.terms, counted(afresh(recorded).requests, "recorded request")
     found = {
+        f"It rests on {requests}, and takes each reply as it was.": True,
+        _RANGE + _LEARNT * bool(terms.budget.caps) + ".": ranges(prediction),
+        f"A run of more than {MOST_CALLS:,} calls gets no range.": len(recorded.calls) > MOST_CALLS,
+        "With other timing it could go beyond the record.": any(each.at_least for each in prediction.trials),
+        _account_note(terms): terms.account and terms.budget.caps,
         "This budget goes beyond what the run got to, so the figures are least ones.": prediction.at_least,
         f"{counted(recorded.total.replayed, 'replayed call')} played as fresh, with the original usage and time.": (
             recorded.total.replayed
@@ -96,6 +126,14 @@ def notes(prediction: Prediction) -> list[str]:
     }
     errors = [text.line(end.error, 300)] if end and end.error and prediction.status else []
     return errors + [note for note, applies in found.items() if applies]
+
+
+def _account_note(terms: Terms) -> str:
+    spent = terms.carried or Carried()
+    return (
+        f"The caps also count the {text.dollars(spent.usd)} and {counted(spent.tokens, 'token')} that the account "
+        f"{text.line(terms.account)} has used by now. To leave that out, give the account as none."
+    )
 
 
 def _recorded_figures(state: RunState) -> dict[str, str]:
@@ -115,9 +153,12 @@ def _described(terms: Terms) -> dict[str, str]:
         "admission": terms.admission,
         "output limit": f"{limit:,}" if isinstance(limit, int) else limit or "default",
         "price": f"{price.input:f}/{price.output:f}" if price else "default",
+        "account": text.line(terms.account, 40) if terms.account else "none",
     }
 
 
 def _limits(terms: Terms) -> str:
     shown = {name: value for name, value in _described(terms).items() if value not in (UNBOUNDED, "default")}
+    if not terms.account:
+        del shown["account"]
     return " · ".join(f"{name} {value}" for name, value in shown.items() if terms.budget.caps or name != "admission")
