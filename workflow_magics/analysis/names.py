@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from workflow_magics.analysis.siblings import GAP, Siblings, siblings
 from workflow_magics.records.call import Call
+from workflow_magics.records.siblings import GAP, Siblings, siblings
 
 LONGEST = 700  # more than a view shows, and far less than a prompt can hold
 _COMPARED = 24  # how many of a run's first calls, and of its last, are searched for siblings

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from workflow_magics.analysis.names import is_numbered
-from workflow_magics.analysis.siblings import Siblings
 from workflow_magics.records.call import Call
+from workflow_magics.records.siblings import Siblings
 
 # What two calls must have in common to be paired. A call whose key is empty is left alone.
 Key = Callable[[Call], Hashable]

@@ -123,6 +123,13 @@ class Run:
         return self._state.total.spend.cost
 
     @property
+    def cost_range(self) -> tuple[Decimal, Decimal] | None:
+        """For a dry run, the least and the most that the real run is likely to cost."""
+        from workflow_magics.analysis.estimates import total_cost
+
+        return total_cost(self._state) if self.estimated else None
+
+    @property
     def saved(self) -> Decimal | None:
         """USD that the replayed calls and the kept turns cost when they were fresh."""
         return self._state.saved.cost

@@ -10,7 +10,7 @@ from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.contracts import Contract
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
-from workflow_magics.records.events import Basis
+from workflow_magics.records.events import Basis, Kind, Margin
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class Prompt:
     tools: tuple[Tool, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     max_output_tokens: int | None = None
+    kind: Kind | None = None  # only for a dry run's estimate
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class Turn:
     truncated: bool = False
     worker: str | None = None
     basis: Basis | None = None
+    margin: Margin | None = None
     reasoning: str | None = None
     answered_by: str | None = None  # the model's name in the reply
 

@@ -1,5 +1,7 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
+import itertools
+from collections.abc import Hashable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -7,10 +9,23 @@ from typing import Any, TypeVar
 from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
-from workflow_magics.records.events import Basis
-from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS, PastUsage, UsageHistory
+from workflow_magics.records.events import Margin
+from workflow_magics.records.replay.forecast import Forecast
+from workflow_magics.records.replay.history import (
+    ASSUMED_OUTPUT_TOKENS,
+    Guide,
+    Origin,
+    PastCall,
+    UsageHistory,
+    characters,
+)
 
 N = TypeVar("N", int, Decimal)
+
+# How many times shorter or longer than the guide's an answer may be, by what the estimate rests on.
+_DOUBTS = {"similar": 2, "other-model": 2, "other-prompts": 8, "assumed": 8}
+_MOST_UNKNOWN_TURNS = 5  # for the range of a child with tools, when no child like it is on record
+_DEAREST_CACHE = 2  # times the plain price of input
 
 
 class DryRunProvider(Provider):
@@ -21,6 +36,7 @@ class DryRunProvider(Provider):
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
         self.lacks, self.fingerprint = real.lacks, real.fingerprint
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
+        self._estimators: dict[Hashable, _Estimator] = {}
 
     def unmeasured(self, axis: str) -> str | None:
         return self._real.unmeasured(axis)
@@ -30,66 +46,124 @@ class DryRunProvider(Provider):
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         placeholder = self._placeholders.open(replace(prompt, tools=(), max_output_tokens=None), sample, failures)
-        return _Estimate(placeholder, prompt, *self._estimate(prompt))
+        return _Estimate(placeholder, prompt, self._estimator(prompt))
 
     async def close(self) -> None:
         await self._real.close()
 
-    def _estimate(self, prompt: Prompt) -> tuple[Usage, Basis, int]:
-        """Estimates a whole child's usage. Also gives what the estimate rests on, and the length of the answer."""
-        like, basis = self._history.nearest(self.identity, prompt.text) or _assumed(prompt)
-        requests = like.requests / like.calls
-        longer = (len(prompt.text) - like.prompt_characters / like.calls) / CHARACTERS_PER_TOKEN
-        sent = max(1, round(like.input_tokens / like.calls + longer * requests))
-        received = round(like.output_tokens / like.calls)
-        received = min(received, round((prompt.max_output_tokens or received) * requests))
-        cost = self._real.cost(sent, received)
+    def _estimator(self, prompt: Prompt) -> "_Estimator":
+        """Gives the estimator of a call's kind, which the first call of that kind chooses."""
+        assert prompt.kind
+        history, setup = self._history, prompt.kind.setup
+        origin = Origin(self.name, prompt.kind.site, bool(prompt.tools), bool(prompt.contract.record))
+        if (key := (origin, setup in history.setups and setup)) not in self._estimators:
+            guide = history.guide(origin, setup, prompt.text) or _assumed(prompt)
+            self._estimators[key] = _Estimator(self._real, guide, history.calls_to(self.name), prompt)
+        return self._estimators[key]
+
+
+class _Estimator:
+    """Estimates whole children of one kind, at the real model's prices."""
+
+    def __init__(self, real: Priced, guide: Guide, others: list[PastCall], first: Prompt) -> None:
+        self._real, self.guide = real, guide
+        self._forecast = Forecast(guide.calls, others, has_tools=bool(first.tools))
+        recorded = [usage for call in guide.calls for usage in call.usage if guide.basis != "other-model"]
+        self._priced = [usage for usage in recorded if usage.cost is not None]
+        self._cached_share = self._forecast.cached_share * (guide.basis == "similar")
+        self._input_share = self._share_of_input_billed() if self._cached_share else 1.0
+        contract = first.contract.record if guide.basis != "other-prompts" else None
+        # Recorded choices and values stand in for new ones, so that the script branches as often as it really would.
+        self.answers = itertools.cycle([call.answer for call in guide.calls if contract and call.contract == contract])
+
+    def estimate(self, prompt: Prompt, output_limit: int | None) -> tuple[Usage, Margin]:
+        forecast, guide = self._forecast, self.guide
+        most_written = (output_limit or float("inf")) * forecast.requests
+        sent = max(1, round(forecast.input.at(characters(prompt.text, prompt.system, prompt.contract.record))))
+        written = round(min(forecast.output.at(len(prompt.text)), most_written))
+        cost = self._cost(sent, written)
+
+        def times(input_tokens: float, output_tokens: float) -> float:
+            other = self._cost(input_tokens, min(output_tokens, most_written))
+            return round(
+                float(other / cost) if cost and other else (input_tokens + output_tokens) / (sent + written), 4
+            )
+
+        is_sure = guide.exact and len(guide.calls) > 1 and forecast.covers(len(prompt.text))
+        doubt = 1 if is_sure else _DOUBTS[guide.basis]
+        turns = _MOST_UNKNOWN_TURNS if prompt.tools and doubt > _DOUBTS["similar"] else 1
+        margin = Margin(
+            calls=len(guide.calls) * (guide.basis != "assumed"),
+            spread=round(times(sent + forecast.input.spread, written + forecast.output.spread) - 1, 4),
+            least=times(sent, written / doubt if doubt == _DOUBTS["similar"] or is_sure else 0),
+            most=times(sent, written * doubt) * turns,
+        )
+        return Usage(sent, written, round(sent * self._cached_share), cost=cost), margin
+
+    def answer_characters(self, usage: Usage) -> int:
+        return round(self._forecast.answer_characters * (usage.output_tokens or 0) / (self._forecast.output.y or 1))
+
+    def _cost(self, sent: float, written: float) -> Decimal | None:
+        """Prices a child request by request, since a long one may have a dearer rate."""
+        requests = max(1, round(self._forecast.requests))
+        each = self._real.cost(round(sent * self._input_share / requests), round(written / requests))
+        if each is not None:
+            return each * requests
         # A function or a command may report a cost of its own.
-        if cost is None and basis != "other-model" and like.priced_calls:
-            cost = like.cost / like.priced_calls
-        return Usage(sent, received, cost=cost), basis, like.answer_characters // like.calls
+        tokens = sum(usage.tokens or 0 for usage in self._priced)
+        return _billed(self._priced) * round(sent + written) / tokens if tokens else None
+
+    def _share_of_input_billed(self) -> float:
+        """Gives how much of the plain price of their input the guide's calls paid, with some of it cached."""
+        plain, output = (
+            sum(self._real.cost((each.input_tokens or 0) * n, each.output_tokens or 0) or 0 for each in self._priced)
+            for n in (1, 0)
+        )
+        share = float((_billed(self._priced) - output) / (plain - output)) if plain > output else 1.0
+        return share if 1 - self._cached_share <= share <= _DEAREST_CACHE else 1.0  # or else the price has changed
 
 
 class _Estimate(Conversation):
-    def __init__(self, placeholder: Conversation, prompt: Prompt, usage: Usage, basis: Basis, length: int) -> None:
-        self._placeholder, self._usage, self._basis = placeholder, usage, basis
-        self._whole = usage
-        self._length = 0 if prompt.contract.schema or prompt.contract.sample else length
+    def __init__(self, placeholder: Conversation, prompt: Prompt, estimator: _Estimator) -> None:
+        self._placeholder, self._prompt, self._estimator = placeholder, prompt, estimator
+        self._kept: list[Usage] = []
+        self._answered = False
 
     def bound(self, feedback: Feedback) -> Bound:
-        return Bound(self._usage.input_tokens, self._usage.output_tokens)
+        return Bound(None, None)
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         """Gives a placeholder answer. Text is padded to the expected length, since a later prompt may quote it."""
         answer = (await self._placeholder.send(feedback, None)).answer
-        return Turn(answer.ljust(self._length, ".") if self._length else answer, self._usage, basis=self._basis)
+        if self._answered:  # a validator turned the first down, and the estimate was of the whole child
+            return Turn(answer, Usage(0, 0, cost=Decimal(0)))
+        self._answered, estimator, contract = True, self._estimator, self._prompt.contract
+        whole, margin = estimator.estimate(self._prompt, output_limit)
+        if not (contract.schema or contract.sample):
+            answer = answer.ljust(estimator.answer_characters(whole), ".")
+        usage = replace(
+            whole,
+            input_tokens=_less(whole.input_tokens, [each.input_tokens for each in self._kept]),
+            output_tokens=_less(whole.output_tokens, [each.output_tokens for each in self._kept]),
+            cost=_less(whole.cost, [each.cost for each in self._kept]),
+        )
+        return Turn(next(estimator.answers, answer), usage, basis=estimator.guide.basis, margin=margin)
 
     def restore(self, feedback: Feedback, turn: Turn, message: Any) -> None:
-        """Takes a kept turn off the estimate of the whole child, down to a quarter of it."""
-        if paid := turn.usage:
-            whole, left = self._whole, self._usage
-            self._usage = Usage(
-                _less(left.input_tokens, paid.input_tokens, whole.input_tokens),
-                _less(left.output_tokens, paid.output_tokens, whole.output_tokens),
-                cost=_less(left.cost, paid.cost, whole.cost),
-            )
+        self._kept += [turn.usage] if turn.usage else []
 
 
-def _less(left: N | None, paid: N | None, whole: N | None) -> N | None:
-    if left is None or paid is None or whole is None:
-        return left
-    return max(left - paid, type(whole)(whole / 4))
+def _less(whole: N | None, paid: list[N | None]) -> N | None:
+    """Takes what kept turns used off the estimate of a whole child, down to a quarter of it."""
+    return whole and max(whole - sum(filter(None, paid)), type(whole)(whole / 4))
 
 
-def _assumed(prompt: Prompt) -> tuple[PastUsage, Basis]:
-    told = len(prompt.system or "") + len(prompt.text) + len(prompt.contract.instruction)
-    output = min(ASSUMED_OUTPUT_TOKENS, prompt.max_output_tokens or ASSUMED_OUTPUT_TOKENS)
-    like = PastUsage(
-        calls=1,
-        requests=1,
-        prompt_characters=len(prompt.text),
-        answer_characters=output * CHARACTERS_PER_TOKEN,
-        input_tokens=told // CHARACTERS_PER_TOKEN,
-        output_tokens=output,
-    )
-    return like, "assumed"
+def _billed(usages: list[Usage]) -> Decimal:
+    return sum((usage.cost or Decimal(0) for usage in usages), Decimal(0))
+
+
+def _assumed(prompt: Prompt) -> Guide:
+    told = characters(prompt.text, prompt.system, prompt.contract.record)
+    usage = Usage(told // CHARACTERS_PER_TOKEN, ASSUMED_OUTPUT_TOKENS)
+    answer = "." * ASSUMED_OUTPUT_TOKENS * CHARACTERS_PER_TOKEN
+    return Guide([PastCall("", None, len(prompt.text), told, answer, [usage])], "assumed", exact=False)

@@ -41,6 +41,7 @@ class Exchange:
     usage: Usage | None = None
     billed: bool = True
     held: Bill | None = None  # if it was abandoned
+    estimate: events.RequestEnd | None = None  # in a dry run
     sequel: tuple[events.ToolUse | events.Clarification | events.Throttle | events.Resend, ...] = ()  # before the next
 
     @property

@@ -270,6 +270,19 @@ class RequestStart(Timed):
 
 
 @event
+class Margin:
+    """How far a dry run's estimate of one child may be off, in fractions of it. It rests on `calls` recorded ones.
+
+    `spread` is their standard deviation. `least` and `most` allow for what they cannot show, such as another model.
+    """
+
+    calls: int = 0
+    spread: float = 0.0
+    least: float = 1.0
+    most: float = 1.0
+
+
+@event
 class RequestEnd(Timed):
     """A request ended. `billed` is false only when it never left, or the provider answered with an error status.
 
@@ -283,6 +296,7 @@ class RequestEnd(Timed):
     billed: bool = True
     worker: str | None = None
     basis: Basis | None = None
+    margin: Margin | None = None
     answered_by: str | None = None  # the model's name in the reply
     abandoned: bool = False
 

@@ -58,6 +58,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         await branch.shared.wait_in_line(replays=recorded is not None)
         queued = _queued(branch, spec, match, recorded)
         queued.kind = kind_of(branch, spec, caller, queued.phase)
+        spec.prompt.kind = branch.run.state.kinds[queued.kind].start
         if replayed:
             _record_queued(branch, spec, queued)
             _record_replay(branch, spec, queued.call, replayed)

@@ -85,7 +85,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         rpm=options.rpm,
         patience_ms=options.patience,
         retries=options.retries,
-        account=None if options.dry_run else options.account,
+        account=options.account,
         dry_run=options.dry_run,
     )
 
@@ -93,8 +93,8 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
 def _carried(store: Store, start: events.RunStart, held: contextlib.ExitStack) -> events.Carried:
     try:
         store.prepare()
-        if start.account:
+        if start.account and not start.dry_run:
             held.enter_context(carried.hold_account(store, start.account))
     except OSError as error:
         raise store.refusal(error) from None
-    return carried.carried(store, start.account, start.recovers)
+    return carried.carried(store, start.account, start.recovers, so_far=start.dry_run)

@@ -1,83 +1,158 @@
-"""What earlier calls used, as a guide to what a dry run's calls would."""
+"""Finds the recorded calls that are the best guide to what a dry run's call would use."""
 
 import itertools
+import json
 import re
 from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
+from typing import Any, NamedTuple
 
+from workflow_magics.budget.usage import Usage
 from workflow_magics.records import listing
 from workflow_magics.records.call import Call
-from workflow_magics.records.events import Basis, Original
+from workflow_magics.records.events import Basis
 from workflow_magics.records.index import salvaged
+from workflow_magics.records.siblings import Template, siblings
+from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 
 ASSUMED_OUTPUT_TOKENS = 500  # where no earlier call is a guide
+ENOUGH_CALLS = 20  # with this many from the latest runs, older runs are left out
 # So that a large store does not make a dry run slow.
 MOST_RUNS = 50
 MOST_CALLS = 5000
 _EVENTS_A_RUN = 6 * MOST_CALLS
-_OPENING_WORDS = 3
-
-_Key = tuple[str | None, str | None]
 
 
-@dataclass(slots=True)
-class PastUsage:
-    """The sizes, tokens and cost of some answered calls, summed."""
+class Origin(NamedTuple):
+    """What makes calls alike, though their system prompts and settings may differ. An old run has no `site`."""
 
-    calls: int = 0
-    requests: int = 0
-    prompt_characters: int = 0
-    answer_characters: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    priced_calls: int = 0
-    cost: Decimal = Decimal(0)
+    model: str
+    site: tuple[str, ...]
+    has_tools: bool
+    has_contract: bool
 
-    def add(self, call: Call, original: Original) -> None:
-        usage = [each for each in original.usage if each]
-        self.calls += 1
-        self.requests += len(usage)
-        self.prompt_characters += len(call.prompt)
-        self.answer_characters += len(str(call.answer))
-        self.input_tokens += sum(each.input_tokens or 0 for each in usage)
-        self.output_tokens += sum(each.output_tokens or 0 for each in usage)
-        if costs := [each.cost for each in usage if each.cost is not None]:
-            self.priced_calls += 1
-            self.cost += sum(costs)
+
+@dataclass(frozen=True, slots=True)
+class PastCall:
+    """An answered call. `characters` counts all that it was told at first, and `usage` has each of its requests."""
+
+    setup: str
+    contract: dict[str, Any] | None
+    prompt_characters: int
+    characters: int
+    answer: Any
+    usage: list[Usage]
+
+
+@dataclass(frozen=True)
+class Guide:
+    """The calls to estimate from. They are `exact` if they had the same setup and were made in the same place."""
+
+    calls: list[PastCall]
+    basis: Basis
+    exact: bool
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The calls that one run made in one place."""
+
+    origin: Origin
+    calls: list[PastCall]
+    template: Template
+    prompts: set[str]
+    words: set[str]
+
+
+def characters(prompt: str, system: str | None, contract: dict[str, Any] | None) -> int:
+    return len(prompt) + len(system or "") + (len(json.dumps(contract)) if contract else 0)
 
 
 class UsageHistory:
-    """What the latest runs' calls used, by model and kind of prompt. Simulated calls are no guide, and left out."""
+    """What the latest runs' calls used. Simulated calls are no guide, and left out."""
 
     def __init__(self, store: Store) -> None:
-        self._sums: dict[_Key, PastUsage] = defaultdict(PastUsage)
+        self._batches: list[_Batch] = []  # the latest first
         self._seen: set[tuple[str, int]] = set()
         entries = (listing.entry(store.folder(run_id)) for run_id in reversed(store.run_ids()))
         with_calls = (entry for entry in entries if not entry.dry_run and (entry.fresh or entry.replayed))
         for entry in itertools.islice(with_calls, MOST_RUNS):
             if len(self._seen) < MOST_CALLS and (state := salvaged(store.folder(entry.id), _EVENTS_A_RUN)):
-                for call in state.calls:
-                    self._learn(call, state.setups[call.queued.setup].model_digest)
+                self._batches += self._learn(state)
+        self.setups = {call.setup for batch in self._batches for call in batch.calls}
 
-    def nearest(self, model: str, prompt: str) -> tuple[PastUsage, Basis] | None:
-        found = ((self._sums[key], basis) for basis, key in _keys(model, prompt).items() if key in self._sums)
-        return next(found, None)
+    def calls_to(self, model: str) -> list[PastCall]:
+        """Gives a model's calls without tools, from which its tokens for each character can be told."""
+        alike = (each for each in self._batches if each.origin.model == model and not each.origin.has_tools)
+        return [call for batch in alike for call in batch.calls]
 
-    def _learn(self, call: Call, model: str) -> None:
+    def guide(self, origin: Origin, setup: str, prompt: str) -> Guide | None:
+        """Gives the nearest calls to the one described, if any are near enough to be of use."""
+        words = _words(prompt)
+        ranks = [_rank(batch, origin, prompt, words) for batch in self._batches]
+        if not (best := max(filter(None, ranks), default=None)):
+            return None
+        nearest = [batch.calls for batch, rank in zip(self._batches, ranks, strict=True) if rank == best]
+        same_setup = [calls for each in nearest if (calls := [call for call in each if call.setup == setup])]
+        chosen: list[PastCall] = []
+        for calls in same_setup or nearest:
+            chosen += calls if len(chosen) < ENOUGH_CALLS else ()
+        basis: Basis = "other-prompts" if not best.alike else "similar" if best.same_model else "other-model"
+        return Guide(chosen, basis, exact=best.same_site and bool(same_setup))
+
+    def _learn(self, state: RunState) -> Iterator[_Batch]:
+        calls = list(state.calls)
+        found = siblings([call for call in calls if not call.queued.kind])
+        made: dict[tuple[Origin, Hashable], list[Call]] = defaultdict(list)
+        for call in calls:
+            setup = state.setups[call.queued.setup]
+            origin = Origin(call.model, state.kinds[call.kind].start.site, bool(setup.tools), bool(setup.contract))
+            # In a run from before kinds, calls that share no template may have nothing to do with each other.
+            alike = found.get(call)
+            made[origin, alike if alike is None or len(alike.template) else call.prompt].append(call)
+        for (origin, _), batch in made.items():
+            if past := [each for call in batch if (each := self._past(state, call))]:
+                prompts = {call.prompt for call in batch}
+                yield _Batch(origin, past, Template.of(prompts), prompts, _words(batch[0].prompt))
+
+    def _past(self, state: RunState, call: Call) -> PastCall | None:
         sample = (call.queued.request, call.queued.sample)
         if call.status != "completed" or call.simulated or sample in self._seen:
-            return
-        original = call.as_original("")
-        spend = original.spend
-        if spend.counted and spend.tokens_complete:
-            self._seen.add(sample)
-            for key in _keys(model, call.prompt).values():
-                self._sums[key].add(call, original)
+            return None
+        original, setup = call.as_original(""), state.setups[call.queued.setup]
+        if not (original.spend.counted and original.spend.tokens_complete):
+            return None
+        self._seen.add(sample)
+        told, usage = characters(call.prompt, setup.system, setup.contract), [each for each in original.usage if each]
+        return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage)
 
 
-def _keys(model: str, prompt: str) -> dict[Basis, _Key]:
-    """Gives a call's lookup keys, nearest first. A template shows in the first words, up to a digit or line break."""
-    opening = " ".join(re.split(r"[\d\n]", prompt.lstrip()[:200])[0].split()[:_OPENING_WORDS])
-    return {"similar": (model, opening), "other-model": (None, opening), "other-prompts": (model, None)}
+class _Rank(NamedTuple):
+    """How good a guide some calls are. Each field counts for more than all that follow it."""
+
+    alike: bool
+    same_model: bool
+    same_site_and_template: bool
+    same_site: bool
+    same_contract: bool
+    closeness: float
+
+
+def _rank(batch: _Batch, origin: Origin, prompt: str, words: set[str]) -> _Rank | None:
+    """Ranks calls as a guide. Editing a call's line changes its site, so a template that fits also makes them alike."""
+    theirs = batch.origin
+    same_model, same_contract = theirs.model == origin.model, theirs.has_contract == origin.has_contract
+    same_site = bool(origin.site) and theirs.site == origin.site
+    shared = len(prompt) if prompt in batch.prompts else len(batch.template) * batch.template.fits(prompt)
+    if theirs.has_tools != origin.has_tools:
+        return None
+    if same_contract and (same_site or shared):
+        return _Rank(True, same_model, same_site and bool(shared), same_site, True, 0 if same_site else shared)
+    overlap = len(words & batch.words) / (len(words | batch.words) or 1)
+    return _Rank(False, True, False, False, same_contract, overlap) if same_model else None
+
+
+def _words(prompt: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]+", prompt[:2000].casefold()))

@@ -215,6 +215,7 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
         state.spending.settle(event.t, exchange.worst, exchange.bill)
     if event.basis:
         state.bases[event.basis] += 1
+        exchange.estimate = event
     if event.worker:
         exchange.span.worker = event.worker
         state.workers[event.worker] += 1

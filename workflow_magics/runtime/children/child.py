@@ -266,7 +266,8 @@ class Child:
                 raise Halt
             self._task.awaits_reply = True
             turn = await send(limits.tokens)
-            end.usage, end.worker, end.basis, end.abandoned = turn.usage, turn.worker, turn.basis, False
+            end.usage, end.worker, end.abandoned = turn.usage, turn.worker, False
+            end.basis, end.margin = turn.basis, turn.margin
             end.answered_by = turn.answered_by
             self._pace.replied(self._number, answered=True)
         except ChildFailed as failure:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from workflow_magics.records.call import Call
@@ -37,6 +37,11 @@ class Template:
     def __len__(self) -> int:
         return len(self.opening) + len(self.closing) + sum(map(len, self.lines))
 
+    def fits(self, prompt: str) -> bool:
+        """Whether a prompt has all of the template, and that is too long for chance."""
+        whole = prompt.startswith(self.opening) and prompt.endswith(self.closing)
+        return whole and len(self) >= _SHORTEST_TEMPLATE and all(line in prompt for line in self.lines)
+
     def middle(self, prompt: str) -> str:
         return prompt.removeprefix(self.opening).removesuffix(self.closing)
 
@@ -54,16 +59,23 @@ class Siblings:
     are_rows: bool = True
 
 
-def siblings(calls: Iterable[Call]) -> dict[Call, Siblings]:
-    """Maps each call to the calls that were made where it was, itself included."""
+def siblings(calls: Collection[Call]) -> dict[Call, Siblings]:
+    """Maps each call to the calls that were made where it was, itself included.
+
+    Those are the calls of its kind. If it has none, they are those at the same step of its fan-out's other branches.
+    """
+    kinds, steps = Counter(call.queued.kind for call in calls), Counter[tuple[int, ...]]()
     by_site: dict[Hashable, list[Call]] = defaultdict(list)
     for call in calls:
-        by_site[call.phase, _INDEX.sub("", call.queued.position)].append(call)
+        kind, place = call.queued.kind, call.queued.place
+        steps[place] += bool(place)
+        site = kind if kind and kinds[kind] > 1 else (_INDEX.sub("", call.queued.position), steps[place])
+        by_site[call.phase, site].append(call)
     return {call: found for alike in by_site.values() for found in _by_template(alike) for call in found.calls}
 
 
 def _by_template(calls: list[Call]) -> Iterator[Siblings]:
-    """Splits calls that share no template, as the stages of a pipeline do, by how their prompts open."""
+    """Splits calls that share no template, as in a list of calls that are written out, by how their prompts open."""
     template = Template.of(call.prompt for call in calls)
     if len(template) >= _SHORTEST_TEMPLATE:
         yield Siblings(calls, template)

@@ -1,0 +1,112 @@
+"""A dry run is held to the real run that follows it, against a server whose replies are uneven."""
+
+import json
+import random
+from decimal import Decimal
+
+import pytest
+
+import workflow_magics as wf
+from tests.support.pages import card
+from tests.support.server import Say
+
+OPENING = "You are a member of our staff, and you take great care. "
+STAFF = f"""
+await parallel(agent(f"{OPENING}As a clerk, file letter {{n}}") for n in range(args))
+await agent("{OPENING}As a writer, tell the story of the year")
+"""
+
+
+def billed(request, output_tokens, **reply):
+    told = len(request.system) + sum(map(len, request.told))
+    return Say(**reply, usage=(8 + round(told / 3.6), round(output_tokens)))
+
+
+@pytest.fixture
+def hosted(server):
+    server.respond = lambda request: billed(request, 4000 if "writer" in request.prompt else 20, text="Done")
+    return {"model": "m", "base_url": server.url, "price": "1/10"}
+
+
+def without_kinds(run):
+    """Rewrites a journal as the first release would have written it."""
+    journal = run.path / "journal.jsonl"
+    events = [event for event in map(json.loads, journal.read_text().splitlines()) if event["type"] != "kind"]
+    for event in (event for event in events if event["type"] == "agent_queued"):
+        del event["kind"]
+    journal.write_text("".join(json.dumps(event) + "\n" for event in events))
+
+
+@pytest.mark.parametrize("recorded", [lambda run: None, without_kinds], ids=["with kinds", "before kinds"])
+async def test_a_shared_opening_does_not_mix_two_kinds_and_a_new_system_prompt_counts(hosted, recorded):
+    recorded(pilot := await wf.run(STAFF, args=5, **hosted))
+    each = pilot.calls[0].cost
+    dry = await wf.run(STAFF, args=105, dry_run=True, **hosted)
+    assert float(dry.cost) == pytest.approx(float(100 * each), rel=0.02)
+    assert "100 calls from recorded calls with similar prompts (5 on record)" in card(dry).text
+    assert wf.load(pilot.path).what_if(max_usd=1).cost == pilot.cost
+
+    briefed = STAFF.replace('{n}")', '{n}", system="Follow the rules. " * 600)')
+    dry, real = [await wf.run(briefed, args=5, dry_run=dry_run, **hosted) for dry_run in (True, False)]
+    assert float(dry.cost) == pytest.approx(float(real.cost), rel=0.12)
+    assert dry.cost_range[0] < real.cost < dry.cost_range[1]
+
+
+async def test_it_counts_what_the_account_has_spent(hosted):
+    await wf.run(STAFF, args=2, account="team", **hosted)
+    alone, joined = [
+        await wf.run(STAFF, args=50, dry_run=True, max_usd=0.05, account=a, **hosted) for a in ("me", "team")
+    ]
+    assert "would block" not in alone.report
+    assert "maxUSD $0.05 would block the real run, since $0.0405 of it is already used" in card(joined).text
+
+
+async def test_cached_input_is_priced_as_the_pilots_was():
+    def cached(prompt):
+        return wf.Reply("Done", 1000, 10, cost=0.0003)
+
+    script = "await parallel(agent(f'File letter {n:03}') for n in range(args))"
+    await wf.run(script, args=2, model=cached)
+    assert (await wf.run(script, args=102, model=cached, dry_run=True)).cost == Decimal("0.03")
+
+
+async def search(words: str) -> str:
+    """Searches the handbook."""
+    return "A page of the handbook. " * 40
+
+
+def three_kinds(tickets):
+    async def handle(ticket):
+        kind = await wf.agent(f"{OPENING}Sort this: {ticket}", choice=["easy", "hard", "spam"])
+        if kind != "spam":
+            facts = await wf.agent(f"{OPENING}Look into this: {ticket}", tools=[search])
+            await wf.agent(f"{OPENING}Reply to this: {ticket}\nWe found: {facts}")
+
+    async def script():
+        await wf.parallel(handle(ticket) for ticket in tickets)
+
+    return script
+
+
+def help_desk(request):
+    luck = random.Random(request.prompt)
+    if "Sort this" in request.prompt:
+        is_spam = int(request.prompt.split("#")[1].split()[0]) % 10 == 0
+        return billed(request, 6, text=json.dumps({"choice": "spam" if is_spam else luck.choice(["easy", "hard"])}))
+    if "Reply to" in request.prompt:
+        return billed(request, len(request.prompt) * luck.uniform(0.1, 0.4), text="Dear customer")
+    if len(request.told) <= luck.randint(1, 3):
+        return billed(request, 30, tools=[("search", {"words": "refund"})])
+    tokens = luck.randint(50, 250)
+    return billed(request, tokens, text="fact" * tokens)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+async def test_after_a_pilot_of_twenty_it_is_within_a_fifth_on_three_kinds(server, hosted, seed):
+    chance, server.respond = random.Random(seed), help_desk
+    tickets = [f"#{n} " + "It broke. " * round(chance.lognormvariate(3.5, 0.8)) for n in range(120)]
+    await wf.run(three_kinds(tickets[:20]), concurrency=16, **hosted)
+    dry, real = [await wf.run(three_kinds(tickets), dry_run=dry, concurrency=16, **hosted) for dry in (True, False)]
+    assert float(dry.cost) == pytest.approx(float(real.cost), rel=0.2)
+    assert dry.fresh == pytest.approx(real.fresh, rel=0.02)
