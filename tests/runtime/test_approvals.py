@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import workflow_magics as wf
 from tests.support import lab as labs
+from tests.support.pages import card
 from tests.support.server import Say
 from workflow_magics.api.host import Host
 
@@ -83,6 +84,25 @@ async def test_a_question_from_a_tools_thread_does_not_outlive_the_run(person, s
     run.cancel()
     await asyncio.wait_for(released.wait(), 60)
     assert (await run).status == "cancelled"
+
+
+async def test_a_run_waits_for_approval_only_until_its_question_is_given_up(person, model):
+    script = "import asyncio\nawait wf.race([wf.approve('Go?'), asyncio.sleep(5, 'late')])\nawait asyncio.sleep(5)"
+    run = wf.start(script, model=model)
+    await asyncio.sleep(1)
+    assert "waiting for approval" in repr(run)
+    await asyncio.sleep(6)
+    assert (run.status, "waiting" in card(run).text) == ("running", False)
+    assert "| Go? | not answered |" in (await run).report
+
+
+async def test_a_flows_question_is_shown_however_long_the_work_before_it(person):
+    phases = [
+        {"id": "draft", "type": "agent", "task": "Write"},
+        {"id": "check", "type": "approval", "task": "Publish this?", "dependsOn": ["draft"]},
+    ]
+    run = await wf.run({"name": "post", "phases": phases}, model=wf.Sim(reply=lambda _: "word " * 500))
+    assert "… Publish this? | approved |" in run.report
 
 
 async def test_a_blank_question_is_a_fault(person):

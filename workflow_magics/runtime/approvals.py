@@ -68,6 +68,9 @@ async def _first_answer(run: ActiveRun, number: int, asking: Awaitable[bool]) ->
         async with asyncio.timeout(None) as waiting:
             run.questions[number] = answer
             return await asking
+    except asyncio.CancelledError:
+        run.record(events.ApprovalAnswered(approval=number, approved=False, withdrawn=True))
+        raise
     except TimeoutError:
         if not elsewhere:
             raise

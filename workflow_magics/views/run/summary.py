@@ -8,11 +8,12 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import Approval, RunState, Tally
 from workflow_magics.spelling import counted, snake_case
 from workflow_magics.views import text
-from workflow_magics.views.run import spend
+from workflow_magics.views.run import questions, spend
 
 MAX_PHASES = 12
 MAX_TRACEBACKS = 3
 MAX_NAMED = 3
+WAITING = "waiting for approval"
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ def unanswered(state: RunState) -> bool:
 
 
 def status(state: RunState) -> str:
+    if questions.waiting(state):
+        return WAITING
     return f"{state.status}, but no call was answered" if unanswered(state) else state.status
 
 
@@ -189,12 +192,14 @@ def notes(state: RunState) -> list[str]:
 def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
     """Gives the latest questions, each with its answer."""
     latest = list(itertools.islice(reversed(state.approvals.values()), most))
-    return [(text.line(each.asked.question, 200), _verdict(state, each)) for each in reversed(latest)]
+    return [(questions.gist(each.asked.question), _verdict(state, each)) for each in reversed(latest)]
 
 
 def _verdict(state: RunState, approval: Approval) -> str:
     if approval.answer is None:
         return "waiting" if state.status == "running" else "not answered"
+    if approval.answer.withdrawn:
+        return "not answered"
     if approval.answer.approved:
         return "approved"
     return "declined" if approval.answer.operator else "declined, with no operator to ask"

@@ -1,0 +1,30 @@
+"""An approval's question, as the cell, the terminal and the Lab panel show it.
+
+What is asked may come last, after the work that it is about, as it does in a flow. So its end is never cut off.
+"""
+
+from workflow_magics.records.events import ApprovalAsked
+from workflow_magics.records.state import RunState
+from workflow_magics.views import text
+
+_LONGEST = 50_000
+_LONGEST_ENDING = 600
+
+
+def waiting(state: RunState) -> tuple[ApprovalAsked, ...]:
+    """Gives the approvals that a live run is waiting for, oldest first."""
+    asked = state.approvals.values() if state.status == "running" else ()
+    return tuple(each.asked for each in asked if each.answer is None)
+
+
+def split(question: str) -> tuple[str, str]:
+    """Gives the part that may scroll, and then the last paragraph if that is short enough to stay in sight."""
+    body, gap, ending = question.rstrip().rpartition("\n\n")
+    if not body or len(ending) > _LONGEST_ENDING:
+        return text.block(question, _LONGEST), ""
+    return text.block(body, _LONGEST), text.block(gap[1:] + ending)
+
+
+def gist(question: str) -> str:
+    body, ending = split(question)
+    return f"{text.line(body, 60)} {text.line(ending, 140)}" if ending else text.line(body, 200)
