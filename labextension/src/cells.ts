@@ -6,8 +6,8 @@ import { OutputArea } from "@jupyterlab/outputarea";
 
 import { Api } from "./api";
 
-export const TAKES_BUDGET = /^\s*%%(workflow|taskflow)(\s|$)/;
-export const TAKES_FRESH = /^\s*%%(workflow|taskflow|agent|fusion)(\s|$)/;
+export const TAKES_BUDGET = /^(\s*#.*\n)*\s*%%(workflow|taskflow)(\s|$)/;
+export const TAKES_FRESH = /^(\s*#.*\n)*\s*%%(workflow|taskflow|agent|fusion)(\s|$)/;
 
 const LOAD = "%load_ext workflow_magics";
 const LOADS = /^\s*%(re)?load_ext\s+workflow_magics\b/m;

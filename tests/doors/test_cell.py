@@ -56,6 +56,13 @@ def test_a_blocked_cell_keeps_its_five_answers_and_ends_with_one_line(kernel, se
     assert "fail" not in (cell.traceback + cell.report["text/plain"]).lower()
 
 
+@pytest.mark.parametrize("headless", [False, True])
+def test_comments_may_stand_above_the_magic_and_count_as_lines(kernel, headless):
+    cell = kernel.run("# Ask once\n\n  # and fail\n%%workflow\nanswer = await agent('a')\n1 / 0", headless=headless)
+    assert kernel.value("answer") == "A"
+    assert "line 6" in cell.traceback
+
+
 def test_no_raise_lets_the_cell_end_quietly(kernel):
     kernel.ok("%%workflow --no-raise -o run\n1 / 0")
     assert kernel.value("run.status") == "error"

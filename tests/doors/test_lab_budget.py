@@ -45,6 +45,7 @@ def test_the_form_shows_values_as_they_were_typed():
     ("head", "changes", "expected"),
     [
         ("%%workflow", {"turns": " 3 "}, "%%workflow --turns 3"),
+        ("# --turns 1\n%%workflow", {"turns": "3"}, "# --turns 1\n%%workflow --turns 3"),
         (
             "\n %%workflow  --name “a  b”\t--turns=2  -o r ",
             {"turns": "3"},

@@ -30,14 +30,15 @@ class AwaitTheCell:
         self._shell = shell
 
     def __call__(self, lines: list[str]) -> list[str]:
-        first = next((index for index, line in enumerate(lines) if line.strip()), None)
+        first = next((index for index, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), None)
         if first is None or not (magic := MAGIC_LINE.fullmatch(lines[first])):
             return lines
         arguments = (magic[1], (magic[2] or "").strip(), "".join(lines[first + 1 :]))
         # Even when it cannot await, one line keeps IPython from stripping `>>> ` out of prompts.
         if not _can_await(self._shell):
             return [f"get_ipython().run_cell_magic{arguments!r}\n"]
-        return [f"await {_MAGICS}.run_cell{arguments!r}\n"]
+        comments = "".join(lines[:first]).lstrip()
+        return [f"await {_MAGICS}.run_cell{(*arguments, comments)!r}\n"]
 
 
 class AwaitTheSaved:

@@ -11,7 +11,7 @@ from workflow_magics.notebook.magics import command_names
 from workflow_magics.runtime.call_options import NAMES
 from workflow_magics.runtime.script.rewrite import GIVEN
 
-_FLAGS_LINE = re.compile(rf"\s*(?:%%({'|'.join(MAGICS)})|%workflow\s+(\w+))\s")
+_FLAGS_LINE = re.compile(rf"(?:\s*#.*\n)*\s*(?:%%({'|'.join(MAGICS)})|%workflow\s+(\w+))\s")
 _WORKFLOW_CELL = re.compile(r"^\s*%%workflow(\s|$)", re.MULTILINE)
 _INSIDE_AGENT = re.compile(r"\bagent\((?:[^()]|\([^()]*\))*,\s*\w*$")
 _SAVED_NAME = re.compile(r"""(\s*%workflow\s+run\s+|.*\binvoke\(["'])[\w.-]*""")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -60,10 +61,12 @@ class WorkflowMagics:
 
     workflow_line.__doc__ = help.of_line()
 
-    async def run_cell(self, magic: str, line: str, body: str) -> Any:
+    async def run_cell(self, magic: str, line: str, body: str, comments: str = "") -> Any:
+        """Runs a cell. The `comments` above its magic count in its line numbers."""
         host = self._host
         with _as_usage_error():
             cell = Cell.typed(magic, line, body)
+            cell = replace(cell, heading=comments + cell.heading)
             return await self._run(plans.of_cell(cell, host.variables(), defaults=host.defaults, in_place=True))
 
     async def run_saved(self, line: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workflow_magics.api import flags, options
 from workflow_magics.errors import Refused
 
-_HEAD = re.compile(r"(?P<magic>\s*%%(?P<name>\w+))(?P<flags>(?:.*\\[^\S\n]*\n)*[^\r\n]*)")
+_HEAD = re.compile(r"(?P<magic>(?:\s*#.*\n)*\s*%%(?P<name>\w+))(?P<flags>(?:.*\\[^\S\n]*\n)*[^\r\n]*)")
 _CONTINUATION = re.compile(r"\\[^\S\n]*\n")
 # One axis in the object that --budget takes, which is flat, and may be spelled as JSON or as Python.
 _MEMBER = re.compile(
