@@ -8,6 +8,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ import workflow_magics as wf
 from tests.support import STORED
 from tests.support import jupyter as jupyters
 from tests.support.clock import run_virtually
+from workflow_magics.api import commands
+from workflow_magics.api.host import Host
 from workflow_magics.records import journal
 from workflow_magics.records.store import RunFolder
 from workflow_magics.server.routes import ROUTES
@@ -141,6 +144,60 @@ def test_spend_today_is_real_money_only_and_admits_what_it_does_not_know(listed)
     finished("await agent('real')\nawait agent('made up', model=wf.Sim(price=(1000, 1000)))")
     assert today()["figure"] == "$1.00 today"
     assert today(since=time.time() + 3600)["figure"] == "$0.00 today"
+
+
+def test_spend_today_counts_only_what_was_billed_after_midnight(listed):
+    run = finished(
+        "await agent('evening')\nawait __import__('asyncio').sleep(100)\nawait parallel([agent('a'), agent('b')])"
+    )
+    midnight = datetime.fromisoformat(run.state.start.started_at).timestamp() + 50
+    assert listed(since=midnight)["today"]["figure"] == "$0.50 today"
+
+
+def test_spend_today_outlasts_a_prune_which_keeps_none_of_a_run_s_text(listed):
+    finished(name="private"), finished()
+    commands.execute("prune", ["--keep", "1", "--yes"])
+    listing = listed(since=time.time() - 3600)
+    assert (listing["total"], listing["today"]["figure"]) == (1, "$1.50 today")
+    assert "1 pruned run" in listing["today"]["basis"]
+    assert "private" not in Path("workflow-runs/.pruned.json").read_text()
+
+
+def test_runs_kept_in_the_notebook_s_own_folder_are_listed_beside_the_usual_ones(ask, listed):
+    runs = [finished(store="."), finished()]
+    assert {row["id"] for row in listed()["rows"]} == {run.id for run in runs}
+    assert [ask(f"runs/{run.id}")[0] for run in runs] == [200, 200]
+
+
+def test_a_run_that_waits_for_approval_says_so_and_takes_only_an_answer_to_that_question(
+    jupyter, ask, listed, monkeypatch
+):
+    asked = threading.Event()
+
+    async def operator(_):
+        asked.set()
+        await asyncio.Event().wait()
+
+    def answered(answers):
+        return ask(f"runs/{row['id']}/answer", "POST", body={"answers": answers})
+
+    monkeypatch.setattr(Host.current, "operator", lambda background: operator)
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(asyncio.run, wf.run("return await wf.approve('The draft\\n\\nSend it?')", model="sim"))
+        try:
+            assert asked.wait(60)
+            [row] = (listing := listed())["rows"]
+            assert (listing["waiting"], row["ending"]) == (1, "waiting for approval")
+            assert (row["question"]["body"], row["question"]["ending"].strip()) == ("The draft", "Send it?")
+            assert answered({1: False}) == (200, {"answered": []})
+            assert answered({0: "no"})[0] == 400
+            with monkeypatch.context() as patch:
+                patch.setattr(jupyter.rules, "denied", ("execute", "kernels"))
+                assert answered({0: False})[0] == 403
+            assert answered({0: True}) == (200, {"answered": [0]})
+            assert ended.result(timeout=60).value is True
+        finally:
+            wf.load().cancel()
 
 
 def test_a_live_run_comes_first_counts_its_children_and_can_be_stopped(ask, listed):

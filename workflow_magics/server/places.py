@@ -17,26 +17,27 @@ class Root:
     path: Path  # with no link in it
     allow_hidden: bool
 
-    def store(self, folder: str) -> Store:
-        """Gives the store that a notebook in this folder writes to, unless the folder is itself a store."""
+    def stores(self, folder: str) -> list[Store]:
+        """Gives the folder itself if it holds runs, and the store that a notebook in it writes to by default."""
         if "\0" in folder or not self._holds(place := self.path / folder):
             raise NotServed("That folder is outside this Jupyter server's root. Choose another.")
         if not self.allow_hidden and any(part.startswith(".") for part in Path(folder).parts):
             raise NotServed("This Jupyter server does not serve hidden folders. Choose another.")
-        usual = place / deployment.store_setting()
-        store = Store(Path(os.path.realpath(place if Store(place).run_ids() else usual)))
-        if not self._holds(store.path):
+        own, usual = (Store(Path(os.path.realpath(path))) for path in (place, place / deployment.store_setting()))
+        if own.run_ids():
+            return [own, usual] if usual != own and self._holds(usual.path) and usual.path.is_dir() else [own]
+        if not self._holds(usual.path):
             raise NotServed(
                 "This folder's runs are kept outside the Jupyter server's root, by a link or by WORKFLOW_STORE. "
                 "Use %workflow runs in a notebook, or start Jupyter from a folder that holds them."
             )
-        return store
+        return [usual]
 
     def run(self, folder: str, run_id: str) -> RunFolder:
-        store = self.store(folder)
-        if run_id not in store.run_ids():
-            raise NotServed(f"There is no run {run_id} in /{self.name(store)}. It may have been pruned or moved.")
-        return self.checked(store.folder(run_id))
+        for store in self.stores(folder):
+            if run_id in store.run_ids():
+                return self.checked(store.folder(run_id))
+        raise NotServed(f"There is no run {run_id} in /{self.name(store)}. It may have been pruned or moved.")
 
     def checked(self, run: RunFolder) -> RunFolder:
         """Refuses a run whose files lead outside the root. Its folder may have come from anywhere, and hold links."""

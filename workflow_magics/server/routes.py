@@ -11,7 +11,7 @@ from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, StrictBool, ValidationError
 from tornado.web import authenticated
 
 from workflow_magics.errors import Refused, validation_problems
@@ -33,6 +33,10 @@ class _Search(_Place):
     since: float = Field(default_factory=lambda: _midnight().timestamp(), ge=0, le=_YEAR_3000)
 
 
+class _Answers(_Place):
+    answers: dict[int, StrictBool] = {}
+
+
 class _Cell(BaseModel):
     cell: str
     values: dict[str, Annotated[str, Field(max_length=1000)]] = {}
@@ -47,10 +51,11 @@ class _Route(APIHandler):
 
     async def answer(self, shape: type[Asked], work: Callable[[Asked], dict[str, Any]]) -> None:
         """Answers with what `work` gives. That runs in a thread, since this loop also carries kernels' messages."""
-        body = self.get_json_body() or {}
+        if not isinstance(body := self.get_json_body() or {}, dict):
+            return await self._refuse(400, "The request's body must be a JSON object.")
         query = {name: self.get_query_argument(name, strip=False) for name in self.request.query_arguments}
         try:
-            asked = shape.model_validate(body or query)
+            asked = shape.model_validate(query | body)
         except ValidationError as error:
             return await self._refuse(400, " ".join(validation_problems(error)))
         try:
@@ -93,6 +98,17 @@ class _Stop(_Route):
         await self.answer(_Place, lambda asked: runs.stop(self.root, asked.folder, run_id))
 
 
+class _Answer(_Route):
+    """An approval lets a run's code go on, so it takes the right to execute code too."""
+
+    @authenticated
+    @authorized
+    @authorized("read")  # type: ignore[untyped-decorator]
+    @authorized("execute", "kernels")  # type: ignore[untyped-decorator]
+    async def post(self, run_id: str) -> None:
+        await self.answer(_Answers, lambda asked: runs.answer(self.root, asked.folder, run_id, asked.answers))
+
+
 class _Budget(_Route):
     @authenticated
     @authorized("read")  # type: ignore[untyped-decorator]
@@ -107,7 +123,14 @@ class _Fresh(_Route):
         await self.answer(_Cell, lambda asked: cells.fresh(asked.cell))
 
 
-ROUTES = {"runs": _Runs, "runs/([^/]+)": _Run, "runs/([^/]+)/stop": _Stop, "budget": _Budget, "fresh": _Fresh}
+ROUTES = {
+    "runs": _Runs,
+    "runs/([^/]+)": _Run,
+    "runs/([^/]+)/stop": _Stop,
+    "runs/([^/]+)/answer": _Answer,
+    "budget": _Budget,
+    "fresh": _Fresh,
+}
 
 
 def add_to(server: ServerApp) -> None:

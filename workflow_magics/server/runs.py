@@ -1,16 +1,20 @@
 """The answers about runs, in the views' own words. They read the disk, so the routes call them in a thread."""
 
-from datetime import UTC, datetime
+import contextlib
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from workflow_magics.errors import Refused
+from workflow_magics.records import pruned
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.listing import Entry
-from workflow_magics.records.store import Store
+from workflow_magics.records.state import RunState
+from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.server import today
 from workflow_magics.server.places import Root
-from workflow_magics.server.watch import Seen, watch
+from workflow_magics.server.watch import Seen, age, watch
 from workflow_magics.views import explorer, runs, text
+from workflow_magics.views.run import questions, summary
 
 CALLS_WHILE_LIVE = 2000
 STOPPED = "Stop was pressed in the runs panel"
@@ -18,34 +22,30 @@ STOPPED = "Stop was pressed in the runs panel"
 
 def listed(root: Root, folder: str, words: str, most: int, midnight: datetime) -> dict[str, Any]:
     """Lists a store's runs. The filter narrows the rows, and never the totals."""
-    store = root.store(folder)
-    found = watch(root, store).runs()
+    stores = root.stores(folder)
+    found = [seen for store in stores for seen in watch(root, store).runs()]
+    found.sort(key=lambda seen: seen.entry.id, reverse=True)
+    gone = [entry for store in stores for entry in pruned.recent(store)]
     wanted = words.casefold().split()
-    matching = [seen for seen in found if all(word in _searched(seen.entry) for word in wanted)]
-    matching.sort(key=lambda seen: seen.entry.status != "running")  # so that Stop is never pages away
+    matching = [seen for seen in found if all(word in _searched(seen) for word in wanted)]
+    matching.sort(key=lambda seen: (not seen.questions, seen.entry.status != "running"))  # buttons come first
     return {
-        "store": root.name(store),
+        "store": " and /".join(map(root.name, stores)),
         "total": len(found),
         "matching": len(matching),
         "rows": [_row(seen) for seen in matching[:most]],
         "live": sum(seen.entry.status == "running" for seen in found),
         "children": sum(seen.children for seen in found),
-        "today": today.spend([seen.entry for seen in found], midnight),
+        "waiting": sum(bool(seen.questions) for seen in found),
+        "today": today.spend([seen.entry for seen in found], gone, midnight),
     }
 
 
 def page(root: Root, folder: str, run_id: str) -> dict[str, Any]:
-    run = root.run(folder, run_id)
-    try:
-        with watch(root, Store(run.path.parent)).state(run) as state:
-            if live := state.status == "running":
-                age = datetime.now(UTC) - datetime.fromisoformat(state.start.started_at)
-                html = explorer.page(state, max(state.t, age.total_seconds()), most=CALLS_WHILE_LIVE)
-            else:
-                html = explorer.page(state)
-            return {"name": text.line(state.start.meta["name"], 60), "live": live, "page": html}
-    except UnreadableJournal as error:
-        raise Refused(f"Run {run_id} cannot be read: {error}.") from None
+    with _state(root, root.run(folder, run_id)) as state:
+        live = state.status == "running"
+        html = explorer.page(state, age(state), most=CALLS_WHILE_LIVE) if live else explorer.page(state)
+        return {"name": text.line(state.start.meta["name"], 60), "live": live, "page": html}
 
 
 def stop(root: Root, folder: str, run_id: str) -> dict[str, Any]:
@@ -55,19 +55,52 @@ def stop(root: Root, folder: str, run_id: str) -> dict[str, Any]:
     return {"live": live}
 
 
+def answer(root: Root, folder: str, run_id: str, answers: dict[int, bool]) -> dict[str, Any]:
+    """Answers the approvals that are waiting. An answer to any other is dropped, since nobody has read its question."""
+    run = root.run(folder, run_id)
+    with _state(root, run) as state:
+        waiting = {each.approval for each in questions.waiting(state)}
+    for approval in (answered := sorted(waiting & answers.keys())):
+        run.request_answer(approval, answers[approval])
+    return {"answered": answered}
+
+
+@contextlib.contextmanager
+def _state(root: Root, run: RunFolder) -> Iterator[RunState]:
+    try:
+        with watch(root, Store(run.path.parent)).state(run) as state:
+            yield state
+    except UnreadableJournal as error:
+        raise Refused(f"Run {run.id} cannot be read: {error}.") from None
+
+
 def _row(seen: Seen) -> dict[str, Any]:
     entry = seen.entry
     return {
         "id": entry.id,
         "name": text.line(entry.name, 60) or entry.id,
         "status": entry.status,
-        "ending": runs.status(entry),
+        "ending": _status(seen),
         "started_at": entry.started_at and entry.started_at.isoformat(),
         "calls": "no calls" if (calls := runs.calls(entry)) == "none" else calls,
         "spend": f"{'cost ' * (entry.cost is None)}{runs.cost(entry)}",
         "badge": runs.basis(entry),
+        "question": _question(seen),
     }
 
 
-def _searched(entry: Entry) -> str:
-    return f"{entry.id} {entry.name} {runs.status(entry)} {runs.basis(entry)}".casefold()
+def _status(seen: Seen) -> str:
+    return summary.WAITING if seen.questions else runs.status(seen.entry)
+
+
+def _question(seen: Seen) -> dict[str, Any] | None:
+    if not seen.questions:
+        return None
+    first, *others = seen.questions
+    body, ending = questions.split(first.question)
+    return {"number": first.approval, "body": body, "ending": ending, "more": len(others)}
+
+
+def _searched(seen: Seen) -> str:
+    entry = seen.entry
+    return f"{entry.id} {entry.name} {entry.status} {_status(seen)} {runs.basis(entry)}".casefold()

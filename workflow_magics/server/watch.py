@@ -5,14 +5,17 @@ import functools
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from workflow_magics.records import listing
+from workflow_magics.records.events import ApprovalAsked
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.listing import Entry
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Follower, RunFolder, Store
 from workflow_magics.server.places import NotServed, Root
+from workflow_magics.views.run import questions
 
 STORES_REMEMBERED = 16
 
@@ -21,6 +24,7 @@ STORES_REMEMBERED = 16
 class Seen:
     entry: Entry
     children: int = 0
+    questions: tuple[ApprovalAsked, ...] = ()  # those that wait for an answer
 
 
 class Watch:
@@ -65,7 +69,7 @@ class Watch:
                 self._followed.pop(run.id, None)
                 return Seen(entry)
             with self.state(run) as state:
-                return Seen(listing.from_state(state, run), len(state.running))
+                return Seen(listing.from_state(state, run), len(state.running), questions.waiting(state))
         except (NotServed, UnreadableJournal) as error:
             return Seen(listing.damaged(run, str(error)))
         except (OSError, LookupError, ValueError, TypeError):  # one bad folder must not hide the rest
@@ -75,6 +79,11 @@ class Watch:
 @functools.lru_cache(STORES_REMEMBERED)
 def watch(root: Root, store: Store) -> Watch:
     return Watch(root, store)
+
+
+def age(state: RunState) -> float:
+    """Gives the seconds since a live run began, which its journal shows only up to its latest event."""
+    return max(state.t, (datetime.now(UTC) - datetime.fromisoformat(state.start.started_at)).total_seconds())
 
 
 def _version(journal: Path) -> tuple[int, int] | None:

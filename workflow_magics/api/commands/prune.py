@@ -14,7 +14,7 @@ from workflow_magics.api.commands.parsing import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.records import listing
+from workflow_magics.records import listing, pruned
 from workflow_magics.records.index import Index
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.spelling import counted
@@ -87,6 +87,8 @@ def _is_live(entry: listing.Entry) -> bool:
 
 
 def _delete(store: Store, going: list[listing.Entry]) -> str:
+    with contextlib.suppress(OSError):  # a full disk must not keep runs from being deleted
+        pruned.remember(store, going)
     for done, entry in enumerate(going):
         try:
             entry.path.unlink() if entry.path.is_symlink() or entry.path.is_file() else shutil.rmtree(entry.path)
