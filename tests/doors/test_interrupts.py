@@ -1,5 +1,7 @@
 """After an interrupt no request is sent, the cell ends, and there is a report, whatever the code does about it."""
 
+import re
+
 import pytest
 
 import workflow_magics as wf
@@ -60,6 +62,17 @@ def test_one_interrupt_ends_it(kernel, body):
     assert (
         (wf.load(store="workflow-runs").path / "outputs" / "README.md").read_text().startswith("# workflow: cancelled")
     )
+
+
+def test_the_message_names_the_stale_variable_and_code_that_gives_the_answers_so_far(kernel):
+    kernel.ok(f"{PRELUDE}\nanswers = 'old'")
+    kernel.submit("%%workflow --model $model --concurrency 1\nanswers = await parallel(map(agent, ['a', 'slow 1']))")
+    kernel.wait_for_print("stuck")
+    kernel.interrupt()
+    said = kernel.finish().traceback
+    assert "Nothing was assigned to `answers`, so any value there is an old one." in said
+    setup, expression = re.search(r"After (.*), (.*) holds 1 of 2 results", said).groups()
+    assert kernel.ok(f"{setup}\n{expression}").result == "['A', None]"
 
 
 def test_a_second_interrupt_abandons_what_resists_and_harms_nothing(kernel):

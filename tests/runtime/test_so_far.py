@@ -48,6 +48,23 @@ async def test_so_far_follows_a_live_run_and_outlasts_a_cap_or_an_error():
     assert (await wf.run(faulty, model=slow, fresh=True)).so_far == ["A 1", None]
 
 
+async def test_a_loaded_run_has_the_scripts_own_objects_while_it_is_the_latest_and_then_json():
+    script = "await pipeline([1, 2, 9], lambda n: agent(f'a {n}'), lambda a, n: (a,) if n == 1 else {a})"
+    run = await stopped(script)
+    assert wf.load(run.id).so_far == [("A 1",), {"A 2"}, None]
+    await stopped(script)
+    assert wf.load(run.id).so_far == [["A 1"], None, None]
+
+
+@pytest.mark.parametrize("index", [[7, 5], pandas.MultiIndex.from_tuples([("x", 1), ("y", 2)])])
+async def test_a_maps_so_far_is_read_from_disk_on_its_index(index):
+    async def script():
+        await wf.map(pandas.DataFrame({"n": [1, 9]}, index=index), "a {n}")
+
+    run, _ = await stopped(script), await stopped(script)
+    assert wf.load(run.id).so_far["answer"].dropna().to_dict() == {index[0]: "A 1"}
+
+
 async def test_a_maps_so_far_is_its_table_on_the_rows_own_index():
     async def script():
         await wf.map(pandas.DataFrame({"n": [1, None, 9, 2]}, index=[7, 5, 3, 1]), "a {n}", concurrency=1)

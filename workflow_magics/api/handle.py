@@ -24,8 +24,10 @@ POLL_SECONDS = 0.5
 class Run:
     """One run, live or recorded. Awaiting it gives it back once it has settled. An unknown measure is `None`, not 0."""
 
-    def __init__(self, folder: RunFolder, state: RunState, control: RunControl | None = None) -> None:
-        self._folder, self._state, self._control = folder, state, control
+    def __init__(
+        self, folder: RunFolder, state: RunState, control: RunControl | None = None, in_hand: Any = None
+    ) -> None:
+        self._folder, self._state, self._control, self._in_hand = folder, state, control, in_hand
 
     @property
     def id(self) -> str:
@@ -68,10 +70,13 @@ class Run:
         """The results of the outermost fan-out or map that is under way, or was when the run stopped.
 
         They line up with its items, with `None` for the rest. It is `None` if there is no such fan-out.
+        A run that is read from disk has them as JSON data.
         """
         if self._control and self.status != "completed":
             return (fan_out := so_far.outermost(self._control.fan_outs)) and fan_out.value
-        return None
+        if self._in_hand is None and (end := self._state.end) and end.so_far:
+            return so_far.from_record(end.so_far)
+        return self._in_hand
 
     @property
     def error(self) -> str | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from workflow_magics.api.handle import Run
 from workflow_magics.api.options import deployment
@@ -16,6 +17,7 @@ _ELSEWHERE = "For another folder, give --store or store=."
 # This process's runs. Only the live ones are held, so that a long-lived kernel does not keep every answer.
 _paths: list[Path] = []
 _live: dict[Path, Run] = {}
+_in_hand: dict[Path, Any] = {}  # the `so_far` of the latest run that has one, as the script's own objects
 
 
 def began(run: Run) -> None:
@@ -25,6 +27,9 @@ def began(run: Run) -> None:
 
 def settled(run: Run) -> None:
     del _live[run.path]
+    if run.state.end and run.state.end.so_far:
+        _in_hand.clear()
+        _in_hand[run.path] = run.so_far
 
 
 def live() -> list[Path]:
@@ -37,7 +42,7 @@ def load(run: str | Path | Run = "last", *, store: str | Path | None = None) -> 
     if folder.path in _live:
         return _live[folder.path]
     try:
-        return Run(folder, folder.read())
+        return Run(folder, folder.read(), in_hand=_in_hand.get(folder.path))
     except UnreadableJournal as error:
         raise Refused(f"Run {folder.id} cannot be read: {error}.") from None
 

@@ -1,5 +1,8 @@
 """The short exception that ends a cell whose run did not complete, so that Run All stops there."""
 
+import sys
+
+from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
@@ -7,16 +10,17 @@ from workflow_magics.views.run import spend, summary
 
 
 class WorkflowEnding(Exception):
-    def __init__(self, message: str, traceback: str | None = None) -> None:
+    def __init__(self, message: str, traceback: str | None = None, advice: str = "") -> None:
         super().__init__(message)
-        self._traceback = traceback
+        self._traceback, self._advice = traceback, [advice] * bool(advice)
 
     def _render_traceback_(self) -> list[str]:
         last = f"{type(self).__name__}: {self}"
         if not self._traceback:
-            return [last]
+            return [last, *self._advice]
         lines = text.block(self._traceback, 8000)
-        return [lines] if lines.endswith(str(self)) else [lines, last]  # a script's own exception says it all
+        said = lines.endswith(str(self))  # a script's own exception says it all
+        return [lines, *[last] * (not said), *self._advice]
 
 
 class WorkflowBlocked(WorkflowEnding):
@@ -31,13 +35,36 @@ class WorkflowError(WorkflowEnding):
     pass
 
 
-def ending_of(state: RunState) -> WorkflowEnding | None:
+def ending_of(state: RunState, plan: Plan) -> WorkflowEnding | None:
     end = state.end
     if end is None or end.status == "completed":
         return None
     if state.stop:
         stop = state.stop
         why = f"{spend.HALTED} It was {stop.message}: {stop.reason}" if stop.axis in SPEND_AXES else stop.message
-        return WorkflowBlocked(f"{why} ({summary.headline(state)}). --no-raise lets later cells run.")
-    kind = WorkflowCancelled if end.status == "cancelled" else WorkflowError
-    return kind(text.block(end.error or "", 1200), end.traceback if end.status == "error" else None)
+        advice = [*_in_hand(state, plan), "--no-raise lets later cells run."]
+        return WorkflowBlocked(f"{why} ({summary.headline(state)}). {' '.join(advice)}")
+    error = text.block(end.error or "", 1200)
+    if end.status == "cancelled":
+        advice = _in_hand(state, plan)
+        return WorkflowCancelled(f"{error.removesuffix('.')}. {' '.join(advice)}" if advice else error)
+    return WorkflowError(error, end.traceback, " ".join(_in_hand(state, plan)) if end.so_far else "")
+
+
+def _in_hand(state: RunState, plan: Plan) -> list[str]:
+    """Says which variables the stop left unassigned, and where the results that it had are."""
+    found = []
+    if names := plan.script.unassigned:
+        stale = ", so any value there is an old one" * any(name in plan.variables for name in names)
+        found.append(f"Nothing was assigned to {text.line(' or '.join(f'`{name}`' for name in names))}{stale}.")
+    if so_far := summary.so_far(state):
+        found.append(f"{_spelled(state, plan)}.so_far holds {so_far}.")
+    return found
+
+
+def _spelled(state: RunState, plan: Plan) -> str:
+    """Gives the run as the notebook can spell it. Only a script is given `wf`, so that may need importing."""
+    if plan.options.output:
+        return plan.options.output
+    imported = plan.variables.get("wf") is sys.modules["workflow_magics"]
+    return f'{"" if imported else "After import workflow_magics as wf, "}wf.load("{state.start.id}")'

@@ -99,7 +99,7 @@ class WorkflowMagics:
             return None
         await wait_in_foreground(control)
         # An interrupt asks for everything to stop, whatever the flags say.
-        if (ending := ending_of(control.state)) and (control.interrupted or not options.no_raise):
+        if (ending := ending_of(control.state, plan)) and (control.interrupted or not options.no_raise):
             raise ending from control.exception
         if (
             plan.cell

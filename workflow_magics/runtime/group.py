@@ -97,7 +97,7 @@ class Group:
         A fan-out gives `so_far`, which makes `Run.so_far` of the results that it has, should the run stop first.
         """
         if so_far:
-            self._run.fan_outs[self.id] = FanOut(self._kind, len(self._parent.place), self._results, so_far)
+            self._run.fan_outs[self.id] = FanOut(self.id, self._kind, len(self._parent.place), self._results, so_far)
         try:
             with collector.relaxed() if self._size > BATCH else contextlib.nullcontext():
                 await self._begin_all()

@@ -16,7 +16,7 @@ from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, Stage
-from workflow_magics.runtime.lifecycle.so_far import FanOut
+from workflow_magics.runtime.lifecycle.so_far import FanOut, outermost
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import Script, tracebacks, watchdog
 
@@ -243,6 +243,8 @@ class Execution:
             ending.partial = self.state.last_answer
             with contextlib.suppress(NotJson):
                 ending.partial = to_json(self.partial)
+        if ending.status != "completed" and (fan_out := outermost(self.fan_outs)):
+            ending.so_far = fan_out.as_record()
         # It begins once this returns. It is made first so that no fault below leaves the caller waiting.
         self._closing = ManagedTask(self.loop, self._close(), contextvars.Context(), self._has_closed)
         self._closing.expect_end()

@@ -1,5 +1,6 @@
 """`Run.so_far`: the results that a fan-out had when its run stopped, and their form in the journal."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from workflow_magics.json_data import NotJson, to_json
 class FanOut:
     """A fan-out under way. `results` fills up as its branches end, and `shaped` makes of it what the script gets."""
 
+    group: int
     kind: str
     depth: int
     results: list[Any]
@@ -22,11 +24,13 @@ class FanOut:
         return self.shaped(self.results)
 
     def as_record(self) -> dict[str, Any]:
-        record = {"kind": self.kind, "done": sum(each is not None for each in self.results), "size": len(self.results)}
-        if isinstance(value := self.value, list):
-            return record | {"results": [_json_or_none(each) for each in value]}
-        table = value.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str)
-        return record | {"table": json.loads(table)}
+        done = sum(each is not None for each in self.results)
+        record = {"group": self.group, "kind": self.kind, "done": done, "size": len(self.results)}
+        with contextlib.suppress(Exception):  # a table with no JSON form must not keep its run from settling
+            if not isinstance(value := self.value, list):
+                table = value.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str)
+                return record | {"table": json.loads(table)}
+        return record | {"results": [_json_or_none(each) for each in self.results]}
 
 
 def outermost(fan_outs: dict[int, FanOut]) -> FanOut | None:
@@ -39,7 +43,9 @@ def from_record(record: dict[str, Any]) -> Any:
         return record["results"]
     import pandas
 
-    return pandas.DataFrame(**record["table"])
+    table = record["table"]
+    index = pandas.Index([tuple(label) if isinstance(label, list) else label for label in table["index"]])
+    return pandas.DataFrame(table["data"], index, table["columns"])
 
 
 def _json_or_none(result: Any) -> Any:

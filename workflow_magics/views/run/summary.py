@@ -142,6 +142,13 @@ def why(state: RunState) -> str:
     return ""
 
 
+def so_far(state: RunState) -> str:
+    """Says what `Run.so_far` holds, if a fan-out that was stopped had any results."""
+    if not (record := state.end and state.end.so_far) or not record["done"] or state.start.dry_run:
+        return ""
+    return f"{record['done']:,} of {counted(record['size'], 'result')}, with None for the rest"
+
+
 def _kept(state: RunState) -> str:
     answers = state.total.statuses["completed"]
     if not answers or state.start.dry_run:
