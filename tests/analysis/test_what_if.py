@@ -175,3 +175,26 @@ def test_the_command_gives_alternatives_or_what_was_asked(kernel):
     assert "What if totalAgents 5" in asked["text/plain"]
     assert "blocked by totalAgents" in Page(asked["text/html"]).text
     assert "cannot change --fresh" in kernel.run("%workflow whatif --fresh").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ask", ["run.what_if(concurrency=2)", "await asyncio.sleep(0)\n%workflow whatif $run"])
+def test_an_interrupt_ends_the_playback_and_leaves_a_live_run_going(own_kernel, ask):
+    own_kernel.ok("""
+import asyncio, threading, workflow_magics as wf
+from workflow_magics.analysis.playback.player import Player
+run = await wf.run("await agent('a')", model=wf.Sim(latency=0))
+live = wf.start("while True: await agent('tick')", model=wf.Sim(latency=0.01))
+
+async def for_ever(*_):
+    global playing
+    playing = threading.current_thread()
+    os.kill(os.getpid(), signal.SIGINT)
+    while True:
+        await asyncio.sleep(1)
+
+import os, signal
+Player.block = for_ever""")
+    assert "KeyboardInterrupt" in own_kernel.run(ask).traceback
+    assert own_kernel.value("playing.join(30) or playing.is_alive(), live.status") == (False, "running")
+    own_kernel.ok("live.cancel()\nawait live")

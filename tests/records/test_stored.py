@@ -36,7 +36,7 @@ def test_every_run_opens_whole(workflow):
         assert [(call.prompt, call.answer) for call in run.calls] == [(prompts[n], answers.get(n)) for n in prompts]
         assert (run.status in card(run).text, run.status in report(run).text) == (True, True)
         assert cli.main(["show", str(run.path), "--html", "run.html", "--csv", "run.csv"]) == 0
-        assert run.what_if(concurrency=1).peak_concurrency == 1
+        assert run.what_if(concurrency=1, account=None).peak_concurrency == 1
 
 
 async def test_the_workflow_replays_with_no_fresh_call_or_step(workflow, monkeypatch):

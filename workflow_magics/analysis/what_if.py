@@ -1,5 +1,6 @@
 """What a recorded run would have done under another budget."""
 
+import asyncio
 import functools
 import random
 from collections.abc import Callable
@@ -130,7 +131,12 @@ def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | Non
 
     async def play() -> None:
         run = start_script(Script("", script), recorder, terms.budget, Providers(), {})
-        await run.closed.wait()
+        try:
+            await run.closed.wait()
+        except asyncio.CancelledError:
+            run.cancel()
+            await run.closed.wait()
+            raise
         if run.exception:
             raise run.exception
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from workflow_magics.analysis.what_if import Prediction, Terms, predict, with_range
 from workflow_magics.api import options
-from workflow_magics.api.host import Host
+from workflow_magics.api.interruptible import interruptibly
 from workflow_magics.budget.axes import AXES, UNBOUNDED
 from workflow_magics.errors import Refused
 from workflow_magics.records.carried import carried
@@ -53,7 +53,7 @@ class WhatIf:
         return self._ranged().range(lambda played: played.t)
 
     def _ranged(self) -> Prediction:
-        return Host.current.compute(lambda: with_range(self._prediction))
+        return interruptibly(lambda: with_range(self._prediction))
 
     def __repr__(self) -> str:
         from workflow_magics.views.predictions import what_if as view
@@ -68,7 +68,7 @@ class WhatIf:
 
 def what_if(state: RunState, folder: Path, keywords: Mapping[str, Any]) -> WhatIf:
     chosen = terms(state, folder, keywords)
-    return WhatIf(Host.current.compute(lambda: predict(state, chosen)))
+    return WhatIf(interruptibly(lambda: predict(state, chosen)))
 
 
 def terms(state: RunState, folder: Path, keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Terms:

@@ -3,7 +3,7 @@
 from workflow_magics.analysis.what_if import alternatives, predict, wider, with_range
 from workflow_magics.api import flags, lookup
 from workflow_magics.api.commands.parsing import Given, Shown
-from workflow_magics.api.host import Host
+from workflow_magics.api.interruptible import interruptibly
 from workflow_magics.api.what_if import terms
 from workflow_magics.errors import Refused
 from workflow_magics.views.predictions import what_if as view
@@ -22,4 +22,4 @@ def what_if(given: Given, usage: str) -> Shown:
         table = view.table_html(others) if others else None
         return Shown(view.plain(state, others or [prediction]), table, prediction=prediction)
 
-    return Host.current.compute(played)
+    return interruptibly(played)
