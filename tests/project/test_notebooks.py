@@ -44,6 +44,12 @@ assert serial.elapsed > max(reserve.elapsed, hard.elapsed) and played.failed == 
 assert uncapped.what_if(max_usd=0.40, admission="hard", max_output_tokens=1200).peak_concurrency == 16""",
     "5-replay": """
 assert [(run.fresh, run.replayed) for run in (second, failed, recovered, again)] == [(2, 3), (4, 0), (3, 4), (3, 7)]""",
+    "6-finishing": """
+runs = (eager, reserve, resumed, high, low, fitted)
+assert [sum(call.status == "completed" for call in run.calls) for run in runs] == [0, 8, 20, 300, 299, 300]
+assert [float(run.cost) for run in runs[:3]] == [0.59, 0.40, 0.41] and reserve.skipped == 12
+assert high.peak_concurrency < 10 < low.peak_concurrency == fitted.peak_concurrency
+assert round(float(fitted.cost - high.cost), 4) == 0.0028""",
 }
 
 
