@@ -1,5 +1,6 @@
 """A store's runs, as a table."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def age(entry: Entry) -> str:
     return "just now"
 
 
+def size(number: int) -> str:
+    """Formats a number of bytes."""
+    for least, unit in ((10**9, "GB"), (10**6, "MB")):
+        if number >= least * 0.99995:
+            return f"{number / least:,.1f} {unit}"
+    return f"{number / 1000:.1f} kB"
+
+
 def table(entries: list[Entry]) -> str:
     rows = [
         (each.id, text.line(each.name, 30), status(each), calls(each), cost(each), age(each), basis(each))
@@ -50,16 +59,16 @@ def table(entries: list[Entry]) -> str:
     return text.aligned([("Run", "Name", "Status", "Calls", "Cost", "Started", ""), *rows], right=(4, 5))
 
 
-def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
+def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
-    return "\n".join([table(shown)] * bool(shown) + [_caption(entries, shown, store)])
+    return "\n".join([table(shown)] * bool(shown) + [_caption(entries, shown, store, notes)])
 
 
-def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS) -> str:
+def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
     helpers = {"status": status, "calls": calls, "cost": cost, "basis": basis, "age": age}
     template = templating.templates().get_template("runs.html.j2")
-    return template.render(entries=shown, caption=_caption(entries, shown, store), **helpers)
+    return template.render(entries=shown, caption=_caption(entries, shown, store, notes), **helpers)
 
 
 def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
@@ -68,8 +77,11 @@ def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
     return [each for number, each in enumerate(entries) if number >= first or each.status in ("running", "damaged")]
 
 
-def _caption(entries: list[Entry], shown: list[Entry], store: Path) -> str:
+def _caption(entries: list[Entry], shown: list[Entry], store: Path, notes: Sequence[str]) -> str:
     where = text.printable(store.name)  # a notebook is shared, and need not say where on the disk it was
     if len(shown) < len(entries):
-        return f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all."
-    return f"{counted(len(entries), 'run')} in {where}." if entries else f"There is no run in {where} yet."
+        return " ".join(
+            [f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all.", *notes]
+        )
+    count = f"{counted(len(entries), 'run')} in {where}." if entries else f"There is no run in {where} yet."
+    return " ".join([count, *notes])

@@ -15,6 +15,7 @@ from workflow_magics.api.handle import Run as Run
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count as parse_count
 from workflow_magics.errors import Refused
+from workflow_magics.records import sizes
 from workflow_magics.spelling import counted as counted
 from workflow_magics.views import render as render
 from workflow_magics.views import runs
@@ -31,7 +32,8 @@ def execute(name: str, words: Sequence[Any], door: str = "%workflow") -> Shown:
 def _runs(given: Given) -> Shown:
     store, most = deployment.store(given.store), given.most(runs.MAX_RUNS)
     entries = lookup.entries(store)
-    return Shown(runs.plain(entries, store.path, most), runs.html(entries, store.path, most))
+    notes = [f"The store takes {runs.size(sizes.of_store(store))}."] if entries else []
+    return Shown(runs.plain(entries, store.path, most, notes), runs.html(entries, store.path, most, notes))
 
 
 def _diff(given: Given) -> Shown:
@@ -76,7 +78,7 @@ def _the_live_run(given: Given) -> Path:
 
 
 COMMANDS = {
-    "runs": Command("runs [--all]", "List the runs, with status, calls, cost and age", _runs),
+    "runs": Command("runs [--all]", "List the runs, with status, calls, cost and age, and the store's size", _runs),
     "show": Command(
         "show [RUN] [--call N] [--all] [--html FILE] [--csv FILE]",
         "Explore a run's calls, or export them",
@@ -87,7 +89,7 @@ COMMANDS = {
     "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
     "cancel": Command("cancel [RUN] [--reason TEXT]", "Stop a run, here or in another process", _cancel, range(2)),
     "prune": Command(
-        "prune [RUN ...] [--keep N] [--older-than AGE] [--all] [--yes]",
+        "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",
         _prune,
         range(1_000_000),

@@ -9,12 +9,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from workflow_magics.analysis.losses import losses
+from workflow_magics.analysis.superseded import superseded
 from workflow_magics.api import lookup
 from workflow_magics.api.commands.parsing import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.records import listing, pruned
+from workflow_magics.records import listing, pruned, sizes
 from workflow_magics.records.index import Index
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.spelling import counted
@@ -28,15 +29,19 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 def prune(given: Given) -> Shown:
     store, confirmed = deployment.store(given.store), "--yes" in given.flags
-    chosen = [listing.entry(store.folder(run_id)) for run_id in _chosen(given, store)]
-    kept = [f"Run {entry.id} is running, so it stays." for entry in chosen if _is_live(entry)]
+    ids, kept = _chosen(given, store), list[str]()
+    if "--superseded" in given.flags:
+        ids, kept = _only_superseded(store, ids)
+    chosen = [listing.entry(store.folder(run_id)) for run_id in ids]
+    kept += [f"Run {entry.id} is running, so it stays." for entry in chosen if _is_live(entry)]
     going = [entry for entry in chosen if not _is_live(entry)]
     if not going:
         return Shown("\n".join([*kept, "There is nothing to prune."]))
     lost = losses(store, {entry.id for entry in going})
     listed = going[: given.most(_MAX_RUNS)]
+    size = runs.size(sizes.of_paths(entry.path for entry in going))
     lines = [
-        f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')}:",
+        f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')} ({size}):",
         runs.table(listed) + f"\nand {len(going) - len(listed):,} more." * (len(listed) < len(going)),
         "",
         losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS)),
@@ -59,6 +64,15 @@ def _chosen(given: Given, store: Store) -> list[str]:
     wanted = {ids[path] for path in named} or set(present)
     before = f"{datetime.now(UTC) - age:%Y%m%d-%H%M%S}~" if age else "~"  # an id begins with its run's start
     return sorted(run_id for run_id in wanted - _newest(store, keep) if run_id < before)
+
+
+def _only_superseded(store: Store, ids: list[str]) -> tuple[list[str], list[str]]:
+    """Narrows the choice to the runs that later ones supersede, and says which stay only for what they spent."""
+    found = superseded(store)
+    number = len(found.counted.intersection(ids))
+    stay = f"{counted(number, 'run stays because what it', 'runs stay because what they')} spent counts toward"
+    said = [f"{stay} the caps of an --account or a --recover."] if number else []
+    return [run_id for run_id in ids if run_id in found.runs], said
 
 
 def _newest(store: Store, keep: int) -> set[str]:
