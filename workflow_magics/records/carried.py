@@ -1,15 +1,19 @@
 """Spend that outlives a run: that of an account, and that of a run which is recovered."""
 
 import contextlib
-from collections.abc import Callable
+import sqlite3
+from decimal import Decimal
 
 from filelock import FileLock, Timeout
 
-from workflow_magics.budget.usage import NOTHING
+from workflow_magics.budget.usage import Charge
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
+from workflow_magics.records.index import Index
+from workflow_magics.records.index_rows import payer_names
 from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 
 
@@ -30,33 +34,32 @@ def carried(store: Store, account: str | None, recovers: str | None, *, so_far: 
 
     It refuses while one of them is live, unless what that has spent `so_far` will do, as it will for a prediction.
     """
-
-    def recovered(start: events.RunStart) -> bool:
-        return recovers is not None and recovers in (start.id, start.recovers)
-
-    def counts(start: events.RunStart) -> bool:
-        return not start.dry_run and (recovered(start) or (account is not None and start.account == account))
-
-    total, runs, agents = NOTHING, _runs(store, counts), 0
-    for run_id in runs:
-        try:
-            state = store.folder(run_id).read()
-        except UnreadableJournal as error:
-            raise Refused(
-                f"What run {run_id} spent counts toward this run's caps, but it cannot be read: {error}. "
-                "Move its folder out of the store to go on without it."
-            ) from None
-        if state.status == "running" and not so_far:
-            raise Refused(f"Run {run_id} is still running. Wait for it, or stop it with `%workflow cancel {run_id}`.")
+    try:
+        with contextlib.closing(Index(store)) as index:
+            of_account = [row for payer in payer_names(account, None) for row in index.charges(payer)]
+            chain = {run_id for payer in payer_names(None, recovers) for run_id, *_ in index.charges(payer)}
+    except (OSError, sqlite3.Error) as error:
+        raise store.refusal(error) from None
+    if recovers and store.folder(recovers).journal.exists():
+        chain.add(recovers)
+    ended = [(usd, tokens) for run_id, usd, tokens in of_account if usd and tokens and run_id not in chain]
+    total = Charge(*(sum(map(Decimal, amounts), Decimal(0)) for amounts in zip(*ended, strict=True)))
+    unread, agents = chain | {run_id for run_id, usd, _ in of_account if usd is None}, 0
+    for run_id in sorted(unread):
+        state = _read(store, run_id, so_far)
         total = total.plus(state.charged)
-        agents += state.total.fresh if recovered(state.start) else 0
-    return events.Carried(runs=len(runs), usd=total.usd, tokens=int(total.tokens), agents=agents)
+        agents += state.total.fresh if run_id in chain else 0
+    return events.Carried(runs=len(ended) + len(unread), usd=total.usd, tokens=int(total.tokens), agents=agents)
 
 
-def _runs(store: Store, counts: Callable[[events.RunStart], bool]) -> list[str]:
-    found = []
-    for run_id in store.run_ids():
-        with contextlib.suppress(UnreadableJournal):  # with no first line, it never began
-            if counts(store.folder(run_id).start()):
-                found.append(run_id)
-    return found
+def _read(store: Store, run_id: str, so_far: bool) -> RunState:
+    try:
+        state = store.folder(run_id).read()
+    except UnreadableJournal as error:
+        raise Refused(
+            f"What run {run_id} spent counts toward this run's caps, but it cannot be read: {error}. "
+            "Move its folder out of the store to go on without it."
+        ) from None
+    if state.status == "running" and not so_far:
+        raise Refused(f"Run {run_id} is still running. Wait for it, or stop it with `%workflow cancel {run_id}`.")
+    return state

@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,9 @@ from filelock import FileLock
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.records import events, index_rows, journal
+from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import KIND_USAGE, LAYOUT, RECORDED, SCHEMA, TABLES, TURNS, Recorded, unpacked
+from workflow_magics.records.index_spool import Spool
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
@@ -73,6 +75,10 @@ class Index:
         query = "record FROM kinds WHERE kind = ? ORDER BY run DESC LIMIT ?"
         return self._select(functools.partial(unpacked, KIND_USAGE), query, kind, most_runs)
 
+    def charges(self, payer: str) -> list[tuple[str, str | None, str | None]]:
+        """Gives each of a payer's runs, with its USD and tokens if it has ended."""
+        return self._select(lambda *row: row, "run, usd, tokens FROM charges WHERE payer = ?", payer)
+
     def winners(self, request: str, position: str) -> list[int]:
         query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
         return list(dict.fromkeys(self._select(int, query, request, position)))
@@ -105,7 +111,7 @@ class Index:
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
 
-    def add(self, state: RunState, unchanged: Container[str]) -> None:
+    def add(self, state: RunState, spool: Spool) -> None:
         """Adds a run that has ended. Failing is harmless: the next run finds it missing, and reads its journal."""
         self.release()
         if state.end:
@@ -114,7 +120,7 @@ class Index:
                     "UPDATE listing SET checksum = checksum + ? WHERE ? NOT IN (SELECT id FROM runs)",
                     (_checksum([state.start.id.encode()]), state.start.id),
                 )
-                self._add(state.start.id, state, unchanged=unchanged)
+                self._add(state, spool)
 
     def scrub(self) -> bool:
         """Clears forgotten answers' text out of the files. Gives false if another process's reader prevented it."""
@@ -167,7 +173,8 @@ class Index:
             for run_id, was in sorted(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL")):
                 folder = self._store.folder(run_id)
                 if (stamp := _stamp(folder)) != was:
-                    self._add(run_id, salvaged(folder), stamp)
+                    with contextlib.closing(Spool(run_id)) as spool:
+                        self._add(salvaged(folder, on_drop=spool.add), spool, stamp)
 
     def _relist(self, present: set[str], checksum: int) -> None:
         """Updates the list of runs after something came into the store or left it, other than by `add`."""
@@ -177,22 +184,28 @@ class Index:
         self._db.executemany("INSERT OR IGNORE INTO runs VALUES (?, 'unread')", zip(present))
         self._db.execute("REPLACE INTO listing (rowid, checksum) VALUES (1, ?)", (checksum,))
 
-    def _add(
-        self, run_id: str, state: RunState | None, stamp: str | None = None, unchanged: Container[str] | None = None
-    ) -> None:
+    def _add(self, state: RunState | None, spool: Spool, stamp: str | None = None) -> None:
+        run_id = spool.run_id
         if state and not state.start.dry_run:
-            for statement, rows in index_rows.rows(run_id, state, unchanged):
+            for statement, rows in itertools.chain(spool.rows(), index_rows.of_run(run_id, state, spool.unchanged)):
                 self._db.executemany(statement, rows)
         self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
 
 
-def salvaged(folder: RunFolder, most_events: int | None = None) -> RunState | None:
-    """Reads a run as far as its journal can be read. What was paid for before a damaged line is still good."""
+def salvaged(
+    folder: RunFolder, most_events: int | None = None, on_drop: Callable[[Call], None] | None = None
+) -> RunState | None:
+    """Reads a run as far as its journal can be read. What was paid for before a damaged line is still good.
+
+    With `on_drop`, a large run's calls leave memory through it.
+    """
     state = None
     with contextlib.suppress(UnreadableJournal, OSError, LookupError):
         recorded = journal.read(folder.journal)
         if isinstance(start := next(recorded, None), events.RunStart):
             state = fold.begin(start)
+            if on_drop:
+                state.calls.read_again, state.calls.on_drop = folder.calls, on_drop
             for event in itertools.islice(recorded, most_events):
                 fold.apply(state, event)
     return state

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from workflow_magics.budget.kinds import KindUsage
@@ -14,8 +14,9 @@ from workflow_magics.records.codec import Codec
 from workflow_magics.records.state import RunState
 
 T = TypeVar("T")
+Rows = tuple[str, Iterable[tuple[Any, ...]]]  # an SQL statement, and the rows to run it with
 
-LAYOUT = 5
+LAYOUT = 6
 TABLES = {
     # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
     "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
@@ -32,6 +33,8 @@ TABLES = {
     # The runs that hold the first release's digests, and the present digest that each such sample has passed to.
     "released": "(run TEXT PRIMARY KEY) WITHOUT ROWID",
     "heirs": "(released TEXT, sample INT, request TEXT, PRIMARY KEY (released, sample)) WITHOUT ROWID",
+    # What each run of an account or of a chain of recoveries was charged, which is null unless it has ended.
+    "charges": "(payer TEXT, run TEXT, usd TEXT, tokens TEXT, PRIMARY KEY (payer, run)) WITHOUT ROWID",
     # These two find the earlier call that is nearest to a fresh one. They hold digests, and no text.
     "setups": "(id TEXT PRIMARY KEY, parts TEXT, run TEXT) WITHOUT ROWID",
     "prompts": "(prompt INT, key INT, setup TEXT, PRIMARY KEY (prompt, key, setup)) WITHOUT ROWID",
@@ -55,6 +58,7 @@ INSERT INTO turns VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
 """
 _ADD_KIND = "REPLACE INTO kinds VALUES (?, ?, ?)"
+_ADD_CHARGE = "REPLACE INTO charges VALUES (?, ?, ?, ?)"
 _ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_RELEASED = "INSERT OR IGNORE INTO released VALUES (?)"
@@ -82,33 +86,50 @@ TURNS: Codec[tuple[events.KeptTurn, ...]] = Codec(tuple[events.KeptTurn, ...])
 KIND_USAGE: Codec[KindUsage] = Codec(KindUsage | None)  # Pydantic takes no config for a bare dataclass
 
 
-def rows(
-    run_id: str, state: RunState, unchanged: Container[str] | None
-) -> Iterator[tuple[str, Iterator[tuple[Any, ...]]]]:
-    """Yields each SQL statement that adds a run to the index, with its rows.
+def of_run(run_id: str, state: RunState, unchanged: Container[str] | None) -> Iterator[Rows]:
+    """Yields each SQL statement that adds a run to the index, with its rows, but for calls that have left memory.
 
     A run that used this index passes `unchanged`, the requests whose claims stand. What it took from there is left out.
     """
-    replays = unchanged is None
-    changed = (call for call in state.calls if not (call.original and call.queued.request in (unchanged or ())))
+    yield from of_calls(run_id, state.calls.in_memory(), unchanged)
+    measured = ((name, kind.own) for name, kind in state.kinds.items() if kind.own.replies or kind.own.finished)
+    yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
+    yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
+    new_steps = (step for step in state.steps if unchanged is None or step.inherited or not step.replayed)
+    yield _ADD_SAMPLE, (_step(run_id, step) for step in new_steps)
+    yield _ADD_CLAIM, ((step.request, step.branch, step.position, step.sample, run_id) for step in state.steps)
+    yield from _of_heirs(run_id, state.steps)
+    yield _ADD_WINNER, ((race.request, race.position, race.winner, run_id) for race in state.races)
+    yield _ADD_RELEASED, [(run_id,)] if state.start.matching < events.MATCHING else []
+    if payers := payer_names(state.start.account, state.start.recovers):
+        charged = state.charged
+        amounts = (str(charged.usd), str(charged.tokens)) if state.end else (None, None)
+        yield _ADD_CHARGE, [(payer, run_id, *amounts) for payer in payers]
+
+
+def of_calls(run_id: str, every: Iterable[Call], unchanged: Container[str] | None) -> Iterator[Rows]:
+    """Yields the statements and rows for some of a run's calls."""
+    changed = (call for call in every if not (call.original and call.queued.request in (unchanged or ())))
     # In the tables' own order, so that a large run visits each page once.
     calls = sorted(changed, key=lambda call: call.queued.request)
-    new = calls if replays else [call for call in calls if not call.original or call.queued.inherited]
+    new = calls if unchanged is None else [call for call in calls if not call.original or call.queued.inherited]
     yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
     yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
     cut_short = (call for call in new if call.kept)
     yield _ADD_TURNS, ((c.queued.request, c.queued.sample, run_id, _packed(TURNS, c.kept)) for c in cut_short)
-    measured = ((name, kind.own) for name, kind in state.kinds.items() if kind.own.replies or kind.own.finished)
-    yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
-    yield _ADD_PROMPT, iter(sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new))
-    yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
-    yield _ADD_SAMPLE, (_step(run_id, step) for step in state.steps if replays or step.inherited or not step.replayed)
-    yield _ADD_CLAIM, ((step.request, step.branch, step.position, step.sample, run_id) for step in state.steps)
-    yield _ADD_WINNER, ((race.request, race.position, race.winner, run_id) for race in state.races)
-    asked: list[events.AgentQueued | events.Step] = [*(call.queued for call in new), *state.steps]
-    heirs = [(each.inherited, each.sample, each.request) for each in asked if each.inherited]
-    yield _ADD_HEIR, iter(heirs)
-    yield _ADD_RELEASED, iter([(run_id,)] if heirs or state.start.matching < events.MATCHING else [])
+    yield _ADD_PROMPT, sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new)
+    yield from _of_heirs(run_id, (call.queued for call in new))
+
+
+def _of_heirs(run_id: str, asked: Iterable[events.AgentQueued | events.Step]) -> Iterator[Rows]:
+    if heirs := [(each.inherited, each.sample, each.request) for each in asked if each.inherited]:
+        yield _ADD_HEIR, heirs
+        yield _ADD_RELEASED, [(run_id,)]
+
+
+def payer_names(account: str | None, recovers: str | None) -> list[str]:
+    """Gives the names under which the index files the spend of an account, and of a chain of recoveries."""
+    return [digest(kind, name) for kind, name in (("account", account), ("recovers", recovers)) if name is not None]
 
 
 def parts(setup: events.Setup) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import cast
 
 from workflow_magics.records import events
 from workflow_magics.records.index import Index
+from workflow_magics.records.index_spool import Spool
 from workflow_magics.records.journal import FSYNC_SECONDS, Journal
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
@@ -58,6 +59,8 @@ class DiskRecorder(Recorder):
                 raise store.refusal(error) from None
             self._held = held.pop_all()
         super().__init__(start, keys, self._index)
+        self._spool = self._held.enter_context(contextlib.closing(Spool(start.id, self.samples.unchanged)))
+        self.state.calls.read_again, self.state.calls.on_drop = self.folder.calls, self._spool.add
 
     def record(self, event: events.Event) -> None:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""
@@ -77,7 +80,7 @@ class DiskRecorder(Recorder):
         with contextlib.suppress(OSError), self._held as held:
             held.callback(self._remove_late_keys)
             held.callback(self._journal.sync)
-            self._index.add(self.state, self.samples.unchanged)
+            self._index.add(self.state, self._spool)
 
     def _remove_late_keys(self) -> None:
         """Writes the script again if it holds a key that was only learnt as it ran."""
@@ -103,14 +106,18 @@ class DiskRecorder(Recorder):
         try:
             action()
         except OSError as error:
-            self.on_disk_error(error)
+            self._disk_failed(error)
 
     def _flush(self) -> None:
         try:
             self._journal.flush()
         except OSError as error:
             self._writable = False  # anything after a torn line would make the whole journal unreadable
-            self.on_disk_error(error)
+            self._disk_failed(error)
+
+    def _disk_failed(self, error: OSError) -> None:
+        self.state.calls.stop_dropping()  # memory may be the only place that has them now
+        self.on_disk_error(error)
 
 
 def _can_wait(event: events.Event) -> bool:

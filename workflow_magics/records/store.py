@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from workflow_magics.errors import Refused
 from workflow_magics.records import events, journal
+from workflow_magics.records.call import Call
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 
@@ -119,6 +120,15 @@ class RunFolder:
         """Folds its journal into a state. Raises `UnreadableJournal`."""
         return Follower(self).read()
 
+    def calls(self) -> Sequence[Call]:
+        """Reads all of its calls into memory, however many there are. Raises `UnreadableJournal`."""
+        with _opened(self.journal) as lines:
+            recorded = journal.decode(lines)
+            state = fold.begin(_first(recorded))
+            for event in recorded:
+                fold.apply(state, event)
+        return state.calls
+
     def start(self) -> events.RunStart:
         """Reads its first event alone. Raises `UnreadableJournal`."""
         with _opened(self.journal) as lines:
@@ -152,6 +162,7 @@ class Follower:
             file.seek(self._offset)
             recorded = journal.decode(self._whole(file) if live else file, self._lines + 1)
             state = state or fold.begin(_first(recorded))
+            state.calls.read_again = self._folder.calls
             for event in recorded:
                 fold.apply(state, event)
         if state.end is None and not live:

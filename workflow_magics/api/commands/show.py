@@ -23,14 +23,14 @@ def show(given: Given) -> Shown:
     if len({os.path.realpath(target) for target in targets.values()}) < len(targets):
         raise Refused(f"--html and --csv both name {targets['--csv']}. Give each a file of its own.")
     run = lookup.load(*given.words, store=given.store)
-    if number is not None and number >= len(run.calls):
-        raise Refused(f"Run {run.id} has {counted(len(run.calls), 'call')}, numbered from 0, so no call {number}.")
+    if number is not None and number >= len(run.state.calls):
+        raise Refused(f"Run {run.id} has {counted(len(run.state.calls), 'call')}, numbered from 0, so no call {number}.")
     said = [_export(run, target, _EXPORTS[flag]) for flag, target in targets.items()]
     if number is not None:
         said.append(calls.details(run.state, number, run.elapsed))
     if said:
         return Shown("\n".join(said))
-    table = [calls.table(run.state, given.most(calls.MAX_CALLS))] if run.calls else []
+    table = [calls.table(run.state, given.most(calls.MAX_CALLS))] if run.state.calls else []
     return Shown("\n\n".join([render.plain(run.state, run.elapsed), *table]), run=run)
 
 
@@ -53,7 +53,7 @@ def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
 def _as_page(run: Run) -> str:
     from workflow_magics.views import explorer
 
-    return explorer.page(run.state, run.elapsed, most=len(run.calls), room=_EXPORT_ROOM)
+    return explorer.page(run.state, run.elapsed, most=len(run.state.calls), room=_EXPORT_ROOM)
 
 
 def _as_csv(run: Run) -> str:

@@ -6,15 +6,17 @@ from typing import Any, Literal
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.output_limit import ENOUGH_REPLIES
-from workflow_magics.budget.usage import NOTHING, Charge, Spend
+from workflow_magics.budget.usage import Charge, Spend
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Span
+from workflow_magics.records.state.call_log import CallLog
 from workflow_magics.records.state.spending import Spending
 
 Status = Literal["running", "interrupted"] | events.Ending
 
 RECENT_CALLS = 3
 MAX_BUCKETS = 128
+MAX_SPANS = 1_000  # far more than a timeline draws one by one
 
 
 @dataclass(slots=True)
@@ -152,7 +154,7 @@ class RunState:
     last_answer: Any = None
     just_queued: int | None = None
 
-    calls: list[Call] = field(default_factory=list)
+    calls: CallLog = field(default_factory=CallLog)
     recent: deque[Call] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
     setups: dict[str, events.Setup] = field(default_factory=dict)
     kinds: dict[str, KindState] = field(default_factory=dict)
@@ -206,7 +208,7 @@ class RunState:
     tool_errors: int = 0
     unchecked_tools: int = 0
 
-    spans: list[Span] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)  # the first `MAX_SPANS`
     running: dict[int, Span] = field(default_factory=dict)
     free_lanes: list[int] = field(default_factory=list)
     peaks: Peaks = field(default_factory=Peaks)
@@ -224,12 +226,7 @@ class RunState:
     @property
     def charged(self) -> Charge:
         """What this run counts against a cap, with the worst cases of the requests that reported nothing."""
-        total = NOTHING
-        for call in self.calls:
-            for exchange in call.exchanges:
-                bill = exchange.bill
-                total = total.plus(bill.measured).plus(bill.held)
-        return total
+        return self.calls.charged
 
     @property
     def narrowed_by(self) -> str | None:

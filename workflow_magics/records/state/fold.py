@@ -11,7 +11,7 @@ from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Bill, Charge, Spend, Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Exchange, Span
-from workflow_magics.records.state import Approval, KindState, OpenGroup, RunState, SubflowState, Tally
+from workflow_magics.records.state import MAX_SPANS, Approval, KindState, OpenGroup, RunState, SubflowState, Tally
 from workflow_magics.records.state.spending import Spending
 
 _WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd, events.Reply)  # they change neither who runs nor who waits
@@ -41,9 +41,10 @@ def interrupt(state: RunState) -> None:
     """Marks a run as interrupted and cancels its open calls, for a journal whose process died before the end."""
     state.status = "interrupted"
     state.narrowed_groups, state.held_by_groups = {}, 0
-    for number, call in enumerate(state.calls):
+    for call in state.calls.in_memory():
         if call.status in ("queued", "running"):
-            _agent_end(state, events.AgentEnd(t=state.t, call=number, status="cancelled", cause="interrupted"))
+            end = events.AgentEnd(t=state.t, call=call.queued.call, status="cancelled", cause="interrupted")
+            _agent_end(state, end)
 
 
 def _passed_straight_through(state: RunState, event: events.Event) -> bool:
@@ -168,7 +169,9 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
     span.kept = call.conversation = event.kept
     _waits_no_more(state, event.call)
     call.spans += (span,)
-    state.spans.append(span)
+    if len(state.spans) < MAX_SPANS:
+        state.spans.append(span)
+        state.calls.pinned.add(event.call)
     state.running[event.call] = span
     state.peaks.concurrency = max(state.peaks.concurrency, len(state.running))
     state.peaks.tool_calls = state.peaks.tool_calls or 0

@@ -1,0 +1,61 @@
+"""A run too large to keep in memory is recorded, replayed, shown and counted as any other."""
+
+import gc
+import shutil
+from decimal import Decimal
+
+import pytest
+
+import workflow_magics as wf
+from workflow_magics.records import state
+from workflow_magics.records.call import Call
+from workflow_magics.records.state import call_log, fold
+
+ROWS = 400
+SCRIPT = f"return await pipeline(range({ROWS}), lambda n: agent(f'row {{n}}'), concurrency=8)"
+OPTIONS = {"model": "sim", "total_agents": 2 * ROWS, "price": "1/1"}
+
+
+@pytest.fixture(autouse=True)
+def small_memory(monkeypatch):
+    monkeypatch.setattr(call_log, "FIRST", 40)
+    monkeypatch.setattr(call_log, "LATEST", 30)
+    monkeypatch.setattr(fold, "MAX_SPANS", state.MAX_SPANS // 100)
+
+
+def calls_in_memory():
+    gc.collect()
+    return sum(type(each) is Call for each in gc.get_objects())
+
+
+async def test_answered_calls_leave_memory_and_come_back_when_asked_for():
+    before = calls_in_memory()
+    run = await wf.run(SCRIPT, **OPTIONS)
+    loaded = wf.load(run.id)
+    assert run.report == loaded.report
+    assert calls_in_memory() - before < ROWS
+    for each in (run, loaded):
+        assert [(call.prompt, call.answer) for call in each.calls] == [(f"row {n}", run.value[n]) for n in range(ROWS)]
+        assert sum(call.cost for call in each.calls) == run.cost
+
+
+@pytest.mark.parametrize("index", ["kept", "deleted"])
+async def test_calls_that_left_memory_replay(index, workspace):
+    first = await wf.run(SCRIPT, **OPTIONS)
+    if index == "deleted":
+        for file in first.path.parent.glob(".index.sqlite*"):
+            file.unlink()
+    for _ in range(2):
+        again = await wf.run(SCRIPT, **OPTIONS)
+        assert (again.fresh, again.replayed, again.value) == (0, ROWS, first.value)
+
+
+async def test_an_account_counts_calls_that_left_memory_and_forgets_a_deleted_run():
+    first = await wf.run(SCRIPT, account="team", **OPTIONS)
+    small = await wf.run("return await agent('one')", account="team", **OPTIONS)
+    await wf.run("return await agent('other')", account="other", **OPTIONS)
+    run = await wf.run("return 1", account="team", **OPTIONS)
+    assert (run.state.start.carried.runs, run.state.start.carried.usd) == (2, first.cost + small.cost)
+    shutil.rmtree(first.path)
+    run = await wf.run("return 1", account="team", **OPTIONS)
+    assert run.state.start.carried.usd == small.cost > Decimal(0)

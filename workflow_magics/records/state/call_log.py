@@ -1,0 +1,89 @@
+"""A run's calls, of which a large run keeps only some in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast, overload
+
+from workflow_magics.budget.usage import NOTHING, Charge
+from workflow_magics.records.call import Call
+
+FIRST = 1_000  # calls that stay in memory, since lists of calls begin with them
+LATEST = 50_000  # and as many as the explorer shows
+
+
+class CallLog(Sequence[Call]):
+    """Every call of a run, by its number.
+
+    Once it is told how to `read_again`, it drops each answered call that is neither among the first nor the latest.
+    Asking for one that was dropped brings them all back for good, so nothing that every run does may loop over it.
+    """
+
+    def __init__(self) -> None:
+        self.read_again: Callable[[], Sequence[Call]] | None = None
+        self.on_drop: Callable[[Call], object] = id
+        self.pinned: set[int] = set()  # the numbers of others that must stay
+        self._calls: list[Call | None] = []
+        self._has_gaps = False
+        self._dropping = True
+        self._dropped_charge = NOTHING
+
+    def append(self, call: Call) -> None:
+        self._calls.append(call)
+        if (old := len(self._calls) - 1 - LATEST) >= FIRST and self._dropping and self.read_again:
+            self._drop(old)
+
+    def stop_dropping(self) -> None:
+        self._dropping = False
+
+    def in_memory(self) -> Iterator[Call]:
+        """Yields the calls that are in memory, in order. Every call that has no answer is among them."""
+        return filter(None, self._calls)
+
+    @property
+    def charged(self) -> Charge:
+        """What the calls count against a cap, with the worst cases of the requests that reported nothing."""
+        total = self._dropped_charge
+        for call in self.in_memory():
+            total = _with_charge(total, call)
+        return total
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    @overload
+    def __getitem__(self, number: int) -> Call: ...
+    @overload
+    def __getitem__(self, number: slice) -> list[Call]: ...
+    def __getitem__(self, number: int | slice) -> Call | list[Call]:
+        found: Any = self._calls[number]
+        if found is None or (type(found) is list and not all(found)):
+            found = self._whole()[number]
+        return found  # type: ignore[no-any-return]  # it has no gaps, and `cast` would be a call on a busy path
+
+    def __iter__(self) -> Iterator[Call]:
+        return iter(self._whole())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._whole() == list(other)
+
+    def _drop(self, number: int) -> None:
+        call = self._calls[number]
+        if call and call.status == "completed" and number not in self.pinned:
+            self.on_drop(call)
+            self._calls[number], self._has_gaps = None, True
+            self._dropped_charge = _with_charge(self._dropped_charge, call)
+            for span in call.spans:
+                del span.call  # or the pair would wait for a full collection, which a large fan-out puts off
+
+    def _whole(self) -> list[Call]:
+        if self._has_gaps and self.read_again:
+            recorded = self.read_again()
+            self._calls = [call or recorded[number] for number, call in enumerate(self._calls)]
+            self._has_gaps, self._dropping, self._dropped_charge = False, False, NOTHING
+        return cast(list[Call], self._calls)
+
+
+def _with_charge(total: Charge, call: Call) -> Charge:
+    for exchange in call.exchanges:
+        bill = exchange.bill
+        total = total.plus(bill.measured).plus(bill.held)
+    return total
