@@ -24,7 +24,9 @@ def show(given: Given) -> Shown:
         raise Refused(f"--html and --csv both name {targets['--csv']}. Give each a file of its own.")
     run = lookup.load(*given.words, store=given.store)
     if number is not None and number >= len(run.state.calls):
-        raise Refused(f"Run {run.id} has {counted(len(run.state.calls), 'call')}, numbered from 0, so no call {number}.")
+        raise Refused(
+            f"Run {run.id} has {counted(len(run.state.calls), 'call')}, numbered from 0, so no call {number}."
+        )
     said = [_export(run, target, _EXPORTS[flag]) for flag, target in targets.items()]
     if number is not None:
         said.append(calls.details(run.state, number, run.elapsed))

@@ -5,6 +5,7 @@ import importlib
 import os
 from typing import Any, cast
 
+import httpx2
 import pydantic_ai
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
@@ -13,6 +14,7 @@ from pydantic_ai.providers import Provider, infer_provider_class
 
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.endpoint import Endpoint
+from workflow_magics.providers.hosted.transport import Transport
 from workflow_magics.spelling import did_you_mean
 
 pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
@@ -56,10 +58,24 @@ def build_model(endpoint: Endpoint) -> Model:
         raise CannotStart(str(error)) from None
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries, provider.client.timeout = 0, None
+        _use_aiohttp(provider.client)
     elif endpoint.provider == "bedrock":
         service = "bedrock-runtime"  # boto3 has no option for this on a client that is already built
         provider.client.meta.events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
     return model
+
+
+def _use_aiohttp(client: Any) -> None:
+    """Replaces the transport for direct connections. Giving httpx one at the start would make it ignore proxies."""
+    if not isinstance(http := getattr(client, "_client", None), httpx2.AsyncClient):
+        return
+    direct = http._transport_for_url(client.base_url) is http._transport
+    if direct and type(client).__name__ == "AsyncOpenAI" and client.api_key:  # and not a token that must be renewed
+        from workflow_magics.providers.hosted.lean import LeanTransport
+
+        http._transport = LeanTransport(client, http)
+    else:
+        http._transport = Transport()
 
 
 def _key_in(variable: str) -> str:

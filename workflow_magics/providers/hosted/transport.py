@@ -1,0 +1,102 @@
+"""Sends an httpx client's requests through aiohttp. httpx's own pool slows down with the square of the width.
+
+The SDKs have such a transport too, but it reports a connection that broke after the request was sent as one that was
+never made. The ledger would then count as free a request that may have been billed.
+"""
+
+import contextlib
+import functools
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from typing import NamedTuple
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+_MOST_CONNECTIONS = 1000  # as in the SDKs
+_IDLE_SECONDS = 4  # many servers close a connection that has been idle for five
+_LONGEST_HEADER = 100 * 1024  # bytes, as in httpx
+
+
+class Envelope(NamedTuple):
+    """All of a request but its body."""
+
+    method: str
+    url: URL
+    headers: list[tuple[str, str]]
+    timeout: aiohttp.ClientTimeout
+
+    @classmethod
+    def of(cls, request: httpx2.Request) -> "Envelope":
+        seconds, framing = request.extensions.get("timeout", {}), ("content-length", "transfer-encoding")
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in framing]
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=seconds.get("connect"), sock_read=seconds.get("read"))
+        url = URL(str(request.url), encoded=True).with_user(None)  # httpx has made a header of a password
+        return cls(request.method, url, headers, timeout)
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        reply = await self.send(Envelope.of(request), await request.aread())
+        return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply))
+
+    async def send(self, envelope: Envelope, body: bytes) -> aiohttp.ClientResponse:
+        """Sends one request, once, and gives its reply as soon as the headers have come."""
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),  # httpx keeps them, and also decompresses
+                auto_decompress=False,
+                max_field_size=_LONGEST_HEADER,
+            )
+        with as_httpx_errors():
+            return await self._session.request(
+                envelope.method,
+                envelope.url,
+                headers=envelope.headers,
+                data=body or None,
+                timeout=envelope.timeout,
+                ssl=self._trusted if envelope.url.scheme == "https" else True,
+                allow_redirects=False,
+            )
+
+    async def aclose(self) -> None:
+        if session := self._session:
+            self._session = None
+            await session.close()
+
+    @functools.cached_property
+    def _trusted(self) -> ssl.SSLContext:
+        return httpx2.create_ssl_context()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with as_httpx_errors():
+            async for chunk in self._reply.content.iter_any():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._reply.release()
+
+
+@contextlib.contextmanager
+def as_httpx_errors() -> Iterator[None]:
+    """Raises httpx's error for each of aiohttp's. Only the first two kinds say that nothing was sent."""
+    try:
+        yield
+    except aiohttp.ConnectionTimeoutError as error:
+        raise httpx2.ConnectTimeout(str(error)) from error
+    except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
+        raise httpx2.ConnectError(str(error)) from error.__cause__ or error  # the cause may be a certificate's fault
+    except TimeoutError as error:
+        raise httpx2.ReadTimeout(str(error)) from error
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        raise httpx2.ReadError(str(error)) from error
