@@ -105,7 +105,7 @@ def described(error: Exception, keys: Keys) -> str:
 
 def refused_unsent(error: Exception) -> bool:
     rejected = isinstance(error, exceptions.ModelRequestRejectedError) and error.body is None and not error.in_stream
-    return (rejected and not isinstance(error, exceptions.ModelHTTPError)) or isinstance(error, exceptions.UserError)
+    return (rejected or isinstance(error, exceptions.UserError)) and not isinstance(error, exceptions.ModelHTTPError)
 
 
 def all_said(error: Exception) -> str:
