@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
@@ -19,6 +20,7 @@ from workflow_magics.runtime.lifecycle.so_far import FanOut
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
 
+NAMED_AHEAD = 8192  # branches, in a group that draws its names as it goes
 WINDOW = 1024  # calls under way, or twice the run's width if that is more
 
 
@@ -59,7 +61,7 @@ class Group:
     With a `concurrency`, there is room while fewer branches than that are under way. Without one there is room for
     all, so that each claims its own samples, but more than `window_above` of them save memory with a `Window`.
     A branch that `names` gives no name takes that of its first request. A `site` stands for the line that opened the
-    group, in the kinds of its calls.
+    group, in the kinds of its calls. A `lazy` group draws each name only `NAMED_AHEAD` branches before its own begins.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class Group:
         names: Iterable[str | None] = (),
         window_above: int = DEFAULT_MAX_ITEMS,
         site: str | None = None,
+        lazy: bool = False,
     ) -> None:
         run = self._run = parent.run
         self._parent, self._size, self._work, self._width = parent, size, work, concurrency or size
@@ -81,8 +84,8 @@ class Group:
         self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
         self._sites = (*parent.sites, *((site,) if site else sites.awaiting()))
         self._windows = (*parent.windows, self._window) if self._window else parent.windows
-        # These exist before they begin, so that an earlier branch cannot borrow their samples.
-        self._named = {index: self._branch(index, name) for index, name in enumerate(names) if name}
+        self._names, self._named = enumerate(names), dict[int, Branch]()
+        self._name_more(NAMED_AHEAD if lazy else size)
         self._results: list[Any] = [None] * size
         self._errors: dict[int, BaseException] = {}
         self._live: set[ManagedTask] = set()
@@ -139,11 +142,17 @@ class Group:
             batch = range(begun, begun := min(begun + room, self._size))
             if self._window:  # otherwise `group_start` says it all
                 self._run.record(events.BranchesBegun(group=self.id, begun=begun))
+            self._name_more(len(batch))
             for index in batch:
                 branch = self._named.pop(index, None) or self._branch(index)
                 ended = functools.partial(self._ended, branch)
                 branch.task = self._run.spawn(self._work(index), branch.context(), ended)
                 self._live.add(branch.task)
+
+    def _name_more(self, count: int) -> None:
+        """Makes named branches before they begin, so that an earlier branch cannot borrow their samples."""
+        drawn = itertools.islice(self._names, count)
+        self._named.update((index, self._branch(index, name)) for index, name in drawn if name)
 
     async def _room(self, begun: int) -> int:
         """Waits until more branches may begin, and gives how many."""
