@@ -7,7 +7,7 @@ never made. The ledger would then count as free a request that may have been bil
 import contextlib
 import functools
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import NamedTuple
 
 import aiohttp
@@ -39,6 +39,7 @@ class Envelope(NamedTuple):
 class Transport(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self._holder: AsyncGenerator[aiohttp.ClientSession] | None = None
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         reply = await self.send(Envelope.of(request), await request.aread())
@@ -46,13 +47,9 @@ class Transport(httpx2.AsyncBaseTransport):
 
     async def send(self, envelope: Envelope, body: bytes) -> aiohttp.ClientResponse:
         """Sends one request, once, and gives its reply as soon as the headers have come."""
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),  # httpx keeps them, and also decompresses
-                auto_decompress=False,
-                max_field_size=_LONGEST_HEADER,
-            )
+        if self._session is None or self._session.closed:
+            self._holder = _held_session()
+            self._session = await anext(self._holder)
         with as_httpx_errors():
             return await self._session.request(
                 envelope.method,
@@ -65,13 +62,23 @@ class Transport(httpx2.AsyncBaseTransport):
             )
 
     async def aclose(self) -> None:
-        if session := self._session:
-            self._session = None
-            await session.close()
+        if self._holder:
+            await self._holder.aclose()
 
     @functools.cached_property
     def _trusted(self) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
+
+
+async def _held_session() -> AsyncGenerator[aiohttp.ClientSession]:
+    """Yields one session. As a generator, it is closed by a loop that ends first."""
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),  # httpx keeps them, and also decompresses
+        auto_decompress=False,
+        max_field_size=_LONGEST_HEADER,
+    ) as session:
+        yield session
 
 
 class _Body(httpx2.AsyncByteStream):
