@@ -19,6 +19,7 @@ from workflow_magics.patterns.map import map
 from workflow_magics.patterns.race import race
 from workflow_magics.patterns.tournament import tournament
 from workflow_magics.providers.function import Reply
+from workflow_magics.providers.gateway.metered import Metered
 from workflow_magics.providers.sim import Sim
 from workflow_magics.providers.tools import reads
 from workflow_magics.runtime.approvals import approve
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     args: Any
 
 __all__ = [
+    "Metered",
     "Refused",
     "Reply",
     "Run",

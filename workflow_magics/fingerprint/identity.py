@@ -38,16 +38,16 @@ class Fingerprint:
     """The identity of something that holds functions. `describe` gives its digest under any scheme."""
 
     def __init__(self, describe: Callable[[Scheme], str]) -> None:
-        self._describe = describe
+        self.describe = describe
         self._fixed: Snapshot | None = None
 
     def read(self) -> Snapshot:
         if self._fixed:
             return self._fixed
         describer = Describer()
-        now = first = self._describe(describer)
+        now = first = self.describe(describer)
         if any(each.edited for each in describer.watched):
-            first = self._describe(Describer(as_first_seen=True))
+            first = self.describe(Describer(as_first_seen=True))
         snapshot = Snapshot(now, first, tuple(describer.watched))
         self._fixed = None if describer.may_change else snapshot
         return snapshot
@@ -61,6 +61,6 @@ class Fingerprint:
     def released(self) -> str:
         """The digest that the first release gave it. It is empty if that release refused it."""
         try:
-            return self._describe(Released())
+            return self.describe(Released())
         except NotData:
             return ""

@@ -87,6 +87,8 @@ class Provider(Protocol):
     identity: str  # changes whenever the answers could, and never with a key
     fingerprint: Fingerprint | None = None  # stands for `identity` in replay, if the model holds users' code
     simulated: bool = False
+    contract: Contract | None = None  # for a call that asks for none, if it has an output type of its own
+    holds_loop: bool = False  # whether it is an `OwnLoop`, or stands for one in a dry run
     lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
     pool: str  # equal for models that are throttled together
 

@@ -35,6 +35,7 @@ class DryRunProvider(Provider):
         self._real, self._loading = real, history
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
         self.lacks, self.fingerprint = real.lacks, real.fingerprint
+        self.holds_loop, self.contract = real.holds_loop, real.contract
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
         self._estimators: dict[Hashable, _Estimator] = {}
 

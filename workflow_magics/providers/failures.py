@@ -29,6 +29,10 @@ class Unavailable(ChildFailed):
     """The provider answered with a 5xx, or the connection failed. Several of these in a row are an outage."""
 
 
+class BrokeOff(Unavailable):
+    """A reply ended partway, when an agent had already been given some of it. It is never sent again."""
+
+
 class LimitRefused(ChildFailed):
     """The provider turned the request away, perhaps because its output limit was too high. Nothing was billed."""
 

@@ -1,5 +1,6 @@
 """Turns what a user passed as the model into its provider. A run has one of each, so that connections are shared."""
 
+import copy
 import functools
 import sys
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,8 @@ from workflow_magics.providers.cluster.client import Cluster
 from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.function import FunctionProvider, check_signature
+from workflow_magics.providers.gateway.base import Upstream
+from workflow_magics.providers.gateway.metered import Metered, MeteredProvider
 from workflow_magics.providers.hosted.endpoint import Endpoint, destination
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.providers.processes.command import COMMAND, CommandProvider
@@ -61,6 +64,17 @@ class Providers:
             self._made[key] = model, self._for_this_run(self._make(model, provider))
         return self._made[key][1]
 
+    def upstream(self, model: Any, *, own: bool) -> Upstream:
+        """Makes the model behind an agent. If that agent is the run's `own` model, the run's options are this one's."""
+        options = copy.copy(self)
+        options.model, options._made, options._history = model if own else self.model, {}, None
+        if model is None and own:
+            raise CannotStart("this agent has no model. Give it one, or pass it to agent(…, model=) under --model")
+        made = options.get(model)
+        if not isinstance(made, HostedProvider | SimProvider):
+            raise CannotStart(f"an agent needs sim or a model on a server, and {made.name} is neither")
+        return made
+
     def tool(self, given: Any) -> Tool:
         """Wraps a function or toolset as a `Tool`. Calls share the wrapper, since describing a function is slow."""
         reads = isinstance(given, Reads)
@@ -108,6 +122,8 @@ class Providers:
             own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)
             fills_gap = any(self.price or ()) or self.model is None or self._same_vendor(name)
             return self._for_name(name, Pricing(self.price if own else None, self.price if fills_gap else None))
+        if isinstance(model, Metered):
+            return MeteredProvider(model.fn, self.upstream(model.model, own=model is self.model))
         if provider:
             raise CannotStart("provider goes with a model's name, not with a model object")
         return self._for_object(model, Pricing(self.price if model is self.model else None, self.price))
@@ -120,6 +136,10 @@ class Providers:
     def _for_object(self, model: Any, pricing: Pricing) -> _Made:
         if isinstance(model, Sim):
             return SimProvider(model, pricing)
+        if (agents := sys.modules.get("pydantic_ai.agent")) and isinstance(model, agents.Agent):
+            from workflow_magics.providers.gateway.pydantic_agent import AgentProvider
+
+            return AgentProvider(model, self.upstream(model.model, own=model is self.model), self.keys)
         models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this
         if models and isinstance(model, models.Model):
             return HostedProvider(model, pricing, self.keys)
@@ -127,7 +147,8 @@ class Providers:
             check_signature(model)
             return FunctionProvider(model, self.price, self.workers)
         raise CannotStart(
-            f"a model is a name, a wf.Sim(), a pydantic-ai Model or an async function (got {type(model).__name__})"
+            "a model is a name, a wf.Sim(), a pydantic-ai Model or Agent, a wf.Metered or an async function "
+            f"(got {type(model).__name__})"
         )
 
     def _full_name(self, model: str, provider: str | None) -> str:

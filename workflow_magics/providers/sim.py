@@ -57,7 +57,7 @@ class Sim(BaseModel):
 
 
 class SimProvider(Provider):
-    name = pool = "sim"
+    name = model_name = pool = "sim"
     simulated = True
 
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
@@ -74,6 +74,9 @@ class SimProvider(Provider):
 
     def unmeasured(self, axis: str) -> str | None:
         return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
+
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        return cost_at(self._price, input_tokens, output_tokens)
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         return _Simulation(self._sim, self._price, prompt, sample, failures)

@@ -124,7 +124,7 @@ class Call:
     @property
     def kept(self) -> tuple[events.KeptTurn, ...]:
         """The turns that another child could go on from. After two wrong answers, it is asked for a first again."""
-        if self.status == "completed":
+        if self.status == "completed" or any(turn.reply.own_loop for turn in self.conversation):
             return ()
         if self.cause == "invalid-output":
             return tuple(itertools.takewhile(lambda turn: turn.reply.tool_calls, self.conversation))

@@ -344,6 +344,8 @@ class Reply(Timed):
     reasoning: str | None = None
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     message: Any = None
+    own_loop: bool = False  # whether an agent was given it, which has every reply journaled
+    error: str | None = None  # what such an agent was given in place of a reply
 
 
 @event

@@ -10,6 +10,18 @@ from pydantic_ai.models.wrapper import WrapperModel
 _RETRYING = ("cohere", "google", "mistral")
 
 
+class Renamed(WrapperModel):
+    """Stands for another model on a model's server, to find its price. It makes no request under that name."""
+
+    def __init__(self, wrapped: Model, name: str) -> None:
+        super().__init__(wrapped)
+        self._name = name
+
+    @property
+    def model_name(self) -> str:
+        return self._name
+
+
 def members(model: Model) -> list[Model]:
     """Gives the models inside any wrappers and fallbacks."""
     if isinstance(model, FallbackModel):

@@ -23,14 +23,15 @@ class HostedProvider(Priced):
     def __init__(self, source: "Endpoint | Model", pricing: Pricing, keys: Keys) -> None:
         self._source, self._pricing, self._keys = source, pricing, keys
         self._built: Model | None = None
+        self._siblings: dict[str, HostedProvider] = {}
         self._loaded = in_a_thread(self._load)
         if isinstance(source, Endpoint):
-            self.name = source.name
+            self.name, self.model_name = source.name, source.model
             self.identity = digest(source.provider, source.model, source.address)
             self.pool = host_of(source.address) or source.vendor
             keys.add(source.password)
         else:
-            self.name = f"{source.system}:{source.model_name}"
+            self.name, self.model_name = f"{source.system}:{source.model_name}", source.model_name
             self.fingerprint = Fingerprint(functools.partial(_describe, source, self.name))
             self.identity = self.fingerprint.digest
             self.pool = host_of(source.base_url or "") or source.system
@@ -54,7 +55,18 @@ class HostedProvider(Priced):
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat
 
-        return Chat(self._shared, prompt)
+        return Chat(self.shared, prompt)
+
+    def sibling(self, name: str) -> "HostedProvider":
+        """Gives the model of that name on the same server, which has the same client and a price of its own."""
+        from workflow_magics.providers.hosted.members import Renamed
+
+        if name == self.model_name:
+            return self
+        if name not in self._siblings:
+            pricing = Pricing(fallback=self._pricing.fallback)
+            self._siblings[name] = HostedProvider(Renamed(self._model(), name), pricing, self._keys)
+        return self._siblings[name]
 
     async def close(self) -> None:
         """Closes the client if we built it. A user's own `Model` outlives the run."""
@@ -87,7 +99,7 @@ class HostedProvider(Priced):
         self._keys.add_headers((model.settings or {}).get("extra_headers"))
 
     @functools.cached_property
-    def _shared(self) -> "Shared":
+    def shared(self) -> "Shared":
         from workflow_magics.providers.hosted.chat import Shared
 
         return Shared(self._model(), self._tariff, self._keys)

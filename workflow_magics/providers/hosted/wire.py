@@ -106,7 +106,7 @@ def _error_in(holder: dict[str, Any]) -> Any:
 def _mend_completion(body: dict[str, Any], choice: dict[str, Any], wire: Wire) -> None:
     """Mends a chat completion, since most servers follow that API only roughly."""
     envelope = {"id": str(body.get("id") or ""), "model": str(wire.model or ""), "created": 0}
-    body |= envelope | {"object": "chat.completion", "choices": [choice], "usage": _mended_usage(body.get("usage"))}
+    body |= envelope | {"object": "chat.completion", "choices": [choice], "usage": mended_usage(body.get("usage"))}
     wire.error = wire.error or _error_in(choice)
     choice |= {"index": 0, "finish_reason": str(choice.get("finish_reason") or "").strip() or None}
     if not isinstance(message := choice.get("message"), dict):
@@ -120,7 +120,7 @@ def _mend_completion(body: dict[str, Any], choice: dict[str, Any], wire: Wire) -
         function["arguments"] = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
-def _mended_usage(usage: Any) -> dict[str, Any] | None:
+def mended_usage(usage: Any) -> dict[str, Any] | None:
     """Repairs a server's usage, or drops half a count. Some bill reasoning as output but show it only in the total."""
     match usage:
         case {"prompt_tokens": int(sent), "completion_tokens": int(received)} if min(sent, received) >= 0:

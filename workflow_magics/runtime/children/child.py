@@ -74,6 +74,7 @@ class Child:
         self._turns = self._tool_calls = 0
         self._received: tuple[str, ...] = ()
         self._held: tuple[asyncio.Future[None], ...] = ()  # threads that outlived it, and so keep its slot
+        self.results: dict[str, Any] = {}  # further fields for its `agent_end`, which its driver may fill
         self.end: events.AgentEnd | None = None
         self._run.unfinished.add(self.withdraw)
 
@@ -115,6 +116,7 @@ class Child:
     def finish(self, status: events.CallEnding, **details: Any) -> events.AgentEnd:
         """Records its `agent_end`, unless it has one."""
         if self.end is None:
+            details |= self.results
             self.end = events.AgentEnd(call=self._call, attempt=self._queued.attempt, status=status, **details)
             self._run.unfinished.discard(self.withdraw)
             self._run.record(self.end)
@@ -167,6 +169,10 @@ class Child:
         self._check_running()
         self._check_affordable()
         self._settle(sent=False)  # a child that goes on from kept turns may begin with a tool
+        self.charge_tool_call()
+
+    def charge_tool_call(self) -> None:
+        """Counts a tool call that an agent makes by itself, which may be its answer. Raises if it is one too many."""
         if self._tool_calls == (limit := self._spec.limits.tool_calls):
             raise self._over_limit("toolCalls", "tool-calls", f"it needed more than {counted(limit, 'tool call')}")
         self._tool_calls += 1

@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime, timedelta
 
 from workflow_magics.budget.pace import GaveUp, Pace, backoff
-from workflow_magics.providers.failures import ChildFailed, Throttled, Unavailable
+from workflow_magics.providers.failures import BrokeOff, ChildFailed, Throttled, Unavailable
 from workflow_magics.records import events
 
 IMPATIENT_RESENDS = 5  # of a throttled request, under `--patience 0`
@@ -24,6 +24,9 @@ class Resends:
     def after(self, number: int, failure: ChildFailed) -> events.Throttle | events.Resend:
         """Gives the event that says why request `number` is sent again. If it is not, raises the failure."""
         self.failure = failure
+        if isinstance(failure, BrokeOff):
+            self._pace.replied(number, answered=False)
+            raise failure
         if isinstance(failure, Throttled):
             return self._throttled(number, failure)
         if not isinstance(failure, Unavailable):

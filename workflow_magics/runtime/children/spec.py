@@ -11,7 +11,7 @@ from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import Snapshot, digest, matched_settings
 from workflow_magics.providers.base import Prompt, Provider
-from workflow_magics.providers.contracts import contract_for
+from workflow_magics.providers.contracts import TEXT, contract_for
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
@@ -37,7 +37,7 @@ class CallSpec:
     raised_limits: list[Raise]
     context: CallContext
     fitted: bool  # whether each request gets an output limit of its own
-    several_turns: bool  # whether it has tools
+    several_turns: bool  # whether it has tools, or is an agent
 
 
 def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
@@ -54,6 +54,7 @@ def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
     around.providers.keys.add_headers(parsed.settings.get("extra_headers"))
+    contract = provider.contract if provider.contract and contract is TEXT else contract
     capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
     prompt = Prompt(
         str.__str__(text),
@@ -69,7 +70,9 @@ def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
     limits, raised = around.budget.overridden(parsed.own_limits)
     setup, digests = _identify(branch, provider, prompt, parsed.key)
     fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
-    return CallSpec(digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools))
+    return CallSpec(
+        digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools) or provider.holds_loop
+    )
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:

@@ -26,9 +26,11 @@ class Timeout:
     def paused(self) -> Iterator[None]:
         left = self._timer.when() - self._loop.time() if self._timer else None
         self.cancel()
-        yield  # an exception ends the child, so nothing is left to time
-        if left is not None:
-            self.start(left, self._expire)
+        try:
+            yield
+        finally:
+            if left is not None:
+                self.start(left, self._expire)
 
     def _time_is_up(self, due: float) -> None:
         """Expires, or waits a little more if other code kept the loop busy and the answer may be lying unread."""

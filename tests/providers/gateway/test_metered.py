@@ -1,0 +1,196 @@
+"""Agents that hold their own loop, through the gateway, against a server that keeps its own bill."""
+
+import asyncio
+import math
+import socket
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+import openai
+import pytest
+from pydantic import BaseModel
+
+import workflow_magics as wf
+from tests.support import agents
+from tests.support.agents import after_tools, bill, run_on
+from tests.support.server import Say
+
+CHAT = agents.EVERY_KIND["chat"]
+every_kind = pytest.mark.parametrize("function", agents.EVERY_KIND.values(), ids=agents.EVERY_KIND)
+
+
+@every_kind
+async def test_each_request_is_a_turn_and_the_ledger_equals_the_bill(server, function):
+    server.respond = after_tools(2)
+    run = await run_on(server, function, max_usd=5)
+    (call,) = run.calls
+    assert (run.value, call.turns, call.tool_calls) == ("done", 3, 2)
+    assert (run.cost, run.tokens) == (bill(server), server.tokens) == (Decimal("0.03"), 1800)
+    assert [(use.name, use.arguments, use.result) for use in call.tool_uses] == [
+        ("look_up", '{"word": "w1"}', "found"),
+        ("look_up", '{"word": "w2"}', "found"),
+    ]
+    assert all(request.max_tokens for request in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("limit", "requests", "status", "cause"),
+    [
+        ({"max_usd": "0.045"}, 5, "blocked", "budget"),
+        ({"max_tokens": 2000}, 4, "blocked", "budget"),
+        ({"turns": 3}, 3, "completed", "turns"),
+    ],
+)
+async def test_an_endless_loop_on_the_bare_client_ends_within_one_request(server, limit, requests, status, cause):
+    def endless(prompt, endpoint):
+        with openai.OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+            while True:
+                client.chat.completions.create(model=endpoint.model, messages=[{"role": "user", "content": prompt}])
+
+    server.respond = after_tools(0)
+    run = await run_on(server, endless, **limit)
+    assert (len(server.requests), run.status, run.calls[0].cause) == (requests, status, cause)
+    assert run.cost == bill(server)
+    assert not run.state.left_running
+
+
+async def test_an_agent_that_swallows_every_refusal_is_ended_all_the_same(server):
+    async def stubborn(prompt, endpoint):
+        try:
+            return await CHAT(prompt, endpoint)
+        except BaseException:
+            return "an apology, which is no answer"
+
+    server.respond = after_tools(math.inf)
+    run = await run_on(server, stubborn, turns=2)
+    assert (run.value, run.calls[0].cause, len(server.requests)) == (None, "turns", 2)
+
+
+@every_kind
+async def test_a_tool_call_past_the_limit_never_reaches_the_agent(server, function):
+    server.respond = after_tools(math.inf)
+    run = await run_on(server, function, tool_calls=2)
+    assert (run.calls[0].cause, len(agents.looked_up), len(server.requests)) == ("tool-calls", 2, 3)
+    assert run.cost == bill(server)
+
+
+async def test_the_answer_that_passes_the_cap_is_kept(server):
+    server.respond = after_tools(1)
+    run = await run_on(server, CHAT, max_usd="0.015")
+    assert (run.status, run.calls[0].answer) == ("blocked", "done")
+
+
+@pytest.mark.parametrize(("admission", "most"), [("reserve", "0.31"), ("hard", "0.30")])
+async def test_eight_at_once_share_one_cap(server, admission, most):
+    def respond(request):
+        server.wait_until(lambda: len(server.requests) >= 2 or request.prompt.startswith("pilot"))
+        return after_tools(0 if request.prompt.startswith("pilot") else math.inf)(request)
+
+    server.respond = respond
+    script = "return await parallel([agent(f'{args} {n}') for n in range(8 if args == 'job' else 1)])"
+    await run_on(server, CHAT, script, args="pilot")  # so that the finishing rule lets all eight begin
+    server.input_tokens = server.output_tokens = 0
+    options = {"max_usd": "0.30", "concurrency": 8, "max_output_tokens": 100, "admission": admission}
+    run = await run_on(server, CHAT, script, args="job", **options)
+    assert (run.status, run.peak_concurrency) == ("blocked", 8)
+    assert Decimal("0.2") < run.cost == bill(server) <= Decimal(most)
+
+
+async def test_requests_made_side_by_side_are_admitted_one_by_one(server):
+    async def fan_out(prompt, endpoint):
+        return " ".join(await asyncio.gather(*(CHAT(prompt, endpoint) for _ in range(6))))
+
+    server.respond = after_tools(0)
+    run = await run_on(server, fan_out, max_usd="0.025")
+    assert (run.status, len(server.requests), run.cost) == ("blocked", 3, bill(server))
+
+
+async def test_a_timeout_ends_the_agent_and_holds_its_request(server):
+    server.respond = lambda request: server.hold()
+    run = await run_on(server, CHAT, timeout_ms=1500, max_usd=5)
+    assert run.calls[0].cause == "timeout"
+    assert run.calls[0].exchanges[0].bill.held.usd > 0
+
+
+async def test_stop_leaves_no_open_port(server):
+    endpoints = []
+
+    async def waits(prompt, endpoint):
+        endpoints.append(endpoint)
+        return await CHAT(prompt, endpoint)
+
+    server.respond = lambda request: server.hold()
+    run = wf.start("await agent('Go')", model=wf.Metered(lambda p, e: waits(p, e), "m"), base_url=server.url)
+    await asyncio.to_thread(server.wait_until, lambda: server.requests)
+    run.cancel()
+    assert (await run).status == "cancelled"
+    address = urlsplit(endpoints[0].base_url)
+    assert address.hostname == "127.0.0.1"
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((address.hostname, address.port))
+
+
+class Verdict(BaseModel):
+    score: int
+
+
+async def test_a_schema_and_a_choice_are_asked_for_and_clarified_once(server):
+    def respond(request):
+        if "one of" in request.prompt:
+            return "Yes."
+        return '{"score": 3}' if "not accepted" in request.prompt else "about three"
+
+    server.respond = respond
+
+    async def script():
+        return [(await wf.agent("Rate", schema=Verdict)).score, await wf.agent("Well?", choice=["yes", "no"])]
+
+    run = await run_on(server, CHAT, script)
+    assert (run.value, [call.turns for call in run.calls]) == ([3, "yes"], [2, 1])
+    assert "about three" in server.requests[1].prompt
+
+
+async def test_a_rerun_replays_until_the_function_or_its_model_changes(server):
+    server.respond = after_tools(1)
+    await run_on(server, CHAT)
+    again = await run_on(server, agents.chat(False))
+    assert (again.value, again.replayed, again.saved, len(server.requests)) == ("done", 1, Decimal("0.02"), 2)
+    assert (await run_on(server, agents.chat(True))).fresh == 1
+    assert (await run_on(server, CHAT, model="other")).fresh == 1
+
+
+async def test_throttling_is_waited_out_where_the_agent_does_not_see_it(server):
+    server.respond = lambda _: Say(status=429, headers={"retry-after": "0.01"}) if len(server.requests) < 2 else "fine"
+    run = await run_on(server, agents.chat(True), patience=0)
+    assert (run.value, run.calls[0].turns, run.state.throttles) == ("fine", 1, 1)
+
+
+async def test_any_other_error_reaches_the_agent_as_the_server_sent_it(server):
+    async def recovers(prompt, endpoint):
+        try:
+            return await CHAT(prompt, endpoint)
+        except openai.BadRequestError as error:
+            return await CHAT(error.code, endpoint)
+
+    server.respond = lambda request: Say(status=400, code="too_rude") if request.prompt == "Go" else request.prompt
+    assert (await run_on(server, recovers)).value == "too_rude"
+    (call,) = (await run_on(server, CHAT)).calls
+    assert (call.cause, call.detail) == ("provider-error", "HTTP 400: refused")
+
+
+def test_a_function_of_the_wrong_shape_is_refused():
+    with pytest.raises(wf.Refused, match="two arguments, prompt and endpoint"):
+        wf.Metered(lambda prompt: prompt)
+
+
+@every_kind
+async def test_sim_answers_in_each_protocol_and_meets_the_contract(server, function):
+    metered = wf.Metered(function)  # so it takes the run's model
+
+    async def script():
+        return [await wf.agent("Go", model=metered), await wf.agent("Well?", choice=["yes", "no"], model=metered)]
+
+    run = await wf.run(script, model=wf.Sim(latency=0, input_tokens=100, output_tokens=20), max_usd=1)
+    assert run.value[0].startswith("Simulated answer")
+    assert run.value[1] in ("yes", "no")
+    assert (run.cost, run.state.paid, server.requests) == (Decimal("0.0004"), False, [])

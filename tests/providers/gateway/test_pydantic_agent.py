@@ -1,0 +1,151 @@
+"""A pydantic-ai `Agent` as a model, against a server that keeps its own bill."""
+
+import math
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, ModelRetry, NativeOutput, RunContext
+from pydantic_ai.capabilities import Hooks
+
+import workflow_magics as wf
+from tests.support import agents
+from tests.support.agents import PRICE, after_tools, bill
+from tests.support.server import KEY, Say
+
+MODEL = "openai-chat:loopback"
+
+
+@pytest.fixture(autouse=True)
+def key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    agents.looked_up.clear()
+
+
+def look_up(word: str) -> str:
+    return agents.look_up(word)
+
+
+class City(BaseModel):
+    name: str
+    people: int
+
+
+def ask(agent, script="return await agent('Go')", **options):
+    return wf.run(script, model=agent, price=PRICE, **options)
+
+
+async def test_each_request_is_a_turn_and_each_tool_call_is_recorded(server, client):
+    server.respond = after_tools(2)
+    agent = Agent(client, tools=[look_up], instructions="Be brief.")
+    run = await ask(agent, "return await agent('Go', system='Be kind.')", max_usd=5)
+    (call,) = run.calls
+    assert (run.value, call.turns, [use.result for use in call.tool_uses]) == ("done", 3, ["found", "found"])
+    assert run.cost == bill(server) == Decimal("0.03")
+    assert all(each.max_tokens and "Be brief." in each.system and "Be kind." in each.system for each in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("limit", "requests", "tools", "cause"),
+    [
+        ({"max_usd": "0.045"}, 5, 5, "budget"),
+        ({"max_tokens": 2000}, 4, 4, "budget"),
+        ({"turns": 3}, 3, 3, "turns"),
+        ({"tool_calls": 2}, 3, 2, "tool-calls"),
+    ],
+)
+async def test_an_endless_agent_ends_within_one_request(server, limit, requests, tools, cause):
+    server.respond = after_tools(math.inf)
+    run = await ask(Agent(MODEL, tools=[look_up]), **limit)
+    assert (len(server.requests), len(agents.looked_up), run.calls[0].cause) == (requests, tools, cause)
+    assert run.cost == bill(server)
+
+
+@pytest.mark.parametrize("output_type", [City, NativeOutput(City)])
+async def test_the_script_gets_its_output_type_fresh_replayed_and_in_a_dry_run(server, output_type):
+    server.respond = lambda request: '{"name": "Oslo", "people": 7}'
+    agent, got = Agent(MODEL, output_type=output_type), []
+    for prompt, dry_run in (("Go", False), ("Go", False), ("Other", True)):
+        run = await ask(agent, lambda prompt=prompt: collect(got, prompt), dry_run=dry_run)
+        assert run.status == "completed", run.error
+    assert got[:2] == [City(name="Oslo", people=7)] * 2
+    assert (type(got[2]), len(server.requests)) == (City, 1)
+
+
+async def collect(got, prompt):
+    got.append(await wf.agent(prompt))
+
+
+async def test_a_choice_is_clarified_within_the_same_conversation(server):
+    server.respond = lambda request: "perhaps" if len(request.told) == 1 else "no"
+    run = await ask(Agent(MODEL), "return await agent('Well?', choice=['yes', 'no'])")
+    assert (run.value, len(run.calls[0].clarifications), len(server.requests[1].told)) == ("no", 1, 2)
+
+
+async def test_its_own_retries_and_a_delegate_on_its_model_are_turns_too(server):
+    agent = Agent(MODEL)
+
+    @agent.tool
+    async def delegate(context: RunContext) -> str:
+        return (await Agent().run("Help", model=context.model)).output
+
+    @agent.output_validator
+    def insist(output: str) -> str:
+        if output != "good":
+            raise ModelRetry("Better")
+        return output
+
+    says = iter([Say(tools=[("delegate", {})]), "helped", "bad", "good"])
+    server.respond = lambda request: next(says)
+    run = await ask(agent)
+    assert (run.value, run.calls[0].turns, run.cost) == ("good", 4, bill(server))
+
+
+async def test_its_client_does_not_retry_behind_the_ledger(server):
+    server.respond = lambda request: Say(status=500)
+    (call,) = (await ask(Agent(MODEL))).calls
+    assert (call.cause, call.detail, len(server.requests)) == ("provider-error", "HTTP 500: refused", 1)
+
+
+def built(model=MODEL, suffix="!", hook="a", **options):
+    def shout(word: str) -> str:
+        return word + suffix
+
+    def note(context, request):
+        return hook and request
+
+    agent = Agent(model, **{"instructions": "Be brief.", "capabilities": [Hooks(before_model_request=note)]} | options)
+    agent.tool_plain(shout)
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("change", "fresh"),
+    [
+        ({}, 0),
+        ({"name": "renamed"}, 0),
+        ({"instructions": "Be long."}, 1),
+        ({"instructions": lambda: "Be brief."}, 1),
+        ({"system_prompt": "You are a clerk."}, 1),
+        ({"suffix": "?"}, 1),
+        ({"hook": "b"}, 1),
+        ({"model": "openai-chat:other"}, 1),
+        ({"model_settings": {"temperature": 0.5}}, 1),
+        ({"output_type": [str, City]}, 1),
+    ],
+)
+async def test_an_agent_that_is_built_again_replays_unless_it_would_act_differently(server, change, fresh):
+    assert (await ask(built())).value == "On Go"
+    assert (await ask(built(**change))).fresh == fresh
+
+
+async def test_an_agent_with_no_model_takes_the_runs_and_sim_calls_none_of_its_tools(server):
+    agent = Agent(tools=[look_up], output_type=City)
+
+    async def script():
+        return type(await wf.agent("Go", model=agent)).__name__
+
+    run = await wf.run(script, model=wf.Sim(latency=0), max_usd=1)
+    assert (run.value, run.state.paid, agents.looked_up) == ("City", False, [])
+    with pytest.raises(wf.Refused, match="has no model"):
+        await ask(agent)

@@ -1,0 +1,159 @@
+"""One child's side of the gateway: each request that has its token becomes one of its turns."""
+
+import asyncio
+import functools
+from typing import Any
+
+from workflow_magics.providers.base import Turn
+from workflow_magics.providers.failures import CannotStart, ChildFailed
+from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, Upstream
+from workflow_magics.providers.gateway.dialects import DIALECTS, Json, as_string
+from workflow_magics.providers.gateway.server import Gateway, Incoming, refusal
+from workflow_magics.providers.gateway.simulated import Simulating, free_answer
+from workflow_magics.providers.gateway.upstream import Forwarding, check_reachable, forward_free
+from workflow_magics.providers.hosted.extras import body_of
+from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.tools import ToolCall, ToolResult
+
+# How long a reply is still read, for its usage, once nobody waits for it. After that its worst case is held.
+LINGER_SECONDS = 10.0
+_PLAIN_SETTINGS = ("temperature", "top_p")  # which all three protocols spell as pydantic-ai does
+
+
+class Relay:
+    """Takes one child's requests, in the order that they came. Its token works until it is closed."""
+
+    def __init__(self, gateway: Gateway, upstream: Upstream, job: Job, *, needs_price: bool) -> None:
+        if isinstance(upstream, HostedProvider):
+            check_reachable(upstream.shared, upstream.name)
+        self._defaults, self._headers = _in_requests(job.prompt.settings)
+        self._gateway, self._upstream, self._job, self._needs_price = gateway, upstream, job, needs_price
+        self._line = asyncio.Lock()
+        self._open: dict[Incoming, asyncio.Task[None]] = {}
+        self._in_flight: Incoming | None = None
+        self._unanswered: dict[str, ToolCall] = {}  # by id
+        self._closed_because: str | None = None
+        self.cut_off_at: int | None = None  # our output limit, if that ended its model's latest reply
+        self.endpoint = GatewayEndpoint(gateway.base_url, gateway.grant(self._receive), upstream.model_name)
+
+    async def drain(self) -> None:
+        """Takes no more requests, and waits for the usage of one that is in flight."""
+        self._revoke("the child has ended")
+        for incoming in self._open:
+            self._hung_up(incoming)
+        if self._open:
+            await asyncio.wait(self._open.values())
+
+    def close(self, why: str) -> None:
+        """Refuses every open request, and kills the token."""
+        self._revoke(why)
+        for task in self._open.values():
+            task.cancel()
+
+    def _revoke(self, why: str) -> None:
+        self._closed_because = self._closed_because or why
+        self._gateway.revoke(self.endpoint.api_key)
+
+    def _receive(self, incoming: Incoming) -> None:
+        if self._closed_because:
+            incoming.respond(refusal(401, self._closed_because))
+            return
+        self._open[incoming] = asyncio.create_task(self._relay(incoming))
+        self._open[incoming].add_done_callback(functools.partial(self._relayed, incoming))
+        incoming.on_hang_up = functools.partial(self._hung_up, incoming)
+
+    def _hung_up(self, incoming: Incoming) -> None:
+        if (task := self._open.get(incoming)) and incoming is self._in_flight:
+            timer = task.get_loop().call_later(LINGER_SECONDS, task.cancel)
+            task.add_done_callback(lambda _: timer.cancel())
+        elif task:
+            task.cancel()
+
+    def _relayed(self, incoming: Incoming, task: "asyncio.Task[None]") -> None:
+        del self._open[incoming]
+        if task.cancelled():
+            incoming.respond(refusal(400, self._closed_because or "the request was given up"))
+        elif error := task.exception():
+            incoming.respond(refusal(400, f"the request could not be read: {error!r}"))
+
+    async def _relay(self, incoming: Incoming) -> None:
+        model, incoming.own_headers = self._upstream, self._headers
+        if incoming.route in DIALECTS:
+            incoming.body = self._defaults | incoming.body
+        if isinstance(model, HostedProvider):
+            model = model.sibling(as_string(incoming.body.get("model")) or model.model_name)
+        if incoming.route not in DIALECTS:
+            incoming.respond(
+                await forward_free(incoming, model.shared)
+                if isinstance(model, HostedProvider)
+                else free_answer(incoming)
+            )
+        elif incoming.body.get("background"):
+            incoming.respond(refusal(400, "a background response reports no usage, so it cannot be metered"))
+        elif self._needs_price and (problem := model.unmeasured("maxUSD")):
+            incoming.respond(refusal(400, f"maxUSD cannot be enforced: {problem}"))
+        else:
+            async with self._line:
+                self._record_results(incoming)
+                await self._take_turn(incoming, model)
+
+    async def _take_turn(self, incoming: Incoming, model: Upstream) -> None:
+        is_own = model is self._upstream
+        forwarding = (
+            Forwarding(incoming, model.shared, lambda: self._job.tool_calls_left)
+            if isinstance(model, HostedProvider)
+            else Simulating(incoming, model, self._job)
+        )
+
+        async def send(limit: int | None) -> Turn:
+            self._in_flight = incoming
+            try:
+                turn = await forwarding.send(limit)
+            except CannotStart as error:
+                if is_own:
+                    raise
+                raise ChildFailed("provider-error", str(error), billed=False) from None  # its own model may work
+            except ChildFailed:
+                self._in_flight = None
+                raise
+            turn.answered_by = turn.answered_by if is_own else None
+            return turn
+
+        try:
+            turn = await self._job.request(forwarding.bound, send)
+        except ChildFailed as failure:
+            incoming.respond(forwarding.response or refusal(502, failure.detail))
+            return
+        try:
+            for call in turn.tool_calls:
+                self._job.tool_called(call)
+                self._unanswered[call.id] = call
+        except ChildFailed as failure:
+            incoming.respond(refusal(400, failure.detail))
+            return
+        if is_own:
+            self.cut_off_at = forwarding.cut_off_at
+        if incoming.answered:
+            incoming.end_stream()
+        else:
+            incoming.respond(forwarding.response or refusal(502, "the reply was empty"))
+
+    def _record_results(self, incoming: Incoming) -> None:
+        """Finds the results of earlier tool calls in a request. Where a server gave one id twice, the latest counts."""
+        results: dict[Any, tuple[str, bool]] = {
+            str(call_id): (text, failed)
+            for call_id, text, failed in DIALECTS[incoming.route].tool_results(incoming.body)
+        }
+        for call_id in [each for each in self._unanswered if each in results]:
+            self._job.tool_returned(ToolResult(self._unanswered.pop(call_id), *results[call_id]))
+
+
+def _in_requests(settings: dict[str, Any]) -> tuple[Json, dict[str, str]]:
+    """Gives the fields that a call's settings add to each request that lacks them, and the headers."""
+    if others := settings.keys() - {*_PLAIN_SETTINGS, "extra_body", "extra_headers"}:
+        raise CannotStart(
+            f"an agent makes its own requests, so the setting {min(others)!r} cannot reach them. "
+            "Set it in the agent, or put it in extra_body as the server spells it"
+        )
+    plain = {name: settings[name] for name in _PLAIN_SETTINGS if name in settings}
+    return plain | body_of(settings), settings.get("extra_headers") or {}

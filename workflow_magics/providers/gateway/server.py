@@ -1,0 +1,200 @@
+"""The gateway's server. It listens on the loopback address, and hands each request to the child whose token it has.
+
+It runs in a thread of its own, so that it can still answer when an agent blocks the run's loop to wait for it.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import json
+import re
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.gateway.dialects import DIALECTS, Json, parsed
+
+MOST_BODY = 50 * 2**20  # bytes
+BLOCKED_SECONDS = 5.0
+FREE_ROUTES = {"models": "GET", "messages/count_tokens": "POST", "responses/input_tokens": "POST"}
+
+_ROUTES = dict.fromkeys(DIALECTS, "POST") | FREE_ROUTES
+_PREFIX = re.compile(r"^(/v1)*/")  # Anthropic's clients add a /v1 of their own
+_ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large", 502: "api_error"}
+_BLOCKED = (
+    "an async function made a blocking request, which holds up the loop that must admit it. "
+    "Use the async client and await it, or define the function without `async`"
+)
+
+
+class Response(NamedTuple):
+    """What a client is sent. With no `body`, it begins a stream."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes | None = None
+
+
+def json_response(status: int, body: Json) -> Response:
+    return Response(status, {"content-type": "application/json"}, json.dumps(body).encode())
+
+
+def refusal(status: int, message: str) -> Response:
+    """Gives an error of the gateway's own, in a shape that the clients of all three protocols read."""
+    error = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": f"workflow-magics: {message}"}
+    return json_response(status, {"type": "error", "error": error})
+
+
+@dataclass(eq=False)
+class Incoming:
+    """One client's request. It is answered from the run's loop, and never makes that wait for a slow reader."""
+
+    route: str
+    query: dict[str, str]
+    headers: dict[str, str]
+    body: Json
+    content: bytes  # the body as it came
+    own_headers: Mapping[str, str] = field(default_factory=dict)  # from the call's settings
+    on_hang_up: Callable[[], object] = lambda: None  # called on the run's loop, once the client no longer listens
+    answered: bool = False  # whether the client has been sent anything
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    _outbox: "asyncio.Queue[Response | bytes | bool]" = field(default_factory=asyncio.Queue)
+
+    def respond(self, response: Response) -> None:
+        """Sends a response. If a stream has already begun, it can only break that off."""
+        self._put(False if self.answered else response)
+        self.answered = True
+
+    def write(self, event: bytes) -> None:
+        self._put(event)
+
+    def end_stream(self) -> None:
+        self._put(True)
+
+    def _put(self, item: Response | bytes | bool) -> None:
+        with contextlib.suppress(RuntimeError):  # the server has closed
+            self._loop.call_soon_threadsafe(self._outbox.put_nowait, item)
+
+
+class _Child(NamedTuple):
+    receive: Callable[[Incoming], None]
+    task: "asyncio.Task[Any] | None"  # that its agent runs in
+
+
+class Gateway:
+    """One run's server. It listens from when it is made until it is closed."""
+
+    def __init__(self) -> None:
+        self._run_loop = asyncio.get_running_loop()
+        self._children: dict[str, _Child] = {}
+        try:
+            listening = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        except OSError as error:
+            raise CannotStart(f"the gateway could not listen on 127.0.0.1 ({error})") from None
+        self.base_url = f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
+        self._closing: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._closed: concurrent.futures.Future[None] = concurrent.futures.Future()
+        threading.Thread(target=self._run, args=(listening,), name="workflow gateway", daemon=True).start()
+
+    def grant(self, receive: Callable[[Incoming], None]) -> str:
+        """Makes a token for the current task's agent. Its requests are given to `receive`, on the run's loop."""
+        token = f"wf-{secrets.token_urlsafe(32)}"
+        self._children[token] = _Child(receive, asyncio.current_task())
+        return token
+
+    def revoke(self, token: str) -> None:
+        self._children.pop(token, None)
+
+    async def close(self) -> None:
+        self._closing.set_result(None)
+        await asyncio.shield(asyncio.wrap_future(self._closed))
+
+    # The rest runs in the server's thread
+
+    def _run(self, listening: socket.socket) -> None:
+        try:
+            with listening, contextlib.closing(loop := asyncio.SelectorEventLoop()):
+                loop.run_until_complete(self._serve(listening))
+        finally:
+            self._closed.set_result(None)
+
+    async def _serve(self, listening: socket.socket) -> None:
+        app = web.Application(client_max_size=MOST_BODY)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.SockSite(runner, listening, backlog=1024).start()
+        await asyncio.wrap_future(self._closing)
+        await runner.cleanup()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        offered = (request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "x-api-key"))
+        if not (child := next(filter(None, map(self._children.get, offered)), None)):
+            return _whole(refusal(401, "this needs the api_key of a child that is still running"))
+        if isinstance(incoming := await _read(request), Response):
+            return _whole(incoming)
+        try:
+            if await self._blocks_the_run(child):
+                return _whole(refusal(400, _BLOCKED))
+            self._on_run_loop(lambda: child.receive(incoming))
+            return await _answer(request, incoming._outbox)
+        finally:
+            self._on_run_loop(lambda: incoming.on_hang_up())
+
+    async def _blocks_the_run(self, child: _Child) -> bool:
+        """Waits until the run's loop is free. Says whether the child's own agent holds it, and so never will be."""
+        free: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._on_run_loop(lambda: free.set_result(None))
+        waiting = [asyncio.wrap_future(free)]
+        while not (await asyncio.wait(waiting, timeout=BLOCKED_SECONDS))[0]:
+            if asyncio.current_task(self._run_loop) is child.task:
+                return True
+        return False
+
+    def _on_run_loop(self, callback: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # it has closed
+            self._run_loop.call_soon_threadsafe(callback)
+
+
+async def _read(request: web.Request) -> Incoming | Response:
+    """Reads a request, or gives its refusal."""
+    route = _PREFIX.sub("", request.path).rstrip("/")
+    if _ROUTES.get(route) != request.method:
+        served = ", ".join(f"/v1/{path}" for path in DIALECTS)
+        return refusal(404, f"{request.method} {request.path[:100]} cannot be metered. The gateway takes {served}")
+    too_large = refusal(413, f"a request may have at most {MOST_BODY >> 20} MB")
+    if (request.content_length or 0) > MOST_BODY:
+        return too_large
+    try:
+        content = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        return too_large
+    if (body := {} if request.method == "GET" else parsed(content)) is None:
+        return refusal(400, "the request's body is not a JSON object")
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    return Incoming(route, dict(request.query), headers, body, content)
+
+
+async def _answer(request: web.Request, outbox: "asyncio.Queue[Response | bytes | bool]") -> web.StreamResponse:
+    first = await outbox.get()
+    assert isinstance(first, Response)
+    if first.body is not None:
+        return _whole(first)
+    stream = web.StreamResponse(status=first.status, headers=first.headers)
+    with contextlib.suppress(ConnectionError):
+        await stream.prepare(request)
+        while isinstance(item := await outbox.get(), bytes):
+            await stream.write(item)
+        if not item and request.transport:  # so that the client cannot take half a reply for the whole
+            request.transport.close()
+    return stream
+
+
+def _whole(response: Response) -> web.Response:
+    return web.Response(status=response.status, headers=response.headers, body=response.body)

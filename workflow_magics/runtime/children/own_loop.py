@@ -1,0 +1,251 @@
+"""Drives a child whose agent holds its own loop. The agent runs beside it, and the child makes each of its requests."""
+
+import asyncio
+import contextvars
+import dataclasses
+import math
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from workflow_magics.budget.usage import Bound
+from workflow_magics.errors import Halt
+from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.base import Turn
+from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
+from workflow_magics.providers.failures import ChildFailed
+from workflow_magics.providers.gateway.base import Ask, GatewayEndpoint, Job, OwnLoop
+from workflow_magics.providers.reasoning import part_reasoning
+from workflow_magics.providers.tools import ToolCall, ToolResult
+from workflow_magics.records import events
+from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.children.child import Child, Send
+from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.children.turns import SUBMISSIONS
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun
+from workflow_magics.runtime.lifecycle.tasks import ManagedTask
+
+if TYPE_CHECKING:
+    from workflow_magics.providers.gateway.relay import Relay
+    from workflow_magics.providers.gateway.server import Gateway
+
+_GATEWAYS: "weakref.WeakKeyDictionary[ActiveRun, Gateway]" = weakref.WeakKeyDictionary()
+_ENDS_THE_CHILD = ("turns", "tool-calls", "truncated")  # any other failure of a request is the agent's to deal with
+
+
+class _Request(NamedTuple):
+    bound: Bound
+    send: Send
+    turn: "asyncio.Future[Turn]"  # cancelled if the agent no longer wants it
+
+
+class OwnLoopDriver(Job):
+    """The `Driver` for an `OwnLoop` provider, and the `Job` that its agent is given."""
+
+    _child: Child
+    _agent: ManagedTask
+
+    def __init__(self, branch: Branch, spec: CallSpec, queued: events.AgentQueued, provider: OwnLoop) -> None:
+        self._branch, self._run, self._spec, self._call = branch, branch.run, spec, queued.call
+        self._provider = provider
+        self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()  # `None` is the end
+        self._relay: Relay | None = None
+        self._running_tools: list[tuple[ToolCall, float]] = []  # each with the time that it was asked for
+        self._tool_calls = self._turns = 0
+        self._over_limit: ChildFailed | None = None
+        self._last_failure: ChildFailed | None = None  # of its latest request
+        self._ended = False
+        self.prompt, self.results = spec.prompt, {}
+        self.seed = queued.sample, queued.earlier_failures + queued.attempt - 1
+
+    # What the child uses
+
+    async def prepare(self) -> Bound:
+        await self._provider.prepare()
+        return self._provider.first_bound(self._spec.prompt)
+
+    async def run(self, child: Child) -> Answer:
+        self._child, agent_ended, why = child, asyncio.Event(), "the child was stopped"
+        child.results = self.results
+
+        def on_end(_: ManagedTask) -> None:
+            agent_ended.set()
+            self._requests.put_nowait(None)
+
+        self._agent = self._run.spawn(self._run_agent(), contextvars.copy_context(), on_end)
+        try:
+            while (request := await self._requests.get()) and not self._over_limit:
+                await self._take_turn(request)
+            return self._outcome()
+        except Exception as error:
+            why = str(error)
+            raise
+        finally:
+            self._end(why)
+            await agent_ended.wait()
+
+    async def _take_turn(self, request: _Request) -> None:
+        if request.turn.done():
+            return
+        made = len(self._run.state.calls[self._call].exchanges)
+        outcome = await self._unless_given_up(request)
+        if len(self._run.state.calls[self._call].exchanges) > made:
+            self._record_reply(outcome)
+        self._last_failure = outcome if isinstance(outcome, ChildFailed) else None
+        if isinstance(outcome, Turn) and not request.turn.done():
+            request.turn.set_result(outcome)
+        elif isinstance(outcome, ChildFailed) and not request.turn.done():
+            request.turn.set_exception(outcome)
+
+    async def _unless_given_up(self, request: _Request) -> Turn | ChildFailed | None:
+        """Makes a request, and abandons it if the agent stops waiting. Raises whatever ends the child."""
+
+        async def send(limit: int | None) -> Turn:
+            self._agent.awaits_reply = True  # so that a failing run lets it take in what was paid for
+            try:
+                return await request.send(limit)
+            finally:
+                self._agent.awaits_reply = False
+
+        def give_up(_: object) -> None:
+            if waiting:
+                scope.reschedule(0)
+
+        waiting, scope = True, asyncio.timeout(None)
+        try:
+            async with scope:
+                request.turn.add_done_callback(give_up)
+                return await self._child.request(request.bound, send)
+        except ChildFailed as failure:
+            if failure.cause in _ENDS_THE_CHILD:
+                raise
+            return failure
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            return None
+        finally:
+            waiting = False
+
+    def _record_reply(self, outcome: Turn | ChildFailed | None) -> None:
+        self._turns += 1
+        reply = events.Reply(call=self._call, own_loop=True)
+        if isinstance(outcome, Turn):
+            reply.answer, reply.reasoning = outcome.answer, outcome.reasoning
+            reply.tool_calls = [dataclasses.asdict(call) for call in outcome.tool_calls]
+        else:
+            reply.error = outcome.detail if outcome else "the agent stopped waiting for it"
+        self._run.record(reply)
+
+    def _outcome(self) -> Answer:
+        error = self._over_limit or self._agent.error
+        if isinstance(error, ChildFailed) and error.cause == "provider-error" and self._last_failure:
+            raise self._last_failure  # which says more than the exception that the agent's client made of it
+        if error:
+            raise error
+        answer: Answer = self._agent.result
+        return answer
+
+    def _end(self, why: str) -> None:
+        """Refuses its requests, records the tool calls whose results were never seen, and cancels the agent."""
+        if self._relay:
+            self._relay.close(why)
+        completed = not (self._agent.running or self._agent.error)
+        for call, _ in list(self._running_tools):
+            self._record_use(call, interrupted=not completed)
+        self._ended = True
+        self._agent.cancel()
+
+    # The agent's own task
+
+    async def _run_agent(self) -> Answer:
+        try:
+            async with self._provider.session(self._spec.prompt, self) as ask:
+                return await self._answer(ask)
+        finally:
+            if self._relay and not self._agent.cancelling:
+                await self._relay.drain()
+
+    async def _answer(self, ask: Ask) -> Answer:
+        contract, correction = self._spec.prompt.contract, None
+        for submission in range(1, SUBMISSIONS + 1):
+            submitted = self._accept(await ask(correction))
+            try:
+                return Answer.under(contract, contract.read(submitted))
+            except Mismatch as mismatch:
+                problem = str(mismatch)
+            if contract is TEXT or submission == SUBMISSIONS:
+                break
+            if self._turns:
+                self._run.record(
+                    events.Clarification(call=self._call, problem=problem, submissions_allowed=SUBMISSIONS)
+                )
+            correction = f"That was not accepted: {problem}. Answer again."
+        raise ChildFailed("invalid-output", problem)
+
+    def _accept(self, submitted: Any) -> Any:
+        """Gives what the agent submitted as text or JSON data, without keys or reasoning."""
+        if self._ended:  # it swallowed its cancellation
+            raise Halt
+        if self._relay and (limit := self._relay.cut_off_at):
+            raise ChildFailed("truncated", f"its last reply was cut off at {limit:,} tokens: raise --max-output-tokens")
+        try:
+            data = part_reasoning(submitted).answer if isinstance(submitted, str) else to_json(submitted, "answer")
+        except NotJson as error:
+            raise ChildFailed("invalid-output", str(error)) from None
+        if Turn(data).is_blank:
+            raise ChildFailed("empty", "the answer was blank")
+        return self._branch.shared.keys.redact(data)
+
+    # What the agent uses
+
+    @property
+    def endpoint(self) -> GatewayEndpoint:
+        from workflow_magics.providers.gateway.relay import Relay
+
+        if not self._relay:
+            assert self._provider.upstream
+            needs_price = "maxUSD" in self._spec.context.gate.capped_axes
+            self._relay = Relay(_gateway_of(self._run), self._provider.upstream, self, needs_price=needs_price)
+        return self._relay.endpoint
+
+    @property
+    def tool_calls_left(self) -> float:
+        return (self._spec.limits.tool_calls or math.inf) - self._tool_calls
+
+    async def request(self, bound: Bound, send: Send) -> Turn:
+        if self._ended:
+            raise Halt
+        self._requests.put_nowait(request := _Request(bound, send, self._run.loop.create_future()))
+        return await request.turn
+
+    def tool_called(self, call: ToolCall) -> None:
+        if self._ended or self._over_limit:
+            raise self._over_limit or ChildFailed("cancelled", "the child has ended")
+        try:
+            self._child.charge_tool_call()
+        except ChildFailed as failure:
+            self._over_limit = failure
+            self._requests.put_nowait(None)
+            raise
+        self._tool_calls += 1
+        self._running_tools.append((call, self._run.now()))
+
+    def tool_returned(self, result: ToolResult) -> None:
+        self._record_use(result.call, **{"error" if result.failed else "result": result.content})
+
+    def _record_use(self, call: ToolCall, **outcome: Any) -> None:
+        if running := next((each for each in self._running_tools if each[0].id == call.id), None):
+            self._running_tools.remove(running)
+            self._run.record(
+                events.ToolUse(call=self._call, started=running[1], name=call.name, arguments=call.arguments, **outcome)
+            )
+
+
+def _gateway_of(run: ActiveRun) -> "Gateway":
+    """Gives a run's gateway, which starts on first use and closes with the run."""
+    from workflow_magics.providers.gateway.server import Gateway
+
+    if run not in _GATEWAYS:
+        gateway = _GATEWAYS[run] = Gateway()
+        run.close_later(lambda: [gateway.close])
+    return _GATEWAYS[run]
