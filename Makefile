@@ -41,8 +41,14 @@ lint-extension: $(NODE_MODULES)
 	$(NPM) run --silent lint
 
 # `make bench ROWS="calls replay"` runs those rows alone.
-bench: $(VENV)/has-bench
-	@$(BIN)/python -m benchmarks $(ROWS)
+bench: $(VENV)/has-bench build/curator/installed
+	@$(BIN)/python -m benchmarks --curator "$(CURDIR)/build/curator/bin/python" $(ROWS)
+
+# curator pins libraries that we need newer, and pip takes many minutes to resolve it.
+build/curator/installed: | $(VENV)/has-bench
+	$(BIN)/uv venv --quiet --clear build/curator
+	$(BIN)/uv pip install --quiet --python build/curator bespokelabs-curator==0.1.31
+	@touch $@
 
 $(NODE_MODULES): labextension/package-lock.json
 	$(NPM) ci

@@ -1,4 +1,4 @@
-"""Measures workflow-magics beside LangGraph and DBOS, and prints a Markdown table of figures and targets."""
+"""Measures workflow-magics beside other tools, and prints a Markdown table of figures."""
 
 import argparse
 import importlib.metadata
@@ -14,14 +14,14 @@ from benchmarks.rows import ROWS, Line
 _PEER_PACKAGES = ("langgraph", "langgraph-checkpoint-sqlite", "dbos")
 _ROWS_WITH_PEERS = {"calls", "replay"}
 _SMOKE_SHRINK = 100
-_VERDICTS = {True: "Met", False: "**Not met**", None: "Not judged"}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these: {', '.join(ROWS)}")
     parser.add_argument("--no-peers", action="store_true", help="leave out LangGraph and DBOS, which take minutes")
-    parser.add_argument("--smoke", action="store_true", help="a hundredth of the work, once, with no verdicts")
+    parser.add_argument("--smoke", action="store_true", help="a hundredth of the work, once")
+    parser.add_argument("--curator", metavar="PYTHON", help="a Python that has curator, which needs its own packages")
     given = parser.parse_args()
     rows = list(dict.fromkeys(given.rows or ROWS))
     if unknown := [name for name in rows if name not in ROWS]:
@@ -35,7 +35,7 @@ def main() -> int:
     lines, failed = [], False
     with tempfile.TemporaryDirectory() as scratch:
         repeats, shrink = (1, _SMOKE_SHRINK) if given.smoke else (3, 1)
-        bench = Bench(Path(scratch), peers, repeats, shrink)
+        bench = Bench(Path(scratch), peers, repeats, shrink, given.curator)
         for name in rows:
             try:
                 lines.extend(ROWS[name](bench))
@@ -43,18 +43,16 @@ def main() -> int:
                 print(failure, file=sys.stderr)
                 lines.append(Line(name, "Failed"))
                 failed = True
-    print(_table(lines, judged=not given.smoke), setting, sep="\n\n")
+    print(_table(lines), setting, sep="\n\n")
     return int(failed)
 
 
-def _table(lines: list[Line], *, judged: bool) -> str:
-    cells = [(*line[:3], line.target and _VERDICTS[line.met if judged else None]) for line in lines]
-    heading = [("Measure", "Figure", "Target", "Verdict"), ("---",) * 4]
-    return "\n".join(f"| {' | '.join(row)} |" for row in heading + cells)
+def _table(lines: list[Line]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [("Measure", "Figure"), ("---", "---"), *lines])
 
 
 def _setting(peers: bool) -> str:
-    packages = ("pydantic-ai-slim", *(_PEER_PACKAGES if peers else ()))
+    packages = ("pydantic-ai-slim", "openai", "aiohttp", *(_PEER_PACKAGES if peers else ()))
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
     return f"{machine}, Python {platform.python_version()}, {versions}."

@@ -37,6 +37,7 @@ class Bench:
     peers: bool
     repeats: int
     shrink: int
+    curator_python: str | None = None
     _recorded: dict[tuple[str, int, int], Path] = field(default_factory=dict)
 
     def size(self, full: int) -> int:
@@ -45,10 +46,10 @@ class Bench:
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def once(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
+    def once(self, probe: str, *arguments: Any, folder: Path | None = None, python: str | None = None) -> Figures:
         print(f"  {probe}", *arguments, file=sys.stderr, flush=True)
         done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.probes", probe, json.dumps(arguments)],
+            [python or sys.executable, "-m", "benchmarks.probes", probe, json.dumps(arguments)],
             cwd=folder or self.folder(),
             env=self._environment(),
             capture_output=True,
@@ -59,7 +60,7 @@ class Bench:
         return json.loads(done.stdout.splitlines()[-1])
 
     def best(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
-        """For a figure that is held to a fixed limit, since a shared machine only ever adds time."""
+        """Gives the best of several samples, for a time that stands alone, since a shared machine only adds time."""
         samples = [self.once(probe, *arguments, folder=folder) for _ in range(self.repeats**2)]
         return min(samples, key=lambda each: each.get("ms") or -each["share_of_ideal"])
 

@@ -1,12 +1,11 @@
-"""Chat-completions servers on the loopback address, which keep connections open."""
+"""A chat-completions server on the loopback address, which keeps connections open and costs little CPU."""
 
+import asyncio
 import contextlib
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from benchmarks.probes.work import ANSWER
@@ -22,14 +21,13 @@ def completion(sent: int, received: int, finish_reason: str = "stop") -> bytes:
     return f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
 
 
-_AT_ONCE = completion(9, 1)
+_ALWAYS = completion(9, 1)
 
 
 @dataclass
 class Billing:
-    """Replies after `seconds` with as many tokens as the prompt's first word asks for, and bills them at 1/5."""
+    """Replies with as many tokens as the prompt's first word asks for, and bills them at 1/5."""
 
-    seconds: float
     bills: list[tuple[float, bool]] = field(default_factory=list)  # USD, and whether the reply was cut off
 
     def __call__(self, body: bytes) -> bytes:
@@ -38,27 +36,27 @@ class Billing:
         sent, wanted = len(prompt) // 4, int(prompt.split()[0])
         received = min(wanted, request.get("max_tokens") or wanted)
         self.bills.append(((sent + 5 * received) / 1e6, received < wanted))
-        time.sleep(self.seconds)
         return completion(sent, received, "length" if received < wanted else "stop")
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-
 @contextlib.contextmanager
-def serving(respond: Respond = lambda _: _AT_ONCE) -> Iterator[str]:
-    """Gives its base URL."""
+def serving(seconds: float, respond: Respond = lambda _: _ALWAYS) -> Iterator[str]:
+    """Answers each request after `seconds`, from a thread. Gives the base URL."""
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError), contextlib.closing(writer):
+            while head := (await reader.readuntil(b"\r\n\r\n")).lower():
+                body = await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))
+                await asyncio.sleep(seconds)
+                writer.write(respond(body))
 
-        def do_POST(self) -> None:
-            self.wfile.write(respond(self.rfile.read(int(self.headers["content-length"]))))
-
-    with _Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with asyncio.Runner() as runner:
+        server, done = runner.run(asyncio.start_server(answer, "127.0.0.1", 0, backlog=1024)), asyncio.Event()
+        thread = threading.Thread(target=runner.run, args=(done.wait(),))
+        thread.start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
+            yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
         finally:
-            server.shutdown()
+            runner.get_loop().call_soon_threadsafe(done.set)
+            thread.join()
+            server.close()

@@ -9,6 +9,7 @@ import workflow_magics as wf
 from benchmarks.probes.work import WIDTH, child, measured, prompts
 
 CALLS_IN_AN_EARLIER_RUN = 10
+ACCOUNT = "team"
 
 
 async def completed(script: Callable[[], Awaitable[list[str]]], calls: int, **options: Any) -> wf.Run:
@@ -46,40 +47,32 @@ async def replay(calls: int, edits: int = 0) -> dict[str, float]:
     return await measured(value_of(fan_out(asked)), calls, children=edits)
 
 
-async def pipeline(calls: int) -> dict[str, float]:
-    async def script() -> list[str]:
-        return await wf.pipeline(prompts(calls), wf.agent)
-
-    await answers(1, store="warm-up")
-    return await measured(value_of(completed(script, calls)), calls, children=calls)
-
-
 async def earlier_runs(runs: int) -> dict[str, float]:
     for number in range(runs):
-        await fan_out([f"{prompt} of run {number}" for prompt in prompts(CALLS_IN_AN_EARLIER_RUN)])
+        await fan_out([f"{prompt} of run {number}" for prompt in prompts(CALLS_IN_AN_EARLIER_RUN)], account=ACCOUNT)
     return {}
 
 
 async def start(repeats: int) -> dict[str, float]:
-    """The median time from `wf.run` to a first answer: here, in an empty store, and in that store's second run."""
+    """The median time from `wf.run` to a first answer: here, here on the earlier runs' account, and in an empty store."""
 
-    async def first_answer_ms(prompt: str, store: str) -> float:
+    async def first_answer_ms(prompt: str, **options: str) -> float:
         async def script() -> float:
             await wf.agent(prompt)
             return time.perf_counter()
 
         began = time.perf_counter()
-        run = await wf.run(script, model=child, store=store)
+        run = await wf.run(script, model=child, **options)
         assert run.fresh == 1, run.error
         return (run.value - began) * 1000
 
-    # In turns, so that the machine's moods fall on both alike.
+    # In turns, so that the machine's moods fall on all alike.
     times = [
-        [await first_answer_ms(f"{n} {turn}", store) for turn, store in enumerate(("workflow-runs", f"{n}", f"{n}"))]
+        [await first_answer_ms(f"{n} {way}", **way) for way in ({}, {"account": ACCOUNT}, {"store": f"{n}"})]
         for n in range(repeats)
     ]
-    full, empty, one_run = map(statistics.median, zip(*times, strict=True))
-    return {"full_ms": full, "empty_ms": empty, "one_run_ms": one_run}
+    full, on_account, empty = map(statistics.median, zip(*times, strict=True))
+    return {"full_ms": full, "account_ms": on_account, "empty_ms": empty}
 
 
 async def what_if(calls: int) -> dict[str, float]:

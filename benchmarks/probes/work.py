@@ -30,5 +30,8 @@ async def measured(work: Awaitable[list[str]], calls: int, *, children: int) -> 
     seconds = time.process_time() - began
     assert answers == [ANSWER] * calls, "some answers are missing"
     assert _children - before == children, f"{_children - before} children ran, not {children}"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"cpu_us": seconds / calls * 1e6, "peak_mb": peak / 1e6}
+    return {"cpu_us": seconds / calls * 1e6, "peak_mb": peak_mb()}
+
+
+def peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
