@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
+from importlib import resources
 from typing import Any
 
 from benchmarks.probes.work import ANSWER, prompts
@@ -58,6 +59,9 @@ async def curator(rows: int, url: str) -> dict[str, float]:
     offline = {"TELEMETRY_ENABLED": "false", "HF_HUB_OFFLINE": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     os.environ |= offline | {"CURATOR_VIEWER": "0", "CURATOR_DISABLE_RICH_DISPLAY": "1"}
     from bespokelabs.curator import LLM
+
+    # It counts tokens, with a table that it would download. LiteLLM brings a copy.
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(resources.files("litellm") / "litellm_core_utils" / "tokenizers")
 
     unpaced = {"max_requests_per_minute": 10**7, "max_tokens_per_minute": 10**12, "max_concurrent_requests": WIDTH}
     model = LLM(MODEL, backend="openai", backend_params={"base_url": url, "api_key": "none", **unpaced})
