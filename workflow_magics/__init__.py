@@ -20,6 +20,7 @@ from workflow_magics.patterns.race import race
 from workflow_magics.patterns.tournament import tournament
 from workflow_magics.providers.function import Reply
 from workflow_magics.providers.gateway.metered import Metered
+from workflow_magics.providers.model import Model
 from workflow_magics.providers.sim import Sim
 from workflow_magics.providers.tools import reads
 from workflow_magics.runtime.approvals import approve
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Metered",
+    "Model",
     "Refused",
     "Reply",
     "Run",

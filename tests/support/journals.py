@@ -18,7 +18,7 @@ def check(path):
     assert (start["type"], start["format"]) == ("run_start", 1)
     assert [event["t"] for event in rest] == sorted(event["t"] for event in rest), "time ran backwards"
     queued, running, in_flight, groups = set(), set(), set(), set()
-    started = 0
+    started, lent = 0, set()
     for event in rest:
         call = event.get("call")
         match event["type"]:
@@ -28,7 +28,10 @@ def check(path):
                 assert call in queued, event
                 _open(running, call, event)
                 started += 1
-                assert len(running) <= start["budget"]["concurrency"], "wider than its budget"
+            case "slot_lent" | "slot_retaken":
+                before, after = (running, lent) if event["type"] == "slot_lent" else (lent, running)
+                before.remove(call)
+                _open(after, call, event)
             case "request_start":
                 assert call in running, event
                 _open(in_flight, call, event)
@@ -37,12 +40,14 @@ def check(path):
             case "agent_end":
                 queued.remove(call)
                 running.discard(call)
+                lent.discard(call)
                 assert call not in in_flight or event["abandoned"], event
                 in_flight.discard(call)
             case "group_start":
                 _open(groups, event["group"], event)
             case "group_end":
                 groups.remove(event["group"])
+        assert len(running) <= start["budget"]["concurrency"], "wider than its budget"
     cap = start["budget"]["totalAgents"]
     assert cap == "unbounded" or started <= cap, "more children than its budget"
     assert Counter(event["type"] for event in rest)["run_end"] == 1, "a run settles exactly once"

@@ -25,7 +25,7 @@ from workflow_magics.runtime.subflow import Subflow
 _ENDPOINT = ("provider", "base_url", "api_key_env", "price")
 # Only a whole run has these. The first four hold back spending, so they cannot just be ignored.
 _REQUIRED_OF_THE_RUN = ("replay_only", "dry_run", "confirm", "account")
-_TAKEN_FROM_THE_RUN = ("admission", "rpm", "patience", "retries", "cluster", "max_items", "max_failures")
+_TAKEN_FROM_THE_RUN = ("admission", "rpm", "tpm", "patience", "retries", "cluster", "max_items", "max_failures")
 
 
 @dataclass

@@ -2,12 +2,14 @@
 
 A subflow has a gate of its own, inside the run's. A request waits at whichever gate holds it up, and takes
 nothing from any of them until all of them admit it. So a wait inside a subflow holds up nothing outside.
+Nor does a wait for a place in a pool of models hold up any other pool.
 """
 
 import heapq
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workflow_magics.budget import finishing
 from workflow_magics.budget.axes import SPEND_AXES, Budget
@@ -26,6 +28,14 @@ class Prepayment:
     """A number of children charged to the agent cap in advance. A stop by `totalAgents` lets them through."""
 
     left: int
+
+
+@dataclass(slots=True, eq=False)
+class Places:
+    """How many more children one pool of models may have under way, and the tickets that wait for that."""
+
+    free: int
+    queue: list[_Entry] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +59,7 @@ class Ticket:
     quote: Callable[[], Charge] | None = None
     progress: Progress | None = None
     held_back: Callable[[], None] | None = None
+    places: Places | None = None  # of which a child's first request takes one
     entry: _Entry | None = None  # its place in a queue, while it waits
 
     @property
@@ -87,6 +98,9 @@ class Gate:
         self._queue: list[_Entry] = []  # those that this gate holds up
         self._waiting: dict[Ticket, None] = {}  # those that must pass it, wherever they wait
         self._under_way: dict[Progress, None] = {}  # oldest first
+        # Only the run's own gate uses these two.
+        self._full_pools: dict[Places, None] = {}  # those with a queue
+        self._lenders: deque[Callable[[], bool]] = deque()  # children that want their slots back
 
     def inside(self, budget: Budget, on_stop: Callable[[Stop], None]) -> "Gate":
         return Gate(budget, self.policy, self._clock, on_stop, outer=self, dry_run=self._dry_run)
@@ -143,11 +157,23 @@ class Gate:
         for gate in self._chain:
             gate._under_way.pop(progress, None)
 
-    def leave(self) -> None:
-        """Frees the slot of a child that has ended, and admits whoever can now go."""
-        for gate in self._chain:
+    def leave(self, places: Places | None = None, *, lent: bool = False) -> None:
+        """Frees the slot and the place of a child that has ended, and admits whoever can now go."""
+        for gate in self._chain[:-1] if lent else self._chain:
             gate._free_slots += 1
+        if places:
+            places.free += 1
         self.wake()
+
+    def lend_slot(self) -> None:
+        """Frees a waiting child's slot in the run's width, though not in its subflows'."""
+        self._chain[-1]._free_slots += 1
+        self.wake()
+
+    def retake_slot(self, take: Callable[[], bool]) -> None:
+        """Offers the next free slot to a child that lent its own. `take` says whether it still wanted one."""
+        self._chain[-1]._lenders.append(take)
+        self._chain[-1]._return_slots()
 
     def prepay(self, children: int) -> Prepayment:
         """Charges several children to the agent cap, all or none. If they do not fit, the gate lacking room closes."""
@@ -185,6 +211,8 @@ class Gate:
     def wake(self) -> None:
         """Admits every waiting request that can now go."""
         pending = list(reversed(self._chain))
+        pending[0]._return_slots()
+        pending[0]._reopen_pools()
         while pending:
             gate = pending.pop()
             if (ticket := gate._next()) is None or gate._holds_up(ticket):
@@ -197,15 +225,36 @@ class Gate:
                 pending.append(gate)
             # Otherwise it has moved outward, and those behind it here would only follow it into that queue.
 
+    def _return_slots(self) -> None:
+        while self._lenders and self._free_slots:
+            self._free_slots -= self._lenders.popleft()()
+
+    def _reopen_pools(self) -> None:
+        """Sends a ticket on for each place that has come free. One that a subflow holds up does not count."""
+        for places in list(self._full_pools):
+            in_line = 0
+            while places.free > in_line and places.queue:
+                if _stands(entry := heapq.heappop(places.queue)):
+                    in_line += entry[2].gate._route(entry[2]) is self
+            if not places.queue:
+                self._full_pools.pop(places, None)
+
+    def _enqueue(self, ticket: Ticket, queue: list[_Entry]) -> None:
+        ticket.entry = (ticket.order, next(_arrivals), ticket)
+        heapq.heappush(queue, ticket.entry)
+        for gate in self._chain:
+            gate._waiting[ticket] = None
+
     def _route(self, ticket: Ticket) -> "Gate | None":
-        """Admits or refuses the ticket, or else queues it and gives the gate where it waits."""
+        """Admits or refuses the ticket, or else queues it. Gives the gate where it waits, if not with its pool."""
         for gate in self._chain:
             if gate._holds_up(ticket):
-                ticket.entry = (ticket.order, next(_arrivals), ticket)
-                heapq.heappush(gate._queue, ticket.entry)
-                for each in self._chain:
-                    each._waiting[ticket] = None
+                self._enqueue(ticket, gate._queue)
                 return gate
+        if ticket.places and not ticket.places.free:
+            self._enqueue(ticket, ticket.places.queue)
+            self._chain[-1]._full_pools[ticket.places] = None
+            return None
         self._forget(ticket)
         for gate in reversed(self._chain):
             if stop := gate._exhausted(ticket):
@@ -222,6 +271,8 @@ class Gate:
                 if ticket.progress:
                     gate._under_way[ticket.progress] = None
             gate._free_slots -= ticket.age is None
+        if ticket.places:
+            ticket.places.free -= 1
         if ticket.prepayment and ticket.prepaid:
             ticket.prepayment.left -= 1
         elif ticket.age is None:
@@ -250,6 +301,8 @@ class Gate:
     def _holds_up(self, ticket: Ticket) -> bool:
         if ticket.age is None and not self._free_slots:
             return True
+        if ticket.places and not ticket.places.free:
+            return False  # it goes on to wait with its pool, out of the way of others
         if (ahead := self._next()) and ahead is not ticket and ahead.order < ticket.order:
             return True
         if self.ledger is None:

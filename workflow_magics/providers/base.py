@@ -1,11 +1,14 @@
 """What the runtime asks of a provider."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar
 
+from workflow_magics.budget.rates.allowances import Allowance
+from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.contracts import Contract
@@ -46,6 +49,7 @@ class Turn:
     margin: Margin | None = None
     reasoning: str | None = None
     answered_by: str | None = None  # the model's name in the reply
+    allowances: Sequence[Allowance] = ()  # what the reply says of the provider's rate limits
 
     @property
     def is_blank(self) -> bool:
@@ -91,6 +95,8 @@ class Provider(Protocol):
     holds_loop: bool = False  # whether it is an `OwnLoop`, or stands for one in a dry run
     lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
     pool: str  # equal for models that are throttled together
+    limits: Limits | None = None  # a `wf.Model`'s own, in place of the run's
+    settings: Mapping[str, Any] = MappingProxyType({})  # a `wf.Model`'s defaults for its calls
 
     def unmeasured(self, axis: str) -> str | None:
         """Says why `maxUSD` or `maxTokens` cannot be measured, and the fix."""

@@ -18,6 +18,7 @@ from workflow_magics.providers.gateway.base import Upstream
 from workflow_magics.providers.gateway.metered import Metered, MeteredProvider
 from workflow_magics.providers.hosted.endpoint import Endpoint, destination
 from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.model import Model, in_its_words
 from workflow_magics.providers.processes.command import COMMAND, CommandProvider
 from workflow_magics.providers.sim import Sim, SimProvider
 from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
@@ -59,9 +60,10 @@ class Providers:
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
-        key = (model, provider) if isinstance(model, str) else (id(model), provider)
+        key = (model, provider) if isinstance(model, str | Model) else (id(model), provider)
         if key not in self._made:
-            self._made[key] = model, self._for_this_run(self._make(model, provider))
+            own = isinstance(model, Model) and not provider
+            self._made[key] = model, self._on_its_own(model) if own else self._for_this_run(self._make(model, provider))
         return self._made[key][1]
 
     def upstream(self, model: Any, *, own: bool) -> Upstream:
@@ -101,6 +103,18 @@ class Providers:
         """Gives the `close` of everything that may hold a connection or a process."""
         providers = [provider.close for _, provider in self._made.values()]
         return [*providers, *(tool.close for tool in self._tools.values()), self.workers.close]
+
+    def _on_its_own(self, model: Model) -> Provider:
+        """Makes a `wf.Model`'s provider as a run would whose flags were that model's options."""
+        alone = copy.copy(self)
+        alone.model, alone.provider, alone.price = model.name, None, model.price
+        alone.base_url, alone.api_key_env = model.base_url, model.api_key_env
+        try:
+            provider = self._for_this_run(alone._make(model.name, None))
+        except CannotStart as error:
+            raise CannotStart(in_its_words(str(error))) from None
+        provider.pool, provider.limits, provider.settings = provider.name, model.limits, model.settings
+        return provider
 
     def _for_this_run(self, provider: _Made) -> Provider:
         if not self._history:

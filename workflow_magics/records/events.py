@@ -11,6 +11,7 @@ from workflow_magics.budget.axes import Mode, OutputLimit
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.ledger import Admission
 from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
+from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 
 FORMAT = 1
@@ -72,6 +73,7 @@ class RunStart(Timed):
     admission: Admission | None = None
     max_output_tokens: OutputLimit = None
     rpm: int | None = None
+    tpm: int | None = None
     patience_ms: int = DEFAULT_PATIENCE_MS
     retries: int = 0
     account: str | None = None
@@ -103,6 +105,7 @@ class Setup(Timed):
     contract: dict[str, Any] | None = None
     tools: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    limits: Limits | None = None  # if the model is a `wf.Model`
 
 
 @event
@@ -332,6 +335,29 @@ class Outage(Timed):
     type: Literal["outage"] = "outage"
     provider: str
     down: bool
+
+
+@event
+class Slowed(Timed):
+    """A provider's next request waits for `seconds`, since its replies say that a rate limit is nearly used."""
+
+    type: Literal["slowed"] = "slowed"
+    provider: str
+    seconds: float
+
+
+@event
+class SlotLent(Timed):
+    """A child that is waiting let other models' children have its slot. It has none until `slot_retaken`."""
+
+    type: Literal["slot_lent"] = "slot_lent"
+    call: int
+
+
+@event
+class SlotRetaken(Timed):
+    type: Literal["slot_retaken"] = "slot_retaken"
+    call: int
 
 
 @event
@@ -606,6 +632,9 @@ Event = (
     | Throttle
     | Resend
     | Outage
+    | Slowed
+    | SlotLent
+    | SlotRetaken
     | Reply
     | ToolUse
     | Clarification

@@ -15,6 +15,8 @@ _HOLDS_TEXT = (str, dict, list, tuple)
 _VARIABLE = re.compile(r"(API_KEY|AUTH_TOKEN)$")
 _HEADER = re.compile(r"auth|(?<!cache.)key|token|secret|cookie", re.IGNORECASE)
 
+NAMED: set[str] = set()  # the variables that any `wf.Model` has named. A run may show one before it uses that model
+
 
 class Keys:
     """The keys in the environment, in the variable `named`, and any that are added. `outer` learns each one too."""
@@ -62,11 +64,13 @@ class Keys:
         return value
 
     def _read_environment(self) -> None:
-        self._variables = [name for name in os.environ if name == self._named or _VARIABLE.search(name)]
+        self._variables = [
+            name for name in os.environ if name == self._named or name in NAMED or _VARIABLE.search(name)
+        ]
         self._last_read = self._environment()
         for name in self._variables:
             self.add(os.environ.get(name))
 
     def _environment(self) -> tuple[object, ...]:
         """Gives enough of the environment to tell that it has changed. Reading all of it is too slow for each event."""
-        return len(os.environ), *map(os.environ.get, self._variables)
+        return len(os.environ), len(NAMED), *map(os.environ.get, self._variables)

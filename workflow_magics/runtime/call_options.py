@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 
 from workflow_magics.budget.quantities import Count, CountOrZero, Duration
 from workflow_magics.errors import Refused, validation_problems
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.options import NOT_SETTINGS, Settings, as_json
 from workflow_magics.providers.tools import is_tool
 from workflow_magics.spelling import did_you_mean, snake_case
 
@@ -24,13 +24,6 @@ _WITHDRAWN = {
     "max_item_chars": NO_SIZE_LIMIT,
     "schema_max_length": NO_SIZE_LIMIT,
     "answer_chars": NO_SIZE_LIMIT,
-}
-# These would act behind the budget's back.
-_NOT_SETTINGS = {
-    "max_retries": "retries",
-    "timeout": "timeout_ms",
-    "request_timeout": "timeout_ms",
-    "max_tokens": "max_output_tokens",
 }
 
 
@@ -55,20 +48,6 @@ def _functions(value: Any) -> list[Any]:
     return tools
 
 
-def _json(value: Any) -> Any:
-    try:
-        return to_json(value)
-    except NotJson as error:
-        raise ValueError(f"must be JSON: {error}".rstrip(".")) from None
-
-
-def _settings(value: Any) -> Any:
-    for name in value if isinstance(value, dict) else ():
-        if name in _NOT_SETTINGS:
-            raise ValueError(f"may not hold {name}: use the option {_NOT_SETTINGS[name]}")
-    return _json(value)
-
-
 class CallOptions(BaseModel):
     """The checked options of one `agent()` call. `schema` is `shape` here, since Pydantic has taken that name."""
 
@@ -79,7 +58,7 @@ class CallOptions(BaseModel):
     model: Any = None
     provider: str | None = None
     system: str | None = None
-    settings: Annotated[dict[str, Any], BeforeValidator(_settings)] = Field(default_factory=dict)
+    settings: Settings = Field(default_factory=dict)
     shape: Any = None
     choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
     tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)
@@ -91,7 +70,7 @@ class CallOptions(BaseModel):
     max_output_tokens: Count | None = None
     idempotent: StrictBool = True
     fresh: StrictBool = False
-    key: Annotated[Any, BeforeValidator(_json)] = None
+    key: Annotated[Any, BeforeValidator(as_json)] = None
 
     @functools.cached_property
     def own_limits(self) -> dict[str, int]:
@@ -135,6 +114,6 @@ def _unknown(name: str) -> str:
         return f"option {name} {reason}."
     if name in ("temperature", "top_p", "seed"):
         return f'has no option {name}. Write settings={{"{name}": …}}.'
-    if name in _NOT_SETTINGS:
-        return f"has no option {name}. Did you mean {_NOT_SETTINGS[name]}?"
+    if name in NOT_SETTINGS:
+        return f"has no option {name}. Did you mean {NOT_SETTINGS[name]}?"
     return f"has no option {name}.{did_you_mean(name, NAMES) or ' It takes: ' + ', '.join(NAMES) + '.'}"

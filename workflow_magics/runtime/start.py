@@ -1,22 +1,20 @@
 """Starts a script as a live run, with everything that its code finds through context variables."""
 
 import asyncio
-import functools
 from pathlib import Path
 from typing import Any
 
 from workflow_magics.budget.axes import Budget
-from workflow_magics.budget.pace import Pace
 from workflow_magics.fingerprint import edits
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
-from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
 from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
 from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, FailureLimit
 from workflow_magics.runtime.lifecycle.execution import Execution
+from workflow_magics.runtime.pools import Pools
 from workflow_magics.runtime.script import Script
 from workflow_magics.runtime.sharing import Purchases
 
@@ -31,16 +29,6 @@ def start_script(
     run, settings = Execution(script, recorder, budget), recorder.state.start
     run.close_later(providers.closers)
     run.on_settled(edits.catch_up)
-
-    @functools.cache
-    def pace_of(pool: str) -> Pace:
-        return Pace(
-            None if settings.dry_run else settings.rpm,
-            budget.concurrency,
-            settings.patience_ms / 1000,
-            on_outage=lambda down: run.record(events.Outage(provider=pool, down=down)),
-        )
-
     shared = Shared(
         recorder.samples,
         recorder.keys,
@@ -48,7 +36,7 @@ def start_script(
         width=budget.concurrency,
         max_items=settings.backstops.get("maxItems") or DEFAULT_MAX_ITEMS,
         failures=FailureLimit(run, settings.backstops.get("maxFailures")),
-        pace_of=pace_of,
+        pools=Pools(run, budget.concurrency),
         purchases=Purchases(run, None if settings.dry_run else store),
         checks=asyncio.Semaphore(budget.concurrency),
     )

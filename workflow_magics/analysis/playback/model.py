@@ -64,8 +64,8 @@ class Recording:
     """Every reply of a run. `beyond` is told whenever the playback needs one that the run never got."""
 
     def __init__(self, state: RunState, price: Price | None, beyond: Callable[[], None]) -> None:
-        self.price, self.beyond = price, beyond
-        self.bounds_inferred = False
+        self._price, self.beyond = price, beyond
+        self.setups, self.bounds_inferred = state.setups, False
         timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
         self.attempts = [attempts(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
         self.models = {name: _Model() for name in state.models}
@@ -94,6 +94,10 @@ class Recording:
                     if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
                         self._largest[key] = reply.bound
 
+    def price_for(self, call: Call) -> Price | None:
+        """Gives the price in question, which does not reach a `wf.Model`."""
+        return None if self.setups[call.queued.setup].limits else self._price
+
     def borrowed_bound(self, call: Call) -> Bound | None:
         """Gives a bound for a request that was never sent: the largest recorded for its kind, or else its model."""
         return self._largest.get(call.kind) or self._largest.get(call.model)
@@ -106,12 +110,12 @@ class Playback(Provider):
         self._recording, self._call, self._model = recording, call, recording.models[call.model]
         self._attempts = iter(recording.attempts[call.queued.call])
         self.name = self.identity = self.pool = call.model
-        self.simulated = call.simulated
+        self.simulated, self.limits = call.simulated, recording.setups[call.queued.setup].limits
         takes_a_limit = self._model.bounded or not self._model.answered
         self.lacks = frozenset(() if takes_a_limit else ["max_output_tokens"])
 
     def unmeasured(self, axis: str) -> str | None:
-        answered, priced = self._model.answered, axis == "maxUSD" and not self._recording.price
+        answered, priced = self._model.answered, axis == "maxUSD" and not self._recording.price_for(self._call)
         if not answered or any((usage.cost if priced else usage.tokens) is not None for usage in answered):
             return None
         if priced and any(usage.tokens is not None for usage in answered):
@@ -140,7 +144,7 @@ class _Conversation(Conversation):
         if bound is None:
             recording.beyond()
             return Bound(0, 0, Price(Decimal(0), Decimal(0)))
-        return replace(bound, price=recording.price) if recording.price else bound
+        return replace(bound, price=price) if (price := recording.price_for(self._call)) else bound
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         """Gives the next recorded reply. One not on record is instant and free, so every figure is a lower bound."""
@@ -184,6 +188,6 @@ class _Conversation(Conversation):
             price = reply.bound.price
             cost = max(Decimal(0), usage.cost - price.of(0, over)) if price and usage.cost is not None else usage.cost
             usage = replace(usage, output_tokens=limit, cost=cost)
-        if self._recording.price and usage.tokens is not None:
-            usage = replace(usage, cost=cost_at(self._recording.price, usage.input_tokens, usage.output_tokens))
+        if (new_price := self._recording.price_for(self._call)) and usage.tokens is not None:
+            usage = replace(usage, cost=cost_at(new_price, usage.input_tokens, usage.output_tokens))
         return usage, 1 - over / whole if over > 0 else 1

@@ -2,11 +2,9 @@
 
 import keyword
 import os
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StrictBool, ValidationError
 
@@ -25,6 +23,7 @@ from workflow_magics.budget.quantities import (
 )
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
+from workflow_magics.providers.options import KeyVariable, Url
 from workflow_magics.runtime.call_options import NO_SIZE_LIMIT
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
 from workflow_magics.spelling import did_you_mean, snake_case
@@ -56,21 +55,6 @@ def _name(value: object) -> str:
     return name.strip()
 
 
-def _url(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.username or parts.query:
-        raise ValueError("may not hold a password or a query, which would be recorded. Use --api-key-env")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"must be a URL like http://localhost:8080/v1 (got {value})")
-    return value
-
-
-def _environment_name(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", value) or (len(value) > 30 and value != value.upper()):
-        raise ValueError("takes the name of an environment variable, not the key itself")  # so do not echo it
-    return value
-
-
 def _variable(value: str) -> str:
     if not value.isidentifier() or keyword.iskeyword(value):
         raise ValueError(f"must be a variable name (got {value})")
@@ -89,10 +73,8 @@ class Options(BaseModel):
 
     model: Any = _option("Model", "M", "sim, a name like openai:gpt-6-luna, or a $variable that holds a model")
     provider: str | None = _option("Model", "P", "The part of the model's name before the colon")
-    base_url: Annotated[str, AfterValidator(_url)] | None = _option("Model", "URL", "An OpenAI-compatible server")
-    api_key_env: Annotated[str, AfterValidator(_environment_name)] | None = _option(
-        "Model", "VAR", "The environment variable that holds the key"
-    )
+    base_url: Url | None = _option("Model", "URL", "An OpenAI-compatible server")
+    api_key_env: KeyVariable | None = _option("Model", "VAR", "The environment variable that holds the key")
     max_output_tokens: Annotated[OutputLimit, PlainValidator(_output_limit)] = _option(
         "Model", "N|none", "Output tokens per request. Default: fitted under a spend cap, or else the model's own"
     )
@@ -100,6 +82,7 @@ class Options(BaseModel):
         "Model", "IN/OUT", "USD per million tokens, like 0.25/2. Default: the vendor's list price"
     )
     rpm: Count | None = _option("Model", "N", "Requests a minute to each provider, evenly spread")
+    tpm: Count | None = _option("Model", "N", "Input and output tokens a minute to each provider, evenly spread")
     patience: DurationOrZero = _option(
         "Model", "T", "How long to wait out an outage or throttling. Default: 5m. 0 turns it off", DEFAULT_PATIENCE_MS
     )

@@ -83,6 +83,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         admission=options.admission,
         max_output_tokens=options.max_output_tokens,
         rpm=options.rpm,
+        tpm=options.tpm,
         patience_ms=options.patience,
         retries=options.retries,
         account=options.account,

@@ -16,7 +16,7 @@ from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
-from workflow_magics.providers.hosted import errors, replies
+from workflow_magics.providers.hosted import errors, rate_limits, replies
 from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
 from workflow_magics.providers.hosted.settings import settings_for
@@ -75,6 +75,7 @@ class Chat(Conversation):
             failure.detail = errors.fit(failure.detail, self._shared.keys)
             raise
         turn.answered_by = replies.answered_by(response, wire, self._shared.model.model_name)
+        turn.allowances = rate_limits.allowances(wire.headers)
         if not turn.truncated:
             self._add(feedback, asked, response)
         return turn

@@ -5,13 +5,12 @@ import contextlib
 import contextvars
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.output_limit import ServerLimits
-from workflow_magics.budget.pace import Pace
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
@@ -20,6 +19,7 @@ from workflow_magics.runtime.branches.window import BATCH, Window
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.runtime.lifecycle.backstops import FailureLimit
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
+from workflow_magics.runtime.pools import Pools
 from workflow_magics.runtime.script import tracebacks
 from workflow_magics.runtime.sharing import Purchases
 from workflow_magics.runtime.sites import Site
@@ -42,7 +42,7 @@ class Shared:
     width: int
     max_items: int
     failures: FailureLimit
-    pace_of: Callable[[str], Pace]  # a provider's pool
+    pools: Pools
     purchases: Purchases
     checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
     kinds: dict[object, tuple[str, object]] = field(default_factory=dict)  # the cache of `kind_of`

@@ -19,8 +19,10 @@ from workflow_magics.providers.base import Turn
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.executor import OWNER
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Unavailable
+from workflow_magics.providers.model import in_its_words
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.children.pacing import Pacing
 from workflow_magics.runtime.children.resends import Resends, come_back, given_up
 from workflow_magics.runtime.children.reservation import Reservation
 from workflow_magics.runtime.children.spec import CallSpec
@@ -65,8 +67,8 @@ class Child:
         self._call, self._gate = queued.call, spec.context.gate
         self._ended: asyncio.Future[None] = self._run.loop.create_future()
         self._age: int | None = None  # how many children had started before it, once it has
-        self._pace = branch.shared.pace_of(spec.provider.pool)
-        self._number, self._in_flight = 0, False  # its latest request, as the pace knows it
+        self._pacing = Pacing(branch, spec, queued)
+        self._pace = self._pacing.pace
         self._kept: tuple[events.KeptTurn, ...] = ()
         self._reasoning: str | None = None
         self._timeout = Timeout()
@@ -89,11 +91,11 @@ class Child:
         try:
             ticket = self._reservation.ticket_for(await driver.prepare(), None, start, self._ended)
         except CannotStart as error:
-            self._run.fail(cannot_start(error))
-            return self.finish("skipped", cause="fault", detail=str(error))
+            return self.finish("skipped", cause="fault", detail=self._fail_run(error))
         except BaseException:
             self.withdraw()
             raise
+        ticket.places = self._pacing.places
         self._gate.ask(ticket)
         try:
             await self._ended
@@ -140,11 +142,13 @@ class Child:
             self._settle(sent=False)
         options, output_limit = self._spec.options, self._reservation.limit
         retries = self._run.state.start.retries if options.retries is None else options.retries
-        resends = Resends(self._pace, self._call, retries, idempotent=options.idempotent)
+        resends = Resends(
+            self._pace, self._call, retries, idempotent=options.idempotent, has_fallback=self._spec.has_fallback
+        )
         while True:
             if self._reservation.ticket is None:
                 await self._admit(bound)
-            if resends.failure or not self._pace.clear:
+            if not self._pacing.is_clear(bound, output_limit.tokens) or resends.failure:
                 await self._take_turn(resends)
             try:
                 turn = self._accept(await self._send(send))
@@ -154,7 +158,7 @@ class Child:
                 ):
                     self._run.record(events.Resend(call=self._call, reason="refused", detail=failure.detail))
                 else:
-                    self._run.record(resends.after(self._number, failure))
+                    self._run.record(resends.after(self._pacing.request.number, failure))
                 continue
             output_limit.taken(cut_off=turn.truncated)
             if not turn.truncated:
@@ -220,7 +224,9 @@ class Child:
         if not decided.done():
             try:
                 with self._timeout.paused():
+                    self._pacing.lend()  # the money may be kept for a child that has lent its own slot
                     await decided
+                    await self._pacing.retake()
             except asyncio.CancelledError:
                 self._gate.withdraw(ticket)
                 raise
@@ -230,13 +236,16 @@ class Child:
     async def _take_turn(self, resends: Resends) -> None:
         """Waits until its provider may be asked. If patience runs out it fails, or the run does if it was not tried."""
         if (own_pause := resends.not_before - self._run.loop.time()) > 0:
+            self._pacing.lend()
             await asyncio.sleep(own_pause)
         try:
             with self.waiting():
-                await self._pace.take_turn()
+                await self._pace.take_turn(self._pacing.request, self._pacing, has_fallback=resends.has_fallback)
         except GaveUp as gave_up:
             if resends.failure:
                 raise given_up(resends.failure, gave_up) from None
+            if resends.has_fallback:
+                raise ChildFailed("provider-error", f"not asked, since it last gave {gave_up.detail}") from None
             await self._pace.line_passed()  # so that those who were tried end as failures first
             self._run.fail(come_back(self._spec.provider.name, gave_up, self._pace.patience))
             raise Halt from None
@@ -265,8 +274,8 @@ class Child:
             limits.tokens = limits.without_share(bound)
         fitted = limits.tokens if self._spec.fitted else None
         self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted))
-        end, self._number = events.RequestEnd(call=self._call, abandoned=True), self._pace.leaving()
-        self._in_flight = True
+        end, turn = events.RequestEnd(call=self._call, abandoned=True), None
+        self._pacing.leaving()
         try:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
                 raise Halt
@@ -275,7 +284,7 @@ class Child:
             end.usage, end.worker, end.abandoned = turn.usage, turn.worker, False
             end.basis, end.margin = turn.basis, turn.margin
             end.answered_by = turn.answered_by
-            self._pace.replied(self._number, answered=True)
+            self._pace.replied(self._pacing.request.number, answered=True)
         except ChildFailed as failure:
             end.usage, end.billed, end.worker = failure.usage, failure.billed, failure.worker
             end.abandoned = isinstance(failure, Unavailable)
@@ -287,15 +296,14 @@ class Child:
             end.billed, self._task.awaits_reply = end.billed and self._task.awaits_reply, False
             end.abandoned &= end.billed
             self._run.record(end)
+            self._pacing.ended(end, turn)
             self._settle(sent=True)
         self._reservation.check_measured(turn.usage or Usage())
         return turn
 
     def _settle(self, *, sent: bool) -> None:
         """Gives back what its request held: its place in the provider's width, and its reservation."""
-        if self._in_flight:
-            self._in_flight = False
-            self._pace.ended()
+        self._pacing.ended()
         if self._reservation.settle(sent=sent):
             self._run.loop.call_soon(self._wake_others)  # later, so that its own next request comes first
 
@@ -341,14 +349,22 @@ class Child:
             end = self.finish(status, cause=cause, detail=detail, received=self._received, abandoned=task.abandoned)
         self._timeout.cancel()
         self._reservation.close()
+        self._pacing.close()
         self._settle(sent=task.awaits_reply)
         if self._held:
-            asyncio.gather(*self._held).add_done_callback(lambda _: self._gate.leave())
+            asyncio.gather(*self._held).add_done_callback(lambda _: self._pacing.leave())
             self._run.loop.call_soon(self._gate.wake)
         elif end.status == "failed":  # its caller goes first, to ask for a retry or to end the run
-            self._run.loop.call_soon(self._gate.leave)
+            self._run.loop.call_soon(self._pacing.leave)
         else:
-            self._gate.leave()
+            self._pacing.leave()
+
+    def _fail_run(self, error: CannotStart) -> str:
+        """Ends the run, since its model cannot work, and gives the reason."""
+        provider = self._spec.provider
+        error = CannotStart(in_its_words(str(error), provider.name)) if provider.limits else error
+        self._run.fail(cannot_start(error))
+        return str(error)
 
     def _explain(self, error: BaseException) -> tuple[events.CallEnding, str, str]:
         """Gives the status, cause and detail that an exception means. An unexpected one also fails the run."""
@@ -362,8 +378,7 @@ class Child:
         if isinstance(error, Exited) or (stopped and isinstance(error, asyncio.CancelledError)):
             return "cancelled", "cancelled", "cancelled while it ran"
         if isinstance(error, CannotStart):
-            self._run.fail(cannot_start(error))
-            return "failed", "provider-error", str(error)
+            return "failed", "provider-error", str(error) if self._spec.has_fallback else self._fail_run(error)
         headline, traceback = tracebacks.headline(error), tracebacks.formatted(error, self._branch.shared.name_file)
         self._run.fail(f"child agent run failed: {headline}", traceback)
         return "failed", "provider-error", headline

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime, timedelta
 
-from workflow_magics.budget.pace import GaveUp, Pace, backoff
+from workflow_magics.budget.pace import FALLBACK_PATIENCE_SECONDS, GaveUp, Pace, backoff
 from workflow_magics.providers.failures import BrokeOff, ChildFailed, Throttled, Unavailable
 from workflow_magics.records import events
 
@@ -13,8 +13,9 @@ IMPATIENT_RESENDS = 5  # of a throttled request, under `--patience 0`
 class Resends:
     """The tries of one turn. It tells the provider's `Pace` how each failed."""
 
-    def __init__(self, pace: Pace, call: int, retries: int, *, idempotent: bool) -> None:
+    def __init__(self, pace: Pace, call: int, retries: int, *, idempotent: bool, has_fallback: bool = False) -> None:
         self._pace, self._call, self._retries, self._idempotent = pace, call, retries, idempotent
+        self.has_fallback = has_fallback
         self._clock = asyncio.get_running_loop().time
         self._throttles = self._retried = 0
         self._throttled_since: float | None = None
@@ -31,7 +32,7 @@ class Resends:
             return self._throttled(number, failure)
         if not isinstance(failure, Unavailable):
             self._pace.replied(number, answered=False)
-        elif self._pace.failed(number, self._call, failure.detail) and self._idempotent:
+        elif self._pace.failed(number, self._call, failure.detail) and self._idempotent and not self.has_fallback:
             return events.Resend(call=self._call, reason="outage", detail=failure.detail)
         passing = isinstance(failure, Unavailable) or failure.cause == "transport"
         if not (passing and self._idempotent and self._retried < self._retries):
@@ -54,6 +55,8 @@ class Resends:
         if patience:  # a provider that keeps naming a moment's wait is asked less and less often
             own = (patience - left) / 10 if failure.retry_after else backoff(self._throttles)
             seconds = max(seconds, min(own, left))
+        if self.has_fallback and now + seconds > self._throttled_since + FALLBACK_PATIENCE_SECONDS:
+            raise failure
         self._throttles, self.not_before = self._throttles + 1, now + seconds
         return events.Throttle(call=self._call, seconds=seconds, detail=failure.detail)
 

@@ -38,6 +38,7 @@ class CallSpec:
     context: CallContext
     fitted: bool  # whether each request gets an output limit of its own
     several_turns: bool  # whether it has tools, or is an agent
+    has_fallback: bool = False  # whether another model is asked if this one fails
 
 
 def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
@@ -53,15 +54,16 @@ def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
     around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
-    around.providers.keys.add_headers(parsed.settings.get("extra_headers"))
     contract = provider.contract if provider.contract and contract is TEXT else contract
+    settings = {**provider.settings, **parsed.settings} if provider.settings else parsed.settings
+    around.providers.keys.add_headers(settings.get("extra_headers"))
     capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
     prompt = Prompt(
         str.__str__(text),
         contract,
         parsed.system or None,
         tools,
-        parsed.settings,
+        settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
     if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
@@ -120,6 +122,7 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 contract=prompt.contract.record,
                 tools=_named(prompt, present),
                 settings=given,
+                limits=provider.limits,
             )
         )
     now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key)

@@ -95,6 +95,7 @@ def rules(state: RunState) -> list[str]:
         *(["output limit fitted"] if state.fitted else []),
         *([f"account {text.line(start.account, 40)}"] if start.account else []),
         *([f"{counted(start.rpm, 'request')} a minute"] if start.rpm else []),
+        *([f"{counted(start.tpm, 'token')} a minute"] if start.tpm else []),
     ]
 
 
