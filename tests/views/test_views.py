@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import workflow_magics as wf
 from tests.support.clock import run_virtually
-from tests.support.pages import card, report
+from tests.support.pages import Page, card, report
 
 
 async def test_the_report_has_every_axis_and_keeps_replays_out_of_what_was_spent():
@@ -55,6 +55,34 @@ async def test_failures_are_grouped_by_cause_and_a_stop_is_not_worded_as_one(mod
     assert "| skipped | 5 | budget | stopped by budget totalAgents |" in run.report
     blocked = await wf.run('await agent("x"); await agent("y")', model=model, total_agents=1)
     assert not re.search("fail|error", blocked.report + card(blocked).text, re.IGNORECASE)
+
+
+async def test_each_detail_of_a_cause_has_its_own_count_and_the_rare_ones_share_a_row():
+    async def model(prompt):
+        raise ConnectionError(prompt)
+
+    run = await wf.run("await parallel(agent(said) for said in 'aaabbcdefg')", model=model)
+    rows = re.findall(r"\| failed \| (\d+) \| transport \| (?:ConnectionError: )?(\w+)", run.report)
+    assert rows == [("3", "a"), ("2", "b"), ("1", "c"), ("4", "with")]
+
+
+async def test_a_list_that_is_cut_says_so(model):
+    script = """
+for n in range(40):
+    phase(f"phase {n}"), log(n)
+    wf.publish(f"{n}.txt", "text")
+"""
+    shown = card(await wf.run(script, model=model)).text
+    for cut in ("after 28 earlier phases", "after 37 earlier lines", "after 10 earlier lines", "29.txt and 10 more"):
+        assert cut in shown
+    assert "after 50 earlier lines" in (await wf.run("for n in range(250): log(n)")).report
+
+
+async def test_the_card_puts_the_result_first_and_folds_the_budget_away(model):
+    run = await wf.run("await parallel(agent(str(n)) for n in range(9))\nreturn 'The verdict'", model=model)
+    unfolded = Page(run._repr_html_().partition("<details")[0]).text
+    assert unfolded.index("The verdict") < unfolded.index("9 fresh answers")
+    assert ("concurrency" in unfolded, "concurrency" in card(run).text) == (False, True)
 
 
 async def test_a_run_with_no_answer_completes_and_warns_of_it_first(model):

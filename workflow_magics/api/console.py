@@ -31,10 +31,28 @@ def overwrite(line: str) -> None:
     print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="\r", file=sys.stderr, flush=True)
 
 
+class _FirstWarning:
+    """Gives the warning that a cap will stop the run, once. A line has no room for it."""
+
+    def __init__(self, control: RunControl) -> None:
+        self._control, self._given = control, False
+
+    def __call__(self) -> str:
+        from workflow_magics.views.run.progress import progress
+
+        ahead = None if self._given else progress(self._control.state, self._control.now())
+        self._given |= bool(warning := ahead.warning if ahead else "")
+        return warning
+
+
 def progress_line(control: RunControl, paused: Callable[[], bool] = bool) -> None:
+    warning = _FirstWarning(control)
+
     def refresh() -> None:
         if not paused():
-            overwrite(render.line(control.state, control.now()))
+            if said := warning():
+                print(f"\x1b[K{said}", file=sys.stderr)
+            overwrite(render.live_line(control.state, control.now()))
 
     refresh_until_settled(control, refresh)
     control.on_settled(lambda: overwrite(""))
@@ -49,6 +67,7 @@ class ProgressLog:
         self._announced: set[str] = set()
         self._logs = 0
         self._counted_at = 0.0
+        self._warning = _FirstWarning(control)
         self._say(f"run {control.state.start.id} started")
         refresh_until_settled(control, self._catch_up)
         if self._terminal:
@@ -63,9 +82,11 @@ class ProgressLog:
         self._announced.update(phases)
         for line in [*(f"phase: {title}" for title in phases), *(entry.message for entry in logs)]:
             self._say(text.line(line, 500))
+        if not self._terminal and (warning := self._warning()):
+            self._say(warning)
         if not self._terminal and not state.end and now - self._counted_at >= LOG_SECONDS:
             self._counted_at = now
-            self._say(render.line(state, now))
+            self._say(render.live_line(state, now))
 
     def _say(self, line: str) -> None:
         print("\x1b[K" * self._terminal + line, file=sys.stderr, flush=True)

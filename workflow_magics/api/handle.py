@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workflow_magics.api.host import Host
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder
@@ -198,4 +199,4 @@ class Run:
         return f"<Run {self.id} {render.line(self._state, self.elapsed)}>"
 
     def _repr_html_(self) -> str:
-        return render.html(self._state, self.elapsed, self._folder.report)
+        return render.html(self._state, self.elapsed, self._folder.report, seen_from=Host.current.folder())

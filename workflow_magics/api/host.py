@@ -34,6 +34,14 @@ class Host:
         """Gives the store that `%workflow defaults` has chosen, if any."""
         return None
 
+    def notebook(self) -> str | None:
+        """Gives the name of the notebook that this kernel belongs to, if that is known."""
+        return None
+
+    def folder(self) -> Path:
+        """Gives the folder that a card's links start from."""
+        return Path.cwd()
+
     def compute(self, work: Callable[[], T]) -> T:
         """Does slow work for a caller that cannot await. A notebook keeps its live runs going meanwhile."""
         return work()

@@ -26,6 +26,7 @@ def result(run: Run) -> str:
     fields = {
         "format": FORMAT,
         "meta": state.start.meta,
+        "title": state.title,
         "started_at": state.start.started_at,
         "simulated": state.simulated,
         "dry_run": state.start.dry_run,

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -88,6 +89,15 @@ class ShellHost(Host):
 
     def store(self) -> Path | None:
         return self.defaults.get("store")
+
+    def notebook(self) -> str | None:
+        """Jupyter Server tells a kernel this when it starts it, and VS Code sets a variable."""
+        path = self.variables().get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME", "")
+        return Path(path).stem if self.in_kernel and str(path).endswith(".ipynb") else None
+
+    def folder(self) -> Path:
+        """A kernel starts in its notebook's folder, wherever `%cd` takes it afterwards."""
+        return Path(self.shell.starting_dir) if self.in_kernel else Path.cwd()
 
     def compute(self, work: Callable[[], T]) -> T:
         if lookup.live() and threading.current_thread() is threading.main_thread() and CURRENT.get() is None:

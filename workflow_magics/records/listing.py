@@ -65,7 +65,7 @@ def from_result(folder: RunFolder) -> Entry | None:
         if folder.journal.stat().st_mtime <= folder.result.stat().st_mtime:
             result = json.loads(folder.result.read_bytes())
             if result["format"] == FORMAT and "simulated" in result:
-                where = {"id": folder.id, "path": folder.path, "name": result["meta"]["name"]}
+                where = {"id": folder.id, "path": folder.path, "name": result.get("title") or result["meta"]["name"]}
                 return _adapter().validate_python(result | where)
     return None
 
@@ -76,7 +76,7 @@ def from_state(state: RunState, folder: RunFolder) -> Entry:
         id=folder.id,
         path=folder.path,
         status=state.status,
-        name=state.start.meta["name"],
+        name=state.title,
         started_at=datetime.fromisoformat(state.start.started_at),
         elapsed=state.t,
         fresh=total.fresh,

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -45,7 +46,7 @@ def page(root: Root, folder: str, run_id: str) -> dict[str, Any]:
     with _state(root, root.run(folder, run_id)) as state:
         live = state.status == "running"
         html = explorer.page(state, age(state), most=CALLS_WHILE_LIVE) if live else explorer.page(state)
-        return {"name": text.line(state.start.meta["name"], 60), "live": live, "page": html}
+        return {"name": text.line(state.title, 60), "live": live, "page": html}
 
 
 def stop(root: Root, folder: str, run_id: str) -> dict[str, Any]:
@@ -85,6 +86,7 @@ def _row(seen: Seen) -> dict[str, Any]:
         "calls": "no calls" if (calls := runs.calls(entry)) == "none" else calls,
         "spend": f"{'cost ' * (entry.cost is None)}{runs.cost(entry)}",
         "badge": runs.basis(entry),
+        "progress": seen.progress and asdict(seen.progress),
         "question": _question(seen),
     }
 

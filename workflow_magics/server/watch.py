@@ -16,6 +16,7 @@ from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Follower, RunFolder, Store
 from workflow_magics.server.places import NotServed, Root
 from workflow_magics.views.run import questions
+from workflow_magics.views.run.progress import Progress, progress
 
 STORES_REMEMBERED = 16
 
@@ -25,6 +26,7 @@ class Seen:
     entry: Entry
     children: int = 0
     questions: tuple[ApprovalAsked, ...] = ()  # those that wait for an answer
+    progress: Progress | None = None
 
 
 class Watch:
@@ -69,7 +71,8 @@ class Watch:
                 self._followed.pop(run.id, None)
                 return Seen(entry)
             with self.state(run) as state:
-                return Seen(listing.from_state(state, run), len(state.running), questions.waiting(state))
+                entry, ahead = listing.from_state(state, run), progress(state, age(state))
+                return Seen(entry, len(state.running), questions.waiting(state), ahead)
         except (NotServed, UnreadableJournal) as error:
             return Seen(listing.damaged(run, str(error)))
         except (OSError, LookupError, ValueError, TypeError):  # one bad folder must not hide the rest

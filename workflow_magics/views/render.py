@@ -1,7 +1,7 @@
 """A run as a card, a report, a line or plain text."""
 
 import functools
-import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,29 @@ from workflow_magics.views.predictions import dry_run
 from workflow_magics.views.run import summary
 from workflow_magics.views.templating import templates
 
+_NO_MATHS = r"<!--\begin{money}-->"
+_BLOCK = re.compile(r"^(?P<fence>`{3,})(?s:.*?)^(?P=fence)$|(?:^.+\n)+", re.MULTILINE)
+
 
 def html(
-    state: RunState, now: float, report: Path | None = None, *, stopping: bool = False, draining: bool = False
+    state: RunState,
+    now: float,
+    report: Path | None = None,
+    *,
+    stopping: bool = False,
+    draining: bool = False,
+    in_widget: bool = False,
+    seen_from: Path | None = None,
 ) -> str:
-    """Renders the card, with inline styles and no theme variables: an untrusted notebook loses everything else."""
-    from workflow_magics.views.run import spend_chart, timeline, waiting
+    """Renders the card, with inline styles and no theme variables: an untrusted notebook loses everything else.
 
-    link = Path(os.path.relpath(report)).as_posix() if report and report.is_relative_to(Path.cwd()) else None
+    The link to the `report` is relative to the folder that the card is `seen_from`, which is its notebook's.
+    """
+    from workflow_magics.views.run import children, progress, spend_chart, timeline, waiting
+
+    folder = seen_from or Path.cwd()
+    link = report.relative_to(folder).as_posix() if report and report.is_relative_to(folder) else None
+    at_work, others = children.at_work(state, now)
     return _fill(
         "run.html",
         state,
@@ -26,15 +41,22 @@ def html(
         timeline=timeline.timeline(state, now),
         charts=spend_chart.charts(state, now),
         waits=waiting.reasons(state, now) if state.status == "running" else [],
+        progress=None if stopping else progress.progress(state, now),
+        basis=progress.BASIS,
+        children=at_work,
+        other_children=others,
         report=report,
         link=link,
         stopping=stopping,
         draining=draining,
+        in_widget=in_widget,
     )
 
 
 def markdown(state: RunState, now: float) -> str:
-    return _fill("report.md", state, now)
+    """Renders the report. Its dollar signs stay as they are, to be read raw, and so must be kept from MathJax."""
+    title, _, body = _BLOCK.sub(_unpaired, _fill("report.md", state, now)).partition("\n")
+    return f'{title}\n<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>\n'
 
 
 def line(state: RunState, now: float) -> str:
@@ -44,6 +66,17 @@ def line(state: RunState, now: float) -> str:
     return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
 
 
+def live_line(state: RunState, now: float) -> str:
+    """Gives a live run's line for a terminal, which may cut it short, so its progress comes first."""
+    from workflow_magics.views.run import children, progress
+
+    parts = [line(state, now)]
+    if (ahead := progress.progress(state, now)) and summary.status(state) == "running":
+        counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
+        parts = [ahead.line, "SIMULATED" * state.simulated, *counts]
+    return " · ".join(filter(None, [*parts, children.latest_words(state)]))
+
+
 def plain(state: RunState, now: float) -> str:
     return _fill("run.txt", state, now, line=line(state, now)).strip()
 
@@ -51,13 +84,20 @@ def plain(state: RunState, now: float) -> str:
 @functools.cache
 def load_templates() -> None:
     """Loads the templates and the modules that draw, which are left out of `%load_ext` to keep it quick."""
-    from workflow_magics.views.run import (
-        spend_chart,  # noqa: F401
-        waiting,  # noqa: F401
-    )
+    from workflow_magics.views.run import children, progress, spend_chart, waiting  # noqa: F401
 
     for name in templates().list_templates():
         templates().get_template(name)
+
+
+def _unpaired(block: re.Match[str]) -> str:
+    """Keeps JupyterLab from pairing a block's dollar signs, which would join a table's rows.
+
+    It looks for no other maths after an environment that is never closed, even if that is in a comment.
+    """
+    if block["fence"] or len(re.findall(r"(?<!\\)\$", block[0])) < 2:
+        return block[0]
+    return f"|{_NO_MATHS}{block[0][1:]}" if block[0].startswith("|") else f"{_NO_MATHS}\n{block[0]}"
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
@@ -72,7 +112,7 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
             state=state,
             now=now,
             live=state.status == "running",
-            name=text.line(state.start.meta["name"], 60),
+            name=text.line(state.title, 60),
             total=summary.counts(state.total, held=state.held_by_groups),
             axes=budget.axes(state, now),
             raises=budget.raises(state),

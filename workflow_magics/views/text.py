@@ -30,6 +30,13 @@ def duration(seconds: float | None) -> str:
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60:02} min"
 
 
+def rough_duration(seconds: float) -> str:
+    """Formats an estimate, with no more figures than it deserves."""
+    if seconds < 90:
+        return f"{max(1, round(seconds) if seconds < 20 else 5 * round(seconds / 5))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"
+
+
 def limit(milliseconds: int) -> str:
     """Formats a time limit exactly, unlike a measured time."""
     for size, unit in ((3_600_000, "h"), (60_000, "min"), (1000, "s")):
@@ -46,6 +53,10 @@ def dollars(amount: Decimal) -> str:
     """Formats money to three significant figures at least, so that a small cost never reads as none."""
     whole, _, cents = f"{amount:,.{max(2, 2 - amount.adjusted())}f}".partition(".")
     return f"${whole}.{cents.rstrip('0'):0<2}"
+
+
+def rough_dollars(amount: Decimal) -> str:
+    return dollars(Decimal(f"{amount:.2g}")).removesuffix(".00" if amount >= 10 else "")
 
 
 def tokens(spend: Spend) -> str:

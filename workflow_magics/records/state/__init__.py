@@ -11,10 +11,12 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Span
 from workflow_magics.records.state.call_log import CallLog
 from workflow_magics.records.state.spending import Spending
+from workflow_magics.records.state.work import Work
 
 Status = Literal["running", "interrupted"] | events.Ending
 
 RECENT_CALLS = 3
+_UNNAMED = ("workflow", "agent", "fusion")  # what a run is called after its magic
 MAX_BUCKETS = 128
 MAX_SPANS = 1_000  # far more than a timeline draws one by one
 
@@ -183,7 +185,7 @@ class RunState:
     bases: Counter[events.Basis] = field(default_factory=Counter)
     workers: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
-    examples: dict[tuple[CallStatus, str], str] = field(default_factory=dict)
+    details: dict[tuple[CallStatus, str], Counter[str]] = field(default_factory=dict)  # the first few of each cause
     raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     requests_in_flight: int = 0
     held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
@@ -213,6 +215,17 @@ class RunState:
     free_lanes: list[int] = field(default_factory=list)
     peaks: Peaks = field(default_factory=Peaks)
     activity: Activity = field(default_factory=Activity)
+    work: Work = field(default_factory=Work)
+    streams: dict[int, str] = field(default_factory=dict)  # by call, the text of a reply in flight. No event holds it
+
+    @property
+    def title(self) -> str:
+        """Its name. A notebook's run that was given none goes by the notebook, and its first phase or prompt."""
+        name: str = self.start.meta["name"]
+        if name not in _UNNAMED or not self.start.notebook:
+            return name
+        subject = next(iter(self.phases), None) or (self.calls[0].prompt if self.calls else "")
+        return ": ".join(filter(None, [self.start.notebook, " ".join(subject[:200].split())]))
 
     @property
     def mixed(self) -> bool:

@@ -14,6 +14,7 @@ from workflow_magics.records.call import Call, CallStatus, Exchange, Span
 from workflow_magics.records.state import MAX_SPANS, Approval, KindState, OpenGroup, RunState, SubflowState, Tally
 from workflow_magics.records.state.spending import Spending
 
+_MOST_DETAILS = 20
 _WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd, events.Reply)  # they change neither who runs nor who waits
 
 
@@ -108,6 +109,7 @@ def _kind(state: RunState, event: events.Kind) -> None:
 def _group_start(state: RunState, event: events.GroupStart) -> None:
     _note_branch(state, event.place)
     state.groups.append(event)
+    state.work.group_started(event, len(state.calls))
     if event.concurrency:
         _hold(state, event, begun=event.concurrency)
 
@@ -126,6 +128,7 @@ def _hold(state: RunState, start: events.GroupStart, begun: int) -> None:
 
 
 def _group_end(state: RunState, event: events.GroupEnd) -> None:
+    state.work.group_ended(event.group)
     if group := state.narrowed_groups.pop(event.group, None):
         _leave_unbegun(state, group, 0)
 
@@ -140,7 +143,9 @@ def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
 def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
     if event.attempt > 1:
         call = state.calls[event.call]
-        state.causes -= Counter([(call.status, call.cause or "")])
+        state.causes -= Counter([cause := (call.status, call.cause or "")])
+        state.details[cause] = state.details.get(cause, Counter()) - Counter([call.detail or ""])
+        state.work.call_queued(call, state.kinds[call.kind].start)
         call.cause = call.detail = None
         _move(state, call, "queued")
         return
@@ -151,6 +156,7 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
     state.calls.append(call)
     if call.kind not in state.kinds:
         _kind(state, events.Kind(id=call.kind, setup=event.setup))
+    state.work.call_queued(call, state.kinds[call.kind].start)
     state.fitted |= event.fitted
     if event.limits and "ownOutputTokens" not in event.limits:
         state.output_limit = call.output_limit or state.output_limit
@@ -172,6 +178,7 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
     if len(state.spans) < MAX_SPANS:
         state.spans.append(span)
         state.calls.pinned.add(event.call)
+    state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
     state.peaks.concurrency = max(state.peaks.concurrency, len(state.running))
     state.peaks.tool_calls = state.peaks.tool_calls or 0
@@ -278,6 +285,7 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     if call.in_flight:  # its child was abandoned, or its process died
         _request_end(state, events.RequestEnd(t=event.t, call=event.call, abandoned=True))
     if span := state.running.pop(event.call, None):
+        state.work.count_time(event.t, len(state.running) + 1)
         span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
         heapq.heappush(state.free_lanes, span.lane)
         state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
@@ -295,12 +303,15 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
             _finished(state, call)
     else:
         state.causes[event.status, event.cause or ""] += 1
-        state.examples[event.status, event.cause or ""] = event.detail or ""
+        details = state.details.setdefault((event.status, event.cause or ""), Counter())
+        if (event.detail or "") in details or len(details) < _MOST_DETAILS:
+            details[event.detail or ""] += 1
     if event.replayed:
         _replayed(state, call, event.replayed)
     if call.answered_by and event.status == "completed":
         model = (call.model, state.setups[call.queued.setup].model_digest)
         state.answered_by.setdefault(model, Counter())[call.answered_by] += 1
+    state.work.call_ended(call, span)
     if (span or event.replayed) and call not in state.recent:
         state.recent.append(call)
 

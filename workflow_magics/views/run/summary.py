@@ -102,6 +102,25 @@ def headline(state: RunState) -> str:
     return ", ".join(parts)
 
 
+def legend(total: Counts, known: int) -> list[tuple[str, int, str]]:
+    """Gives the calls by how they stand, each with its look and its words. They add up to the `known` calls."""
+    rows = [
+        ("fresh", total.answered, "fresh answer" if total.answered == 1 else "fresh answers"),
+        ("replayed", total.recalled, "replayed"),
+        *((name, getattr(total, name), name) for name in ("failed", "skipped", "cancelled", "running", "queued")),
+        ("queued", max(0, known - total.calls), "to come"),
+    ]
+    return [row for row in rows if row[1] or row[0] == "fresh"]
+
+
+def spent(state: RunState) -> str:
+    """Sums up what the run has taken. Its fresh children are counted only if that differs from its fresh answers."""
+    total, meter = counts(state.total), state.spending.meters.get("maxUSD")
+    children = counted(total.fresh, "fresh child", "fresh children") + " started"
+    parts = [children * (total.fresh != total.answered), spend.headline(state)]
+    return " · ".join(filter(None, [*parts, f"cap {text.dollars(meter.cap)}" if meter else ""]))
+
+
 def unanswered(state: RunState) -> bool:
     """Says whether the run completed although none of its calls got an answer."""
     statuses = state.total.statuses
@@ -158,17 +177,25 @@ def _kept(state: RunState) -> str:
 
 
 def problems(state: RunState) -> list[tuple[str, int, str, str]]:
-    """Lists each kind of failure: its status, number of calls, cause and latest detail."""
-    return [
-        (status, number, cause, text.line(state.examples[status, cause], 240))
-        for (status, cause), number in state.causes.most_common()
-    ]
+    """Lists each kind of failure: its status, number of calls, cause and detail. The rarer details share a row."""
+    rows: list[tuple[str, int, str, str]] = []
+    for (status, cause), calls in state.causes.most_common():
+        commonest = state.details[status, cause].most_common(MAX_NAMED)
+        rows += [(status, number, cause, text.line(detail, 240)) for detail, number in commonest]
+        if others := calls - sum(number for _, number in commonest):
+            rows.append((status, others, cause, "with other details, which %workflow show lists"))
+    return rows
 
 
 def branch_tracebacks(state: RunState) -> list[str]:
     """Gives a few tracebacks that differ, since one bug usually raises in every branch."""
     different = dict.fromkeys(error.traceback for error in state.branch_errors)
     return [text.block(traceback) for traceback in itertools.islice(different, MAX_TRACEBACKS)]
+
+
+def other_tracebacks(state: RunState) -> str:
+    different = len({error.traceback for error in state.branch_errors})
+    return f" ({MAX_TRACEBACKS} of {different:,} different tracebacks)" * (different > MAX_TRACEBACKS)
 
 
 def notes(state: RunState) -> list[str]:
