@@ -15,6 +15,25 @@ export interface Row {
   calls: string;
   spend: string;
   badge: string;
+  progress: Progress | null;
+  question: Question | null;
+}
+
+/** How far a live run has come. `share` is from 0 to 1, and `warning` says which cap it is heading for. */
+export interface Progress {
+  share: number;
+  done: string;
+  outlook: string;
+  warning: string;
+}
+
+/** The oldest approval that a run waits for, and how many more wait behind it. */
+export interface Question {
+  number: number;
+  /** The part that may scroll, and the rest, which stays in sight. */
+  body: string;
+  ending: string;
+  more: number;
 }
 
 export interface Listing {
@@ -24,7 +43,8 @@ export interface Listing {
   rows: Row[];
   live: number;
   children: number;
-  today: { figure: string; basis: string };
+  waiting: number;
+  today: { figure: string; basis: string; runs: number };
 }
 
 export interface RunPage {
@@ -60,8 +80,7 @@ export class Api {
   constructor(private readonly settings: ServerConnection.ISettings) {}
 
   runs(folder: string, filter: string, most: number): Promise<Listing> {
-    const midnight = new Date().setHours(0, 0, 0, 0) / 1000;
-    return this.request(["runs"], { folder, filter, most: `${most}`, since: `${midnight}` });
+    return this.request(["runs"], { folder, filter, most: `${most}`, since: `${midnight()}` });
   }
 
   page({ folder, id }: RunAddress): Promise<RunPage> {
@@ -70,6 +89,10 @@ export class Api {
 
   stop({ folder, id }: RunAddress): Promise<unknown> {
     return this.request(["runs", id, "stop"], { folder }, {});
+  }
+
+  answer({ folder, id }: RunAddress, question: number, approved: boolean): Promise<unknown> {
+    return this.request(["runs", id, "answer"], { folder }, { answers: { [question]: approved } });
   }
 
   budget(cell: string, values: Record<string, string>): Promise<BudgetEdit> {
@@ -95,6 +118,11 @@ export class Api {
     const { problem } = (await response.json().catch(() => ({}))) as { problem?: string };
     throw new Error(problem ?? explained(response.status));
   }
+}
+
+/** The reader's last midnight, in seconds. */
+export function midnight(): number {
+  return new Date().setHours(0, 0, 0, 0) / 1000;
 }
 
 function explained(status: number): string {

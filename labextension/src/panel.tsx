@@ -11,7 +11,9 @@ import { Runs } from "./runs";
 export interface PanelActions {
   open: (run: RunAddress) => void;
   stop: (run: RunAddress) => Promise<boolean>;
+  answer: (run: RunAddress, question: number, approved: boolean) => Promise<boolean>;
   chooseFolder: () => void;
+  followNotebook: () => void;
 }
 
 export class RunsPanel extends VDomRenderer<Runs> {
@@ -41,7 +43,7 @@ export class RunsPanel extends VDomRenderer<Runs> {
   }
 
   protected render(): JSX.Element {
-    const { folder, listing, problem } = this.model;
+    const { folder, chosen, listing, problem } = this.model;
     const place = `/${listing?.store ?? folder}`;
     return (
       <div className="wm-panel-body" onKeyDown={moveWithArrows}>
@@ -52,7 +54,12 @@ export class RunsPanel extends VDomRenderer<Runs> {
           </button>
         </header>
         <p className="wm-panel-store" title={place}>
-          {place}
+          {place}{" "}
+          {chosen !== null && (
+            <button className="wm-panel-link" onClick={this.actions.followNotebook}>
+              Follow the notebook again
+            </button>
+          )}
         </p>
         <input
           type="search"
@@ -104,6 +111,7 @@ export class RunsPanel extends VDomRenderer<Runs> {
               row={row}
               open={() => this.actions.open({ folder, id: row.id })}
               stop={() => this.actions.stop({ folder, id: row.id })}
+              answer={(question, approved) => this.actions.answer({ folder, id: row.id }, question, approved)}
             />
           ))}
         </ul>

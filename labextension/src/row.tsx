@@ -2,7 +2,7 @@
 
 import * as React from "react";
 
-import { Row } from "./api";
+import { Progress, Question, Row } from "./api";
 
 // As on the report's card.
 const GLYPHS: Record<string, string> = {
@@ -14,14 +14,18 @@ const GLYPHS: Record<string, string> = {
   error: "✕",
 };
 
+// So that the second half of a double click cannot answer a question that nobody has read.
+const UNREAD_MS = 500;
+
 interface Props {
   row: Row;
   open: () => void;
   /** Resolves to whether the request was made. */
   stop: () => Promise<boolean>;
+  answer: (question: number, approved: boolean) => Promise<boolean>;
 }
 
-export function RunRow({ row, open, stop }: Props): JSX.Element {
+export function RunRow({ row, open, stop, answer }: Props): JSX.Element {
   const opener = React.useRef<HTMLButtonElement>(null);
   const [asked, setAsked] = React.useState(false);
   const live = row.status === "running";
@@ -33,14 +37,15 @@ export function RunRow({ row, open, stop }: Props): JSX.Element {
   };
 
   return (
-    <li className="wm-run" data-status={row.status}>
-      <button className="wm-run-open" ref={opener} title={row.id} onClick={open}>
+    <li className="wm-run" data-status={row.status} data-waiting={!!row.question}>
+      <button className="wm-run-open" ref={opener} title={`${row.name}\n${row.id}`} onClick={open}>
         <span className="wm-run-line">
           <span className="wm-run-glyph" aria-hidden>
-            {GLYPHS[row.status] ?? "?"}
+            {row.question ? "‖" : (GLYPHS[row.status] ?? "?")}
           </span>
           <span className="wm-run-name">{row.name}</span> {!live && <Started at={row.started_at} />}
         </span>{" "}
+        {row.progress && <Bar {...row.progress} />}
         <span className="wm-run-detail">
           <b>{live && asked ? "stopping" : row.ending}</b> · {unbroken(row.calls)}
         </span>{" "}
@@ -53,7 +58,44 @@ export function RunRow({ row, open, stop }: Props): JSX.Element {
           Stop
         </button>
       )}
+      {row.question && <Approval key={row.question.number} question={row.question} answer={answer} />}
     </li>
+  );
+}
+
+function Bar({ share, done, outlook, warning }: Progress): JSX.Element {
+  return (
+    <span className="wm-run-detail">
+      <span className="wm-run-bar" aria-hidden>
+        <span style={{ width: `${100 * share}%` }} />
+      </span>
+      <b>{done}</b> {outlook && `· ${outlook}`} {warning && <b className="wm-run-warning">⚠ {warning}</b>}{" "}
+    </span>
+  );
+}
+
+function Approval({ question, answer }: { question: Question; answer: Props["answer"] }): JSX.Element {
+  const [open, setOpen] = React.useState(false);
+  React.useEffect(() => {
+    const timer = setTimeout(() => setOpen(true), UNREAD_MS);
+    return () => clearTimeout(timer);
+  }, []);
+  const send = async (approved: boolean) => {
+    setOpen(false);
+    setOpen(!(await answer(question.number, approved)));
+  };
+  return (
+    <div className="wm-approval" role="group" aria-label="Approval">
+      <p tabIndex={0}>{question.body}</p>
+      {question.ending && <p>{question.ending.trim()}</p>}
+      <button className="wm-approve" disabled={!open} onClick={() => void send(true)}>
+        Approve
+      </button>
+      <button disabled={!open} onClick={() => void send(false)}>
+        Reject
+      </button>
+      {question.more > 0 && <span>{question.more.toLocaleString()} more after this</span>}
+    </div>
   );
 }
 

@@ -4,23 +4,25 @@ import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyte
 import { ICommandPalette, showErrorMessage } from "@jupyterlab/apputils";
 import { PathExt } from "@jupyterlab/coreutils";
 import { FileBrowserModel, FileDialog, IDefaultFileBrowser } from "@jupyterlab/filebrowser";
-import { INotebookTracker, NotebookActions } from "@jupyterlab/notebook";
+import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
+import { IStateDB } from "@jupyterlab/statedb";
 import { IStatusBar } from "@jupyterlab/statusbar";
 
-import { Api, messageOf, RunAddress } from "./api";
+import { Api, messageOf } from "./api";
 import { RunsPanel } from "./panel";
 import { Runs } from "./runs";
 import { RunsStatus } from "./status";
 import { OPEN_RUN } from "./viewer-plugin";
 
 const SHOW_RUNS = "workflow-magics:show-runs";
+const CHOSEN_FOLDER = "workflow-magics:chosen-folder";
 
 export const runsPlugin: JupyterFrontEndPlugin<void> = {
   id: "workflow-magics:runs",
   description: "Lists a folder's workflow runs, and counts them in the status bar.",
   autoStart: true,
   requires: [INotebookTracker, IDefaultFileBrowser],
-  optional: [ILayoutRestorer, IStatusBar, ICommandPalette],
+  optional: [ILayoutRestorer, IStatusBar, ICommandPalette, IStateDB],
   activate,
 };
 
@@ -31,13 +33,20 @@ function activate(
   restorer: ILayoutRestorer | null,
   statusBar: IStatusBar | null,
   palette: ICommandPalette | null,
+  saved: IStateDB | null,
 ): void {
   const api = new Api(app.serviceManager.serverSettings);
   const runs = new Runs(api, () => notebooks.currentWidget?.sessionContext.kernelDisplayStatus === "busy");
+  const choose = (chosen: string | null) => {
+    runs.move({ chosen });
+    void saved?.save(CHOSEN_FOLDER, chosen);
+  };
   const panel = new RunsPanel(runs, {
     open: (run) => void app.commands.execute(OPEN_RUN, run),
-    stop: (run) => stop(api, run),
-    chooseFolder: () => void chooseFolder(runs, files),
+    stop: (run) => succeeds(api.stop(run), "The run was not stopped"),
+    answer: (run, question, approved) => succeeds(api.answer(run, question, approved), "The answer was not sent"),
+    chooseFolder: () => void askForFolder(files).then((folder) => folder === null || choose(folder)),
+    followNotebook: () => choose(null),
   });
   app.shell.add(panel, "left", { rank: 250 });
   restorer?.add(panel, panel.id);
@@ -50,37 +59,44 @@ function activate(
   palette?.addItem({ command: SHOW_RUNS, category: "Workflow" });
   statusBar?.registerStatusItem(runsPlugin.id, { item: new RunsStatus(runs, showPanel), align: "left", rank: 10 });
 
-  void app.restored.then(() => follow(runs, notebooks, files));
+  void app.restored.then(async () => {
+    follow(runs, notebooks, files);
+    const chosen = await saved?.fetch(CHOSEN_FOLDER);
+    if (typeof chosen === "string") {
+      runs.move({ chosen });
+    }
+  });
 }
 
 function follow(runs: Runs, notebooks: INotebookTracker, files: FileBrowserModel): void {
   const showCurrent = () => {
     const context = notebooks.currentWidget?.context;
     context?.pathChanged.connect(showCurrent);
-    runs.showFolder(context ? PathExt.dirname(context.localPath) : local(files, files.path));
+    runs.move({ followed: context ? PathExt.dirname(context.localPath) : local(files, files.path) });
   };
   showCurrent();
   notebooks.currentChanged.connect(showCurrent);
   files.pathChanged.connect(() => notebooks.currentWidget ?? showCurrent());
-  NotebookActions.executed.connect(() => runs.expectChange());
+  const watchKernel = ({ sessionContext }: NotebookPanel) =>
+    sessionContext.statusChanged.connect(() => runs.expectChange());
+  notebooks.forEach(watchKernel);
+  notebooks.widgetAdded.connect((_, panel) => watchKernel(panel));
   window.addEventListener("focus", () => runs.expectChange()); // a run may have started in another window
 }
 
-async function stop(api: Api, run: RunAddress): Promise<boolean> {
+async function succeeds(request: Promise<unknown>, failure: string): Promise<boolean> {
   try {
-    await api.stop(run);
+    await request;
     return true;
   } catch (error) {
-    void showErrorMessage("The run was not stopped", messageOf(error));
+    void showErrorMessage(failure, messageOf(error));
     return false;
   }
 }
 
-async function chooseFolder(runs: Runs, files: FileBrowserModel): Promise<void> {
+async function askForFolder(files: FileBrowserModel): Promise<string | null> {
   const { value } = await FileDialog.getExistingDirectory({ manager: files.manager, title: "Show the runs of" });
-  if (value?.[0]) {
-    runs.showFolder(local(files, value[0].path));
-  }
+  return value?.[0] ? local(files, value[0].path) : null;
 }
 
 function local(files: FileBrowserModel, path: string): string {

@@ -3,7 +3,7 @@
 import { VDomModel } from "@jupyterlab/ui-components";
 import { Poll } from "@lumino/polling";
 
-import { Api, Listing, messageOf } from "./api";
+import { Api, Listing, messageOf, midnight } from "./api";
 
 const PAGE = 50;
 const PANEL_MS = 1000;
@@ -11,11 +11,14 @@ const STATUS_BAR_MS = 3000;
 const BACKED_OFF_MS = 15_000;
 
 export class Runs extends VDomModel {
-  folder = "";
+  /** A folder that the reader has chosen. It is shown, whichever notebook is active, until they let it go. */
+  chosen: string | null = null;
   filter = "";
   listing: Listing | null = null;
   problem = "";
 
+  private followed = "";
+  private listedSince = midnight();
   private most = PAGE;
   private panelIsVisible = false;
   private due = false;
@@ -28,7 +31,8 @@ export class Runs extends VDomModel {
   ) {
     super();
     // With the panel hidden, nothing is asked unless the status bar has something to count.
-    const wanted = () => this.panelIsVisible || this.due || !!this.listing?.live || kernelIsBusy();
+    const wanted = () =>
+      this.panelIsVisible || this.due || !!this.listing?.live || kernelIsBusy() || this.listedSince !== midnight();
     this.poll = new Poll({
       name: "workflow-magics:runs",
       factory: () => this.fetch(),
@@ -37,9 +41,16 @@ export class Runs extends VDomModel {
     });
   }
 
-  showFolder(folder: string): void {
-    if (folder !== this.folder) {
-      Object.assign(this, { folder, listing: null, problem: "", most: PAGE });
+  get folder(): string {
+    return this.chosen ?? this.followed;
+  }
+
+  /** Changes the active notebook's folder, or the chosen one. */
+  move(to: { followed: string } | { chosen: string | null }): void {
+    const before = this.folder;
+    Object.assign(this, to);
+    if (this.folder !== before) {
+      Object.assign(this, { listing: null, problem: "", most: PAGE });
     }
     this.refresh();
   }
@@ -83,6 +94,7 @@ export class Runs extends VDomModel {
       }
     };
     this.due = false;
+    this.listedSince = midnight();
     try {
       show(await this.api.runs(this.folder, this.filter, this.most), "");
     } catch (error) {

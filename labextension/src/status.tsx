@@ -16,12 +16,13 @@ export class RunsStatus extends VDomRenderer<Runs> {
 
   protected render(): JSX.Element | null {
     const { listing } = this.model;
-    if (!listing?.total) {
+    if (!listing || !(listing.total || listing.today.runs)) {
       return null;
     }
     return (
       <button className="wm-status" title={listing.today.basis} onClick={this.showPanel}>
         <workflowIcon.react tag="span" width="14px" />
+        {listing.waiting > 0 && <b>{listing.waiting.toLocaleString()} waiting for approval ·</b>}
         {listing.children.toLocaleString()} running · {listing.today.figure}
       </button>
     );

@@ -1,7 +1,7 @@
 /** Opens a run in the main area, and again after a reload. */
 
-import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
-import { IThemeManager, WidgetTracker } from "@jupyterlab/apputils";
+import { ILabShell, ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { Dialog, IThemeManager, WidgetTracker } from "@jupyterlab/apputils";
 
 import { Api, RunAddress } from "./api";
 import { RunViewer } from "./viewer";
@@ -12,11 +12,16 @@ export const viewerPlugin: JupyterFrontEndPlugin<void> = {
   id: "workflow-magics:viewer",
   description: "Shows a run's report, timeline and calls.",
   autoStart: true,
-  optional: [ILayoutRestorer, IThemeManager],
+  optional: [ILayoutRestorer, IThemeManager, ILabShell],
   activate,
 };
 
-function activate(app: JupyterFrontEnd, restorer: ILayoutRestorer | null, themes: IThemeManager | null): void {
+function activate(
+  app: JupyterFrontEnd,
+  restorer: ILayoutRestorer | null,
+  themes: IThemeManager | null,
+  tabs: ILabShell | null,
+): void {
   const api = new Api(app.serviceManager.serverSettings);
   const viewers = new WidgetTracker<RunViewer>({ namespace: "workflow-magics-run" });
 
@@ -24,6 +29,9 @@ function activate(app: JupyterFrontEnd, restorer: ILayoutRestorer | null, themes
     label: "Open Workflow Run",
     execute: async (args) => {
       const { folder, id } = args as RunAddress;
+      if (!tabs) {
+        return showInDialog(new RunViewer(api, { folder, id }), themes);
+      }
       let viewer = viewers.find(({ run }) => run.folder === folder && run.id === id);
       if (!viewer) {
         viewer = new RunViewer(api, { folder, id });
@@ -35,4 +43,16 @@ function activate(app: JupyterFrontEnd, restorer: ILayoutRestorer | null, themes
   });
   void restorer?.restore(viewers, { command: OPEN_RUN, args: ({ run }) => run, name: ({ id }) => id });
   themes?.themeChanged.connect(() => viewers.forEach((viewer) => viewer.followTheme()));
+}
+
+/** For Notebook 7, whose main area holds the notebook and nothing else. */
+async function showInDialog(viewer: RunViewer, themes: IThemeManager | null): Promise<void> {
+  const dialog = new Dialog({
+    title: `Run ${viewer.run.id}`,
+    body: viewer,
+    buttons: [Dialog.okButton({ label: "Close" })],
+  });
+  dialog.addClass("wm-viewer-dialog");
+  themes?.themeChanged.connect(() => viewer.followTheme(), viewer);
+  await dialog.launch();
 }

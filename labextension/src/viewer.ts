@@ -49,6 +49,11 @@ export class RunViewer extends Widget {
     super.dispose();
   }
 
+  /** A hidden frame cannot draw, so it may have missed a change of theme. */
+  protected override onAfterShow(): void {
+    this.followTheme();
+  }
+
   protected override onCloseRequest(): void {
     this.dispose();
   }

@@ -60,6 +60,12 @@ class Lab:
         if kernel:
             self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
 
+    def reload(self, path=None):
+        """Loads the page again, on the same notebook and kernel. What was not saved is lost."""
+        path = path or self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+        self.page.goto(f"{self._url}/lab/tree/{path}")
+        self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
+
     def command(self, name, *, wait=True):
         self.page.evaluate(f"async () => {{ {'await' if wait else ''} jupyterapp.commands.execute({name!r}); }}")
 

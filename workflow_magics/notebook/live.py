@@ -1,8 +1,7 @@
 """What a cell shows: a live view while the run lasts, and then the report in its place."""
 
-import contextvars
-import functools
 import sys
+from typing import Any
 
 from IPython.display import display
 
@@ -10,12 +9,14 @@ from workflow_magics.api import console
 from workflow_magics.api.handle import Run
 from workflow_magics.notebook import bridge, operators
 from workflow_magics.notebook.host import ShellHost
+from workflow_magics.notebook.reloads import Output
 from workflow_magics.runtime.approvals import Operator
 from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage
 from workflow_magics.views import render
 
 BUTTON_REASON = "the Stop button was pressed"
 _HOW_TO_STOP = '<div style="font-size:12px;opacity:0.7">To stop this run, interrupt the kernel. Answers are kept.</div>'
+_UNDER_WAY = "Run {run} was under way when this notebook was saved. To see how it ended: %workflow show {run}"
 
 
 class View:
@@ -47,19 +48,24 @@ class _Widget:
         import ipywidgets
 
         self._operator = operator
-        # One grid cell holds both, which puts the button in the card's corner.
+        # One grid cell holds both, which puts the buttons in the card's corner.
         self._card = ipywidgets.HTML(layout={"grid_area": "2 / 1", "margin": "0", "min_width": "0"})
+        size = {"width": "76px", "height": "28px", "margin": "0 0 0 6px"}
         self._stop = ipywidgets.Button(
-            description="Stop",
-            icon="stop",
-            tooltip="Cancel this run. Finished answers are kept.",
-            layout={"grid_area": "2 / 1", "width": "76px", "height": "28px", "margin": "8px 10px 0 auto"},
+            description="Stop", icon="stop", tooltip="Cancel this run. Finished answers are kept.", layout=size
+        )
+        budget = ipywidgets.ToggleButton(description="Budget", tooltip="Show the limits and the spend", layout=size)
+        corner = ipywidgets.HBox(
+            [budget, self._stop] if buttons else [budget],
+            layout={"grid_area": "2 / 1", "height": "28px", "margin": "8px 10px 0 auto", "overflow": "visible"},
         )
         self._questions = ipywidgets.VBox()  # above the card, where they do not move as it grows
         self._box = ipywidgets.GridBox(
-            [self._questions, self._card, self._stop if buttons else ipywidgets.HTML(_HOW_TO_STOP)],
+            [self._questions, self._card, corner, *([] if buttons else [ipywidgets.HTML(_HOW_TO_STOP)])],
             layout={"grid_template_columns": "minmax(0, 1fr)", "max_width": "940px", "width": "100%"},
         )
+        self._box.add_class("workflow-live")
+        self._reloaded = False
 
     def show(self, run: Run, control: RunControl) -> None:
         self._run, self._control = run, control
@@ -67,24 +73,40 @@ class _Widget:
         if isinstance(self._operator, operators.Buttons):
             self._operator.slot = self._questions
         console.refresh_until_settled(control, self._refresh)
-        self._handle = display(operators.bundle(self._box), raw=True, display_id=True)
-        # In the cell's own context, which is how the kernel knows whose output this is.
-        control.on_settled(functools.partial(contextvars.copy_context().run, self._give_way))
+        self._output = Output(operators.bundle(self._box, _UNDER_WAY.format(run=run.id)))
+        self._box.get_state = self._state_for_another_page
+        control.on_settled(self._give_way)
 
     def close(self) -> None:
         operators.close(self._box)
         operators.close(self._stop)
 
+    def _state_for_another_page(self, key: Any = None, **options: Any) -> Any:
+        """Notes that a page has asked for the widget's whole state, which only one that was loaded since needs."""
+        self._reloaded |= key is None
+        return type(self._box).get_state(self._box, key, **options)
+
     def _refresh(self) -> None:
         run, stage = self._run, self._control.stage
         self._card.value = render.html(
-            run.state, run.elapsed, stopping=stage > Stage.RUNNING, draining=stage is Stage.DRAINING
+            run.state, run.elapsed, stopping=stage > Stage.RUNNING, draining=stage is Stage.DRAINING, in_widget=True
         )
 
     def _give_way(self) -> None:
-        """Puts the report in the widget's place, since a saved widget reopens as "model not found"."""
-        self._handle.update(_static(self._run), raw=True)
-        self.close()
+        """Puts the report in the widget's place, since a saved widget reopens as "model not found".
+
+        A page that was reloaded hears of that only through the Lab extension, so it keeps the widget, as the report.
+        """
+        report = _static(self._run)
+        self._output.replace(report)
+        del self._box.get_state
+        if not self._reloaded:
+            return self.close()
+        others = [each for each in self._box.children if each is not self._card]
+        self._card.value, self._box.children = report["text/html"], [self._card]
+        for widget in (*others, self._stop):
+            operators.close(widget)
+        return None
 
 
 def _in_terminal(control: RunControl, operator: Operator, progress: bool) -> None:

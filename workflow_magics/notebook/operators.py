@@ -7,11 +7,9 @@ import signal
 from collections.abc import Iterator
 from typing import Any
 
-from IPython.display import display
+from workflow_magics.notebook.reloads import Output
+from workflow_magics.views.run import questions
 
-from workflow_magics.views import text
-
-QUESTION_LENGTH = 50_000
 # So that the second half of a double click cannot answer a question that nobody has read.
 BETWEEN_QUESTIONS_SECONDS = 0.5
 _WAKE_SECONDS = 0.1
@@ -19,7 +17,7 @@ _WAKE_SECONDS = 0.1
 _PANEL = """<div class="tex2jax_ignore mathjax_ignore" role="alert" style="font-size:13px;line-height:20px">
 <b>Waiting for your approval</b>
 <div style="max-height:320px;overflow:auto;white-space:pre-wrap;overflow-wrap:break-word{style}"
->{question}</div></div>"""
+>{question}</div><div style="white-space:pre-wrap;overflow-wrap:break-word">{ending}</div></div>"""
 
 
 class Buttons:
@@ -46,13 +44,14 @@ class Buttons:
         panel = _panel(question, answer)
         if self.slot:
             self.slot.children = [panel]
-        handle = None if self.slot else display(bundle(panel), raw=True, display_id=True)
+        gist = questions.gist(question)
+        output = None if self.slot else Output(bundle(panel, f"Not answered when this notebook was saved: {gist}"))
         try:
             yield
         finally:
-            if handle:
-                verdict = "Not answered" if not answer.done() else "Approved" if answer.result() else "Rejected"
-                handle.update({"text/plain": f"{verdict}: {text.line(question.partition(chr(10))[0], 200)}"}, raw=True)
+            if output:
+                verdict = "Not answered here" if not answer.done() else "Approved" if answer.result() else "Rejected"
+                output.replace({"text/plain": f"{verdict}: {gist}"})
             else:
                 self.slot.children = []
             close(panel)
@@ -71,7 +70,8 @@ def _panel(question: str, answer: asyncio.Future[bool]) -> Any:
         return made
 
     style = ";font-family:monospace;font-size:12px" if "\n" in question.strip() else ""  # a diff or a table, perhaps
-    asked = _PANEL.format(style=style, question=html.escape(text.block(question, QUESTION_LENGTH)))
+    body, ending = map(html.escape, questions.split(question))
+    asked = _PANEL.format(style=style, question=body, ending=ending)
     buttons = [button("Approve", True, icon="check", button_style="primary"), button("Reject", False, icon="times")]
     return ipywidgets.VBox(
         [ipywidgets.HTML(asked, layout={"margin": "0 0 8px"}), ipywidgets.HBox(buttons)],
@@ -79,10 +79,10 @@ def _panel(question: str, answer: asyncio.Future[bool]) -> Any:
     )
 
 
-def bundle(widget: Any) -> dict[str, Any]:
+def bundle(widget: Any, text: str = "") -> dict[str, Any]:
     """Gives a widget's MIME bundle. ipywidgets 7 has none, and displays a widget without the id that replaces it."""
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    return {"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}
+    return {"application/vnd.jupyter.widget-view+json": view, "text/plain": text}
 
 
 def close(widget: Any) -> None:
@@ -107,7 +107,7 @@ class TerminalPrompt:
         from prompt_toolkit import PromptSession
 
         async with self._turn:
-            print(f"\r\x1b[K{text.block(question, QUESTION_LENGTH)}", flush=True)
+            print(f"\r\x1b[K{''.join(questions.split(question))}", flush=True)
             reply = None
             while reply not in ("y", "yes", "n", "no", ""):
                 try:

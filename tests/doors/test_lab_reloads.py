@@ -1,0 +1,107 @@
+"""A reload of the page loses nothing, in Chromium against a real JupyterLab."""
+
+import json
+import re
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import lab as labs
+from tests.support import wheel
+
+pytestmark = pytest.mark.slow
+
+LOAD = "%load_ext workflow_magics"
+ITEMS = "notes = await parallel(agent(f'item {n}') for n in range(6))"
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    with labs.started(tmp_path_factory.getbasetemp(), site=wheel.with_extension(tmp_path_factory)) as started:
+        yield started
+
+
+@pytest.fixture
+def lab(shared_lab, workspace):
+    yield shared_lab.within(workspace)
+    shared_lab.page.unroute_all()
+    shared_lab.shut_down_kernels()
+
+
+@pytest.fixture
+def allowed(server):
+    """Lets the server answer, one request for each release."""
+    allowed = threading.Semaphore(0)
+    server.respond = lambda request: f"On {request.prompt}" if allowed.acquire(timeout=90) else ""
+    yield allowed
+    allowed.release(100)
+
+
+def begin(lab, cell):
+    lab.write("run.ipynb", LOAD, cell)
+    lab.open("run.ipynb")
+    lab.command("notebook:run-all-cells", wait=False)
+    expect(lab.output(1).get_by_role("button", name="Stop")).to_be_visible()
+    return lab.output(1)
+
+
+def saved_outputs(lab):
+    lab.command("docmanager:save")
+    return json.dumps(json.loads((lab.folder / "run.ipynb").read_text())["cells"][1]["outputs"])
+
+
+def test_a_run_that_was_never_saved_goes_on_in_its_cell_takes_an_approval_and_ends_as_the_report(lab, server, allowed):
+    view = begin(lab, f"%%workflow --model m --base-url {server.url}\n{ITEMS}\nprint(await wf.approve('Go on?'))")
+    lab.reload()
+    allowed.release(2)
+    expect(view).to_contain_text("2 of 6 calls")
+    allowed.release(4)
+    expect(view).to_contain_text("waiting for approval")
+    view.get_by_role("button", name="Approve").click()
+    expect(view).to_contain_text(re.compile("completed.*full report.*True", re.DOTALL))
+    assert "widget" not in (saved := saved_outputs(lab))
+    assert "6 fresh, 0 replayed" in saved
+
+
+def test_a_background_run_that_ended_while_the_page_was_closed_is_its_report(lab, server, allowed):
+    view = begin(lab, f"%%workflow --model m --base-url {server.url} --background\n{ITEMS}")
+    assert "widget" in saved_outputs(lab)
+    address = lab.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+    lab.page.goto("about:blank")
+    allowed.release(6)
+    while not list(lab.folder.glob("workflow-runs/*/result.json")):
+        lab.page.wait_for_timeout(50)
+    lab.reload(address)
+    expect(view).to_contain_text(re.compile("completed.*full report", re.DOTALL))
+    assert "widget" not in saved_outputs(lab)
+
+
+def test_the_panel_answers_an_approval_and_a_lost_kernel_leaves_a_pointer_to_the_record(lab):
+    view = begin(lab, "%%workflow\nprint('answer', await wf.approve('Delete <b>all</b>?'))\nawait wf.approve('More?')")
+    lab.command("docmanager:save")
+    lab.reload()
+    expect(view.get_by_role("alert")).to_contain_text("Delete <b>all</b>?")
+    expect(lab.page.locator(".wm-status")).to_contain_text("1 waiting for approval")
+    lab.command("workflow-magics:show-runs")
+    approval = lab.page.get_by_role("group", name="Approval")
+    expect(approval).to_contain_text("Delete <b>all</b>?")
+    approval.get_by_role("button", name="Reject").click()
+    expect(view).to_contain_text("answer False")
+    expect(view.get_by_role("alert")).to_contain_text("More?")
+    lab.shut_down_kernels()
+    lab.reload()
+    expect(view).to_contain_text(re.compile(r"was under way .* %workflow show \d{8}-"))
+
+
+def test_without_the_extension_a_saved_view_still_ends_as_the_report(lab, server, allowed):
+    lab.page.route(re.compile("/lab/extensions/workflow-magics/"), lambda route: route.abort())
+    view = begin(lab, f"%%workflow --model m --base-url {server.url}\n{ITEMS}")
+    lab.command("docmanager:save")
+    lab.reload()
+    expect(view).to_contain_text(re.compile("4 running|Loading widget"))
+    lab.page.wait_for_timeout(4000)  # Lab waits three seconds for a busy kernel before it asks for any widget
+    assert not lab.page.evaluate("jupyterapp.hasPlugin('workflow-magics:reloads')")
+    allowed.release(6)
+    expect(view).to_contain_text(re.compile("completed.*full report", re.DOTALL))
+    expect(view.get_by_role("button")).to_have_count(0)
