@@ -12,7 +12,7 @@ from workflow_magics.api.invoke import invoke
 from workflow_magics.api.launch import run, start
 from workflow_magics.api.listed import runs
 from workflow_magics.api.lookup import load
-from workflow_magics.errors import Refused
+from workflow_magics.errors import CallFailed, Refused
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.patterns.loop import loop
 from workflow_magics.patterns.map import map
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     args: Any
 
 __all__ = [
+    "CallFailed",
     "Metered",
     "Model",
     "Refused",

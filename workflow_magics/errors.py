@@ -15,6 +15,17 @@ class Refused(Exception):
         return [f"Refused: {self}"]
 
 
+class CallFailed(Exception):
+    """A call with `required=True` got no answer. `cause` and `detail` are the call's."""
+
+    def __init__(self, name: str, cause: str, detail: str) -> None:
+        super().__init__(name, cause, detail)
+        self.name, self.cause, self.detail = name, cause, detail
+
+    def __str__(self) -> str:
+        return f"{self.name!r} failed with the cause {self.cause}: {self.detail}"
+
+
 class Halt(asyncio.CancelledError):
     """Ends a branch or the script. As a cancellation it passes through `except Exception`."""
 

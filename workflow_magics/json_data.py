@@ -7,6 +7,7 @@ import sys
 from enum import Enum
 from typing import Any
 
+import pydantic_core
 from pydantic import BaseModel
 
 MAX_DEPTH = 100
@@ -20,6 +21,17 @@ class NotJson(ValueError):
 def to_json(value: object, path: str = "value") -> Any:
     """Copies `value` as plain data. Tuples, Pydantic models, NumPy scalars and DataFrames take their JSON form."""
     return _convert(value, (path,), ())
+
+
+def encodable(value: Any) -> Any:
+    """Puts U+FFFD in place of each lone surrogate, as in half of an emoji. UTF-8 has none, so libraries would raise."""
+    if isinstance(value, dict):
+        return {encodable(name): encodable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [encodable(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
 
 
 def _convert(value: Any, path: tuple[str | int, ...], parents: tuple[int, ...]) -> Any:
@@ -57,13 +69,21 @@ def _key(key: object, path: tuple[str | int, ...]) -> str:
 def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:
     # A value can only be a NumPy or pandas one if that library is already imported.
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if hasattr(type(value), "for_json"):
+        return value.for_json()
     try:
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if pandas and isinstance(value, pandas.DataFrame):
             numbered = not any(value.index.names) and value.index.dtype.kind == "i"
             rows = value if numbered else value.reset_index()
-            return json.loads(rows.to_json(orient="records", date_format="iso", double_precision=15))
+            return json.loads(
+                rows.to_json(orient="records", date_format="iso", double_precision=15, default_handler=_cell)
+            )
+        if isinstance(value, _loaded("polars", "DataFrame")):
+            return _pydantics(value.to_dicts())
+        if isinstance(value, _loaded("pyarrow", "Table")):
+            return _pydantics(value.to_pylist())
     except (ValueError, OverflowError) as error:
         raise _refusal(path, f"this {type(value).__name__} has no JSON form ({error})") from None
     if numpy and isinstance(value, numpy.generic):
@@ -74,6 +94,21 @@ def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:
         raise _refusal(path, "a call that was never awaited is not JSON data (is an `await` missing?)")
     hint = next((f" (try .{method}())" for method in ("to_dict", "tolist", "isoformat") if hasattr(value, method)), "")
     raise _refusal(path, f"values of type {type(value).__name__} are not JSON data{hint}")
+
+
+def _loaded(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, ())
+
+
+def _pydantics(value: Any) -> Any:
+    return json.loads(pydantic_core.to_json(value, by_alias=False, inf_nan_mode="null"))
+
+
+def _cell(value: Any) -> Any:
+    """Gives the JSON form of an object in a DataFrame, for which pandas would list every attribute."""
+    return pydantic_core.to_jsonable_python(
+        value, by_alias=False, fallback=lambda other: getattr(other, "__dict__", None) or str(other)
+    )
 
 
 def _refusal(path: tuple[str | int, ...], reason: str) -> NotJson:

@@ -148,7 +148,7 @@ FRAME = pandas.DataFrame({"text": ["a", "b"], "n": [1, "two"]})
         (FRAME, 'Answer as {"a": 1}: {text}', {}, "Write {{ and }} for literal braces"),
         (FRAME, "{text", {}, "cannot read its template"),
         (FRAME, "Summarise", {}, "has no {column}"),
-        (FRAME, str.upper, {}, "needs a template"),
+        (FRAME, 3, {}, "needs a template"),
         (FRAME, "{n:.2f}", {}, "cannot put 'two' of the column 'n'"),
         (FRAME[["text", "text"]], "{text}", {}, "2 columns named 'text'"),
         ([{"text": "a"}], "{body}", {}, "no column 'body'"),

@@ -1,7 +1,7 @@
 """`Run`: one run, live or read from disk."""
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder
 from workflow_magics.runtime.lifecycle import so_far
 from workflow_magics.runtime.lifecycle.active_run import RunControl
-from workflow_magics.views import frames, render
+from workflow_magics.views import frames, render, usage
 
 if TYPE_CHECKING:
     import pandas
@@ -165,6 +165,13 @@ class Run:
     def to_frame(self) -> "pandas.DataFrame":
         """Gives a DataFrame with one row for each call, in the order that they were made."""
         return frames.to_frame(self._state)
+
+    def usage(self, by: str | Sequence[str] = "model") -> "pandas.DataFrame":
+        """Gives a DataFrame of calls, failures, tokens, cost and latency by `"model"`, `"phase"`, a tag, or several.
+
+        It counts what each answer took when it was fresh, so a replay gives the same table.
+        """
+        return usage.table(self._state.calls, by)
 
     def what_if(self, **options: Any) -> "WhatIf":
         """Works out, from its record and for free, what this run would have done afresh under another budget.

@@ -1,10 +1,10 @@
 """What requests could use and did use, and totals that admit what they do not know."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import PlainSerializer
 
@@ -59,6 +59,25 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: Usd | None = None
+
+    @classmethod
+    def total(cls, usages: "Sequence[Usage | None]") -> "Usage":
+        """Sums what was reported. With no request it is a true zero; a figure that none reported is `None`."""
+        if not usages:
+            return cls(0, 0, cost=Decimal(0))
+        if len(known := [usage for usage in usages if usage]) == 1:
+            return known[0]
+
+        def summed(name: str) -> Any:
+            figures = [figure for usage in known if (figure := getattr(usage, name)) is not None]
+            return sum(figures) if figures else None
+
+        cached = summed("cache_read_tokens") or 0, summed("cache_write_tokens") or 0
+        return cls(summed("input_tokens"), summed("output_tokens"), *cached, summed("cost"))
+
+    @property
+    def cached_tokens(self) -> int | None:
+        return None if self.input_tokens is None else self.cache_read_tokens
 
     @property
     def tokens(self) -> int | None:

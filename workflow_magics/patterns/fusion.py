@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.patterns.judging import check_judge, numbered
+from workflow_magics.patterns.judging import check_judge, check_options, numbered
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import panel
@@ -33,6 +33,7 @@ async def fusion(question: str = "", members: Iterable[Any] = (), judge: Any = N
             raise Refused(f"needs a list of two or more models as its members (got {reprlib.repr(members)}).")
         if "model" in options:
             raise Refused("has no option model. Name its models with members= and judge=.")
+        check_options(options)
         parsed = call_options.parse(options)
         contract_for(parsed.shape, parsed.choice)
         check_judge(judge, parsed.provider)

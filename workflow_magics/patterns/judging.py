@@ -17,6 +17,13 @@ def numbered(task: str, answers: Iterable[Any]) -> str:
     return "\n\n".join([f"<task>\n{task}\n</task>", *listed])
 
 
+def check_options(options: dict[str, Any]) -> None:
+    """Refuses the options that change what `agent()` gives, since the pattern reads each answer itself."""
+    for name in ("details", "required"):
+        if options.get(name):
+            raise Refused(f"has no option {name}, since it makes several calls. Each is in `run.calls`.")
+
+
 def check_judge(model: Any, provider: str | None = None) -> None:
     """Refuses a judge's model that cannot be used. A judge is asked last, but a wrong name should cost nothing."""
     try:

@@ -4,7 +4,7 @@ import reprlib
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import Refused
-from workflow_magics.patterns.judging import check_judge, numbered
+from workflow_magics.patterns.judging import check_judge, check_options, numbered
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.items import count
 from workflow_magics.runtime.calls import agent
@@ -13,7 +13,7 @@ from workflow_magics.runtime.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
 # The options that say where a call goes and how it is filed, which the judge shares with the variants.
-_SHARED = ("model", "provider", "phase", "attempts", "timeout_ms", "fresh", "key")
+_SHARED = ("model", "provider", "phase", "tags", "attempts", "timeout_ms", "fresh", "key")
 
 
 class Verdict(NamedTuple):
@@ -33,6 +33,7 @@ async def tournament(
     name = options.pop("label", None)
     judged_with = {option: options[option] for option in _SHARED if option in options}
     async with ArgumentCheck("wf.tournament()") as parent:
+        check_options(options)
         size, cap = count("variants", variants), parent.shared.max_items
         if not 2 <= size <= cap:
             raise Refused(f"takes from 2 to {cap:,} variants (got {size:,}).")

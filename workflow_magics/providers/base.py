@@ -48,6 +48,7 @@ class Turn:
     basis: Basis | None = None
     margin: Margin | None = None
     reasoning: str | None = None
+    logprobs: Any = None
     answered_by: str | None = None  # the model's name in the reply
     allowances: Sequence[Allowance] = ()  # what the reply says of the provider's rate limits
 

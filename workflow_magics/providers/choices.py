@@ -1,8 +1,11 @@
-"""Tells which choice a text is, whatever its case, emphasis, quotes or final stop."""
+"""What a call may offer as choices, and which of them a text is, whatever its case, emphasis, quotes or stop."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import Any
 
 _MAX_LAYERS = 12
 _STOPS = (".", "!", "。")
@@ -24,14 +27,31 @@ class Choices:
 
     def named_by(self, text: str) -> str | None:
         """Gives the one option that the text is. It is unwrapped a layer at a time, since an option may be `A*`."""
-        for _ in range(_MAX_LAYERS):
-            if text in self._exact:
-                return text
-            if len(alike := self._alike.get(_folded(text), [])) == 1:
+        for layer in layers(text):
+            if layer in self._exact:
+                return layer
+            if len(alike := self._alike.get(_folded(layer), [])) == 1:
                 return alike[0]
-            if text == (text := _unwrapped(text)):
-                break
         return None
+
+
+def offered(option: Any) -> Any:
+    """Gives an option as the model sees it. An enum's member goes by its name unless its value is text."""
+    if isinstance(option, Enum):
+        return option.value if isinstance(option.value, str) else option.name
+    return option
+
+
+def spelling(scalar: Any) -> str:
+    return scalar if isinstance(scalar, str) else json.dumps(scalar)
+
+
+def layers(text: str) -> Iterator[str]:
+    """Yields the text, and then what is left of it as each of its spaces, fences, tags, quotes and stops comes off."""
+    for _ in range(_MAX_LAYERS):
+        yield text
+        if text == (text := _unwrapped(text)):
+            return
 
 
 def _unwrapped(text: str) -> str:

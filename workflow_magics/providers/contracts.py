@@ -2,21 +2,26 @@
 
 import contextlib
 import functools
+import inspect
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, Flag
+from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.json_data import NotJson, to_json
-from workflow_magics.providers.choices import Choices
+from workflow_magics.providers.choices import Choices, layers, offered, spelling
 from workflow_magics.providers.decimals import DecimalFields, Written
 from workflow_magics.providers.json_reader import Unreadable, read_json
+from workflow_magics.providers.plain_types import FIELD, Wrapper, with_newer_typed_dicts
 
 _PROBLEMS_SHOWN = 5
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Mismatch(Exception):
@@ -30,6 +35,7 @@ class Contract:
     schema: dict[str, Any] | None = None  # for a model that can be held to one
     sample: dict[str, Any] | None = None  # what a simulation answers, where no schema binds a real model
     instruction = ""  # for a model that can only be told
+    columns: tuple[str, ...] = ()  # the answer's fields, if a table is to have a column for each
 
     @functools.cached_property
     def digest(self) -> str:
@@ -47,43 +53,71 @@ class Contract:
         """Turns recorded data into what the script gets, for a fresh answer and a replayed one alike."""
         return data
 
+    def plain(self, value: Any) -> Any:
+        """Turns what the script gets into JSON data, for a table."""
+        return value
+
 
 class Choice(Contract):
-    def __init__(self, options: Sequence[str]) -> None:
-        self.options = list(options)
-        self._choices = Choices(self.options)
-        self.record = {"choice": self.options}
+    """One of some strings, numbers, truth values or members of an enum."""
+
+    def __init__(self, *options: Any) -> None:
+        self._options = {spelling(offered(option)): option for option in options}
+        listed = list(map(offered, options))
+        self._choices = Choices(list(self._options))
+        values = ((option.value if isinstance(option, Enum) else option, option) for option in options)
+        self._numbered = {value: option for value, option in values if type(value) in (int, float)}
+        kinds = {_JSON_TYPES[type(option)] for option in listed}
+        kind = "number" if kinds == {"integer", "number"} else kinds.pop() if len(kinds) == 1 else None
+        self.record = {"choice": listed}
         self.schema = {
             "type": "object",
-            "properties": {"choice": {"type": "string", "enum": self.options}},
+            "properties": {"choice": ({"type": kind} if kind else {}) | {"enum": listed}},
             "required": ["choice"],
             "additionalProperties": False,
         }
-        self._listed = json.dumps(self.options, ensure_ascii=False)
+        self._listed = json.dumps(listed, ensure_ascii=False)
         self.instruction = f"Answer with exactly one of {self._listed}, and nothing else."
 
     def read(self, submitted: Any) -> Any:
         if isinstance(submitted, str):
-            if chosen := self._choices.named_by(submitted):
-                return chosen
+            if (chosen := self._named_by(submitted)) is not None:
+                return offered(chosen)
             try:
-                submitted = read_json(submitted, only_objects=True, parse_float=str)  # 1.10 is not 1.1
+                submitted = read_json(submitted, only_objects=True, parse_float=str)  # "1.10" is not "1.1"
             except Unreadable:
                 submitted = ""
         if isinstance(submitted, dict):
             submitted = submitted.get("choice", "")
         if isinstance(submitted, list) and len(submitted) == 1:
             [submitted] = submitted
-        if not isinstance(submitted, dict | list) and (chosen := self._choices.named_by(_spelling(submitted))):
-            return chosen
+        if not isinstance(submitted, dict | list) and (chosen := self._named_by(spelling(submitted))) is not None:
+            return offered(chosen)
         raise Mismatch(f"the answer must be exactly one of {self._listed}")
+
+    def value(self, data: Any) -> Any:
+        return self._options.get(spelling(data), data)
+
+    def plain(self, value: Any) -> Any:
+        return offered(value)
+
+    def _named_by(self, text: str) -> Any:
+        if name := self._choices.named_by(text):
+            return self._options[name]
+        for layer in layers(text) if self._numbered else ():
+            with contextlib.suppress(ValueError):
+                return self._numbered.get(float(layer))
+        return None
 
 
 class Shape(Contract):
     def __init__(self, schema: dict[str, Any]) -> None:
         if schema.get("type") != "object":
-            raise Refused('schema must have an object at its root: wrap it in {"type": "object", "properties": …}.')
-        self.schema = schema
+            raise Refused(
+                'schema must have an object at its root: wrap it in {"type": "object", "properties": …}, '
+                "or give a Python type such as list[str]."
+            )
+        self.schema, self.columns = schema, tuple(schema.get("properties") or ())
         self.record = {"schema": schema}
         self.instruction = f"Answer with one JSON object that fits this schema:\n{json.dumps(schema)}"
 
@@ -95,27 +129,41 @@ class Shape(Contract):
         return read_json(text, only_objects=True)
 
 
-class ModelShape(Shape):
-    def __init__(self, model: type[BaseModel]) -> None:
-        try:
-            schema = model.model_json_schema()
-        except PydanticUserError as error:
-            raise Refused(f"schema {model.__name__} has no JSON Schema: {error.message}") from None
-        if reference := schema.pop("$ref", None):  # a recursive model points at its own definition
-            schema |= resolve_reference(schema, reference)
-        super().__init__(schema)
-        self._model, self._decimals = model, DecimalFields.of(model)
+class TypeShape(Shape):
+    """Any type that Pydantic validates. One that has no fields is asked for in a `Wrapper`, and recorded without it."""
 
-    def _parsed(self, text: str) -> Any:
-        if not self._decimals:
-            return super()._parsed(text)
-        return self._decimals.with_digits(read_json(text, only_objects=True, parse_float=Written.parse))
+    def __init__(self, kind: Any) -> None:
+        self._adapter, schema = _adapted(kind)
+        if reference := schema.pop("$ref", None):  # a recursive type points at its own definition
+            schema |= resolve_reference(schema, reference)
+        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+        has_fields = schema.get("type") == "object" and (is_model or "properties" in schema)
+        self._wrapper, self._decimals = None if has_fields else Wrapper(schema), DecimalFields.of(self._adapter)
+        super().__init__(self._wrapper.schema if self._wrapper else schema)
+        if self._wrapper:
+            self.record, self.columns = {"type": schema}, ()
+        elif names := getattr(kind, "model_fields", None):  # which the schema has under their aliases
+            self.columns = tuple(names)
+
+    def read(self, submitted: Any) -> Any:
+        parse_float = Written.parse if self._decimals else None
+        with _as_mismatch():
+            if isinstance(submitted, str) and self._wrapper:
+                submitted = self._wrapper.parsed(submitted, parse_float)
+            elif isinstance(submitted, str):
+                submitted = read_json(submitted, only_objects=True, parse_float=parse_float)
+            data = self._wrapper.unwrapped(submitted) if self._wrapper else submitted
+            return to_json(self._decimals.with_digits(data) if self._decimals else data, "answer")
 
     def value(self, data: Any) -> Any:
         try:
-            return self._model.model_validate_json(json.dumps(data))
+            return self._adapter.validate_json(json.dumps(data))
         except ValidationError as error:
-            raise _misfit([(each["loc"], each["msg"]) for each in error.errors()]) from None
+            around = (FIELD,) if self._wrapper else ()
+            raise _misfit([((*around, *each["loc"]), each["msg"]) for each in error.errors()]) from None
+
+    def plain(self, value: Any) -> Any:
+        return self._adapter.dump_python(value, mode="json")
 
 
 class Checker:
@@ -174,19 +222,22 @@ class Answer:
         return self.value
 
 
-def contract_for(schema: Any, choice: Sequence[str] | None) -> Contract:
+def contract_for(schema: Any, choice: Sequence[Any] | None) -> Contract:
     if isinstance(schema, Contract):
         return schema
     if schema is not None and choice is not None:
         raise Refused("takes schema or choice, not both.")
     if choice is not None:
-        return _choice(tuple(choice))
-    if schema is None:
+        return _choice(*choice)
+    if schema is None or schema is str:
         return TEXT
-    if isinstance(schema, type) and issubclass(schema, BaseModel):
-        return _model_shape(schema)
     if not isinstance(schema, dict):
-        raise Refused(f"schema must be a Pydantic model class or a JSON Schema dict (got {schema!r:.60}).")
+        try:
+            return _of_type(schema, repr(schema))
+        except TypeError:
+            if isinstance(schema, type):
+                raise
+            return _of_type.__wrapped__(schema, "")  # it holds something that has no hash
     try:
         return _schema_shape(json.dumps(to_json(schema, "schema")))
     except NotJson as error:
@@ -206,8 +257,34 @@ def resolve_reference(root: dict[str, Any], reference: str) -> Any:
 
 
 # A fan-out asks for the same contract thousands of times.
-_choice = functools.lru_cache(maxsize=256)(Choice)
-_model_shape = functools.lru_cache(maxsize=256)(ModelShape)
+_choice = functools.lru_cache(maxsize=256, typed=True)(Choice)
+
+
+@functools.lru_cache(maxsize=256)
+def _of_type(kind: Any, _written: str) -> Contract:
+    """Gives a type's contract. The cache goes by how it is written too, since equal types may differ in their order."""
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum) and not issubclass(kind, Flag)
+    options = list(kind) if is_enum else get_args(kind) if get_origin(kind) is Literal else ()
+    if len(options) > 1 and all(type(offered(option)) in _JSON_TYPES for option in options):
+        return Choice(*options)
+    return TypeShape(kind)
+
+
+def _adapted(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    """Gives a type's adapter and its JSON Schema."""
+    is_type = isinstance(kind, type | TypeAdapter) or get_origin(kind) or type(kind).__module__.startswith("typing")
+    if not is_type or inspect.isroutine(kind):
+        raise Refused(
+            f"schema must be a type such as int or list[str], a Pydantic model class or a JSON Schema dict "
+            f"(got {kind!r:.60})."
+        )
+    try:
+        swapped = with_newer_typed_dicts(kind) if sys.version_info < (3, 12) else kind
+        adapter = kind if isinstance(kind, TypeAdapter) else TypeAdapter(swapped)
+        return adapter, adapter.json_schema()
+    except (PydanticUserError, NameError, RecursionError) as error:
+        why = getattr(error, "message", str(error)).split("\n")[0].partition(" Set `arbitrary_types_allowed")[0]
+        raise Refused(f"schema {kind.__name__ if isinstance(kind, type) else kind} has no JSON Schema: {why}") from None
 
 
 @functools.lru_cache(maxsize=256)
@@ -242,10 +319,6 @@ def _as_mismatch() -> Iterator[None]:
         raise Mismatch(str(error)) from None
     except (NotJson, RecursionError) as error:
         raise Mismatch(f"the answer is not valid JSON ({error})") from None
-
-
-def _spelling(scalar: Any) -> str:
-    return scalar if isinstance(scalar, str) else json.dumps(scalar)
 
 
 def _misfit(problems: list[tuple[Sequence[str | int], str]]) -> Mismatch:

@@ -1,4 +1,4 @@
-"""Keeps every digit of the numbers that a Pydantic model reads as `Decimal`.
+"""Keeps every digit of the numbers that Pydantic reads as `Decimal`.
 
 Pydantic and the journal both read a JSON number as a float. So such a number is recorded as a string of its digits,
 which is also how Pydantic writes one.
@@ -6,7 +6,7 @@ which is also how Pydantic writes one.
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from workflow_magics.providers.json_reader import exact_number
@@ -36,7 +36,7 @@ class _MarkingDecimals(GenerateJsonSchema):
 
 
 class DecimalFields:
-    """The places in a model's data that are read as `Decimal`."""
+    """The places in a type's data that are read as `Decimal`."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         import jsonschema
@@ -46,8 +46,8 @@ class DecimalFields:
         self._validator = jsonschema.Draft202012Validator(schema, format_checker=formats)
 
     @classmethod
-    def of(cls, model: type[BaseModel]) -> "DecimalFields | None":
-        schema = model.model_json_schema(schema_generator=_MarkingDecimals)
+    def of(cls, adapter: TypeAdapter[Any]) -> "DecimalFields | None":
+        schema = adapter.json_schema(schema_generator=_MarkingDecimals)
         return cls(schema) if _FORMAT in repr(schema) else None
 
     def with_digits(self, data: Any) -> Any:

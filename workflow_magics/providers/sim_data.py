@@ -74,11 +74,17 @@ class _Maker:
         return rest
 
     def _one_of(self, options: list[Any], depth: int) -> Any:
+        types = [option.get("type") if isinstance(option, dict) else None for option in options]
+        if types[:2] == ["number", "string"]:  # a Decimal, whose other form is a string of digits
+            options = [options[0], *options[2:]]
         wanted = [option for option in options if (option == {"type": "null"}) == (depth >= _SPARSE_DEPTH)]
         return self._chance.choice(wanted or options)
 
     def _object(self, schema: dict[str, Any], depth: int) -> dict[str, Any]:
         properties = schema.get("properties", {})
+        if not properties and isinstance(values := schema.get("additionalProperties"), dict) and depth < _SPARSE_DEPTH:
+            key = schema.get("propertyNames", {})
+            properties = {str(self.make(key, "key", depth + 1)): values for _ in range(2)}
         names = dict.fromkeys([*(properties if depth < _SPARSE_DEPTH else ()), *schema.get("required", ())])
         return {name: self.make(properties.get(name, {}), name, depth + 1) for name in names}
 

@@ -11,6 +11,11 @@ from workflow_magics.records import events
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
 
+_IN_JSON = (
+    *("label", "phase", "tags", "model", "status", "cause", "detail", "replayed", "answer", "reasoning"),
+    *("input_tokens", "output_tokens", "cached_tokens", "seconds"),
+)
+
 
 @dataclass(slots=True)
 class Span:
@@ -64,7 +69,11 @@ class Exchange:
 
 @dataclass(slots=True, repr=False, eq=False)
 class Call:
-    """One `agent()` call, over all its attempts. `attempts`, `turns`, `tokens` and the like are this run's."""
+    """One `agent()` call, over all its attempts.
+
+    `attempts`, `turns`, `tool_calls`, `tokens` and `cost` are this run's, and so 0 for a replay. `input_tokens`,
+    `output_tokens`, `cached_tokens`, `seconds` and `answer_cost` are what the answer took when it was fresh.
+    """
 
     queued: events.AgentQueued
     model: str
@@ -83,6 +92,7 @@ class Call:
     spend: Spend = field(default_factory=Spend)
     conversation: tuple[events.KeptTurn, ...] = ()  # its latest child's turns before the answer, kept ones included
     reasoning: str | None = None  # of its last reply
+    logprobs: Any = None  # likewise, if the settings asked for them
     answered_by: str | None = None  # the model's name in that reply, if the server gave one
 
     @property
@@ -96,6 +106,10 @@ class Call:
     @property
     def prompt(self) -> str:
         return self.queued.prompt
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        return dict(self.queued.tags or {})
 
     @property
     def fresh_because(self) -> str | None:
@@ -151,8 +165,15 @@ class Call:
         return sum(span.tool_calls for span in self.spans)
 
     @property
-    def seconds(self) -> float:
+    def seconds_in_run(self) -> float:
         return sum(span.end - span.start for span in self.spans if span.end is not None)
+
+    @property
+    def seconds(self) -> float:
+        """How long its children ran when it was fresh, kept turns included. The queue does not count."""
+        if self.original:
+            return round(self.original.seconds, 6)
+        return round(self.seconds_in_run + sum(turn.seconds for turn in self.resumed), 6)
 
     @property
     def usage(self) -> list[Usage | None]:
@@ -167,14 +188,41 @@ class Call:
     def cost(self) -> Decimal | None:
         return self.spend.cost
 
+    @property
+    def answer_usage(self) -> Usage:
+        """What its requests used when it was fresh, in whichever runs they were made."""
+        own = self.original.usage if self.original else [*(turn.usage for turn in self.resumed), *self.usage]
+        return Usage.total(own)
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self.answer_usage.input_tokens
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self.answer_usage.output_tokens
+
+    @property
+    def cached_tokens(self) -> int | None:
+        """The input tokens that the provider read from its cache."""
+        return self.answer_usage.cached_tokens
+
+    @property
+    def answer_cost(self) -> Decimal | None:
+        return self.answer_usage.cost
+
+    def for_json(self) -> dict[str, Any]:
+        """Gives the form that it takes in a script's return value."""
+        cost = self.answer_cost
+        return {name: getattr(self, name) for name in _IN_JSON} | {"answer_cost": None if cost is None else float(cost)}
+
     def as_original(self, run_id: str) -> events.Original:
         """Gives what a later run keeps of this call when it replays it."""
         if self.original:
             return self.original
         uses = [*(use for turn in self.resumed for use in turn.uses), *self.tool_uses]
-        seconds = self.seconds + sum(turn.seconds for turn in self.resumed)
-        original = events.Original(run=run_id, seconds=seconds, usage=[], tool_calls=len(uses))
-        original.answered_by = self.answered_by
+        original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(uses))
+        original.answered_by, original.reasoning, original.logprobs = self.answered_by, self.reasoning, self.logprobs
         paid: list[events.KeptTurn | Exchange] = [*self.resumed, *(each for each in self.exchanges if each.billed)]
         for number, each in enumerate(paid):
             original.usage.append(each.usage)

@@ -243,6 +243,7 @@ class AgentQueued(Timed):
     fresh_because: str | None = None
     subflow: int | None = None
     panel: int | None = None
+    tags: dict[str, Any] | None = None
 
 
 @event
@@ -441,6 +442,8 @@ class Original:
     readings: tuple[Reading, ...] = ()
     cut_off: tuple[int, ...] = ()
     answered_by: str | None = None
+    reasoning: str | None = None
+    logprobs: Any = None
 
     @property
     def spend(self) -> Spend:
@@ -463,6 +466,7 @@ class AgentEnd(Timed):
     answer: Any = None
     received: tuple[str, ...] = ()
     reasoning: str | None = None  # of its last reply
+    logprobs: Any = None  # likewise
     replayed: Original | None = None
     abandoned: bool = False
 

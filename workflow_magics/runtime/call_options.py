@@ -3,12 +3,14 @@
 import functools
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from enum import Enum
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from workflow_magics.budget.quantities import Count, CountOrZero, Duration
 from workflow_magics.errors import Refused, validation_problems
+from workflow_magics.providers.choices import offered, spelling
 from workflow_magics.providers.options import NOT_SETTINGS, Settings, as_json
 from workflow_magics.providers.tools import is_tool
 from workflow_magics.spelling import did_you_mean, snake_case
@@ -16,8 +18,8 @@ from workflow_magics.spelling import did_you_mean, snake_case
 NO_SIZE_LIMIT = "was removed: nothing limits an answer's size. State a length in the prompt"
 _DEFERRED = "is deferred, and not supported by this engine"
 _WITHDRAWN = {
-    "effort": _DEFERRED,
-    "isolation": _DEFERRED,
+    "effort": f'{_DEFERRED}. To have the model think harder, write settings={{"thinking": "high"}}',
+    "isolation": f"{_DEFERRED}. To give a coding agent a git worktree of its own, write worktree=True",
     "agent_type": _DEFERRED,
     "repair": "was removed: a wrong choice or shape always gets one clarification",
     "max_answer_chars": NO_SIZE_LIMIT,
@@ -33,12 +35,29 @@ def _listed(value: Any, kind: str) -> list[Any]:
     return list(value)
 
 
-def _choices(value: Any) -> list[str]:
+def _choices(value: Any) -> list[Any]:
+    value = get_args(value) if get_origin(value) is Literal else value
     # A set's order changes between kernels, which would make it a new request each time.
-    options = _listed(sorted(value, key=str) if isinstance(value, set | frozenset) else value, "strings")
-    if not all(isinstance(option, str) and option.strip() for option in options) or len(set(options)) < 2:
-        raise ValueError(f"needs two or more different, nonblank strings (got {reprlib.repr(options)})")
-    return list(dict.fromkeys(map(str.__str__, options)))
+    options = _listed(
+        sorted(value, key=str) if isinstance(value, set | frozenset) else value, "strings or numbers, or an enum"
+    )
+    options = [option if isinstance(option, Enum) else as_json(option) for option in options]
+    spelled = {spelling(offered(option)): option for option in options if isinstance(option, str | int | float | Enum)}
+    if len(spelled) < 2 or not all(map(str.strip, spelled)) or any(each not in spelled.values() for each in options):
+        raise ValueError(f"needs two or more different, nonblank strings or numbers (got {reprlib.repr(options)})")
+    return list(spelled.values())
+
+
+def _tags(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        raise ValueError(f'must be a dict such as {{"arm": "short"}} (got {reprlib.repr(value)})')
+    tags = as_json(
+        {name: tag.value if isinstance(tag, Enum) else tag for name, tag in value.items() if tag is not None}
+    )
+    for name, tag in tags.items():
+        if isinstance(tag, list | dict):
+            raise ValueError(f"may hold only text, numbers and booleans (got {reprlib.repr(tag)} for {name!r})")
+    return tags or None
 
 
 def _functions(value: Any) -> list[Any]:
@@ -60,7 +79,7 @@ class CallOptions(BaseModel):
     system: str | None = None
     settings: Settings = Field(default_factory=dict)
     shape: Any = None
-    choice: Annotated[list[str], BeforeValidator(_choices)] | None = None
+    choice: Annotated[list[Any], BeforeValidator(_choices)] | None = None
     tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)
     attempts: Count = 1
     retries: CountOrZero | None = None
@@ -71,6 +90,9 @@ class CallOptions(BaseModel):
     idempotent: StrictBool = True
     fresh: StrictBool = False
     key: Annotated[Any, BeforeValidator(as_json)] = None
+    required: StrictBool = False
+    details: StrictBool = False
+    tags: Annotated[dict[str, Any] | None, BeforeValidator(_tags)] = None
 
     @functools.cached_property
     def own_limits(self) -> dict[str, int]:

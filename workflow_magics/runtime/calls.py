@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any, cast
 
-from workflow_magics.errors import Refused
+from workflow_magics.errors import Halt, Refused
 from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
@@ -20,6 +20,7 @@ from workflow_magics.runtime.children.kinds import kind_of
 from workflow_magics.runtime.children.own_loop import OwnLoopDriver
 from workflow_magics.runtime.children.spec import CallSpec, resolve
 from workflow_magics.runtime.children.turns import TurnLoop
+from workflow_magics.runtime.delivery import deliver
 
 RETRIED_CAUSES = ("transport", "timeout")
 
@@ -28,11 +29,12 @@ RETRIED_CAUSES = ("transport", "timeout")
 async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
     """Ask one child. Gives its text, its choice or its schema's value, or `None` if it failed.
 
-    The answer:  schema (a Pydantic model or JSON Schema), choice (two or more strings)
+    The answer:  schema (a type or a JSON Schema), choice (strings, numbers or an enum),
+                 required (raise wf.CallFailed in place of None), details (give the whole call)
     The model:   model, provider, system, settings, tools (Python functions or toolsets)
     Limits:      attempts, retries, timeout_ms, max_turns, max_tool_calls, max_output_tokens
     Replay:      fresh, idempotent, key
-    The report:  label, phase
+    The report:  label, phase, tags
     """
     caller = options.pop(sites.CALLER)
     branch = await enter("agent()")
@@ -62,16 +64,16 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         queued.kind = kind_of(branch, spec, caller, queued.phase)
         spec.prompt.kind = branch.run.state.kinds[queued.kind].start
         if replayed:
-            _record_queued(branch, spec, queued)
+            call = _record_queued(branch, spec, queued)
             _record_replay(branch, spec, queued.call, replayed)
             answer = checked
         else:
             setup = branch.run.state.setups[spec.setup]
             queued.fresh_because = because or branch.shared.samples.why_fresh(queued, setup, recorded)
-            _record_queued(branch, spec, queued)
+            call = _record_queued(branch, spec, queued)
             with Running(spec.digests.data):
                 answer = await run_fresh(branch, spec, queued, kept)
-    return answer.deliver() if isinstance(answer, Answer) else None
+    return deliver(call, answer if isinstance(answer, Answer) else None, spec.options)
 
 
 async def run_fresh(
@@ -164,15 +166,20 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         earlier_failures=recorded.failures if recorded else 0,
         subflow=spec.context.subflow,
         panel=panel.first_call if panel else None,
+        tags=options.tags,
     )
 
 
-def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> None:
+def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> Call:
     for axis, old, requested in spec.raised_limits:
         branch.run.record(events.BudgetRaise(axis=axis, old=old, requested=requested, call=queued.call))
     branch.run.record(queued)
+    if branch.run.state.end:  # so nothing was recorded
+        raise Halt
+    call = branch.run.state.calls[queued.call]
     for calls in spec.context.observers:
-        calls += branch.run.state.calls[queued.call :]
+        calls.append(call)
+    return call
 
 
 def _record_replay(branch: Branch, spec: CallSpec, call: int, recorded: Recorded) -> None:

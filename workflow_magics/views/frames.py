@@ -1,7 +1,9 @@
 """A run's calls, or the differences between two runs, as a DataFrame."""
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from workflow_magics.json_data import encodable
 from workflow_magics.records.state import RunState
 
 if TYPE_CHECKING:
@@ -27,8 +29,9 @@ _COLUMNS: dict[str, str | None] = {
 
 def to_frame(state: RunState) -> "pandas.DataFrame":
     """Makes a DataFrame with one row for each call, in the order that they were made."""
-    columns = {name: ([getattr(call, name) for call in state.calls], kind) for name, kind in _COLUMNS.items()}
-    return _frame("Run.to_frame()", columns).rename_axis("call")
+    read = {name: attrgetter("seconds_in_run" if name == "seconds" else name) for name in _COLUMNS}
+    columns = {name: (list(map(read[name], state.calls)), kind) for name, kind in _COLUMNS.items()}
+    return frame_of("Run.to_frame()", columns).rename_axis("call")
 
 
 def diff_frame(diff: "Diff") -> "pandas.DataFrame":
@@ -49,13 +52,14 @@ def diff_frame(diff: "Diff") -> "pandas.DataFrame":
         **both("prompt", "string"),
         **{f"call_{side}": ([call and call.queued.call for call in sides[side]], "Int64") for side in sides},
     }
-    return _frame("wf.diff()", columns)
+    return frame_of("wf.diff()", columns)
 
 
-def _frame(asker: str, columns: dict[str, _Column]) -> "pandas.DataFrame":
+def frame_of(asker: str, columns: dict[str, _Column]) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError:
         raise ImportError(f"{asker} needs pandas: pip install pandas") from None
 
-    return pandas.DataFrame({name: pandas.Series(values, dtype=kind) for name, (values, kind) in columns.items()})
+    fit = {name: (encodable(values) if kind == "string" else values, kind) for name, (values, kind) in columns.items()}
+    return pandas.DataFrame({name: pandas.Series(values, dtype=kind) for name, (values, kind) in fit.items()})

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 
@@ -19,6 +20,7 @@ _ENDED = re.compile(
     r"|tool(use|calls?)|functioncall"
 )
 _CUT_OFF = re.compile(r"(max|model)?length|max(output|completion|new)?tokens|tokenlimit")
+_IMPOSSIBLE = -9999.0
 
 
 def as_sent(response: ModelResponse, wire: Wire) -> ModelResponse:
@@ -49,6 +51,7 @@ def turn_of(
             if call not in answers
         ],
         reasoning=joined(response.thinking, text.reasoning),
+        logprobs=_logprobs(response, final or texts),
     )
     # vLLM and others call a reply finished although the limit ended it in a tool call, or before any answer.
     at_limit = bool(limit and usage and (usage.output_tokens or 0) >= limit)
@@ -61,6 +64,14 @@ def answered_by(response: ModelResponse, wire: Wire, asked: str) -> str | None:
     """Gives the model's name in the reply. Where that has none, pydantic-ai fills in the name that was asked for."""
     name = wire.model if wire.seen else response.model_name
     return name if isinstance(name, str) and name.strip() and (wire.seen or name != asked) else None
+
+
+def _logprobs(response: ModelResponse, texts: list[TextPart]) -> Any:
+    """Gives the logprobs of a reply, which the Responses API has on each of its texts."""
+    found = (response.provider_details or {}).get("logprobs")
+    found = found or [token for part in texts for token in (part.provider_details or {}).get("logprobs", ())]
+    # JSON has no infinity, so an impossible token gets the figure that OpenAI gives one.
+    return json.loads(json.dumps(found), parse_constant=lambda _: _IMPOSSIBLE) if found else None
 
 
 def _was_cut_off(response: ModelResponse, usage: Usage | None) -> bool:

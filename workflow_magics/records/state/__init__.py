@@ -85,6 +85,20 @@ class Tally:
 
 
 @dataclass(slots=True)
+class ModelTally:
+    """The calls that ended on one model, what this run `spent` on it, and what replays and kept turns `saved`."""
+
+    calls: int = 0
+    failed: int = 0
+    answered: int = 0
+    replayed: int = 0
+    seconds: float = 0.0  # that the answers took when they were fresh
+    simulated: bool = False
+    spent: Spend = field(default_factory=Spend)
+    saved: Spend = field(default_factory=Spend)
+
+
+@dataclass(slots=True)
 class Peaks:
     """The most of each axis that was used at once, or by one child."""
 
@@ -147,7 +161,7 @@ class RunState:
     t: float = 0.0
     stop: events.BudgetStop | None = None
     stopping_axes: set[str] = field(default_factory=set)
-    models: dict[str, None] = field(default_factory=dict)
+    models: dict[str, ModelTally] = field(default_factory=dict)
     simulated: bool = False
     paid: bool = False  # whether a real model was asked
     output_limit: int | None = None  # the run's own, once it has applied to a call

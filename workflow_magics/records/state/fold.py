@@ -11,7 +11,16 @@ from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Bill, Charge, Spend, Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Exchange, Span
-from workflow_magics.records.state import MAX_SPANS, Approval, KindState, OpenGroup, RunState, SubflowState, Tally
+from workflow_magics.records.state import (
+    MAX_SPANS,
+    Approval,
+    KindState,
+    ModelTally,
+    OpenGroup,
+    RunState,
+    SubflowState,
+    Tally,
+)
 from workflow_magics.records.state.spending import Spending
 
 _MOST_DETAILS = 20
@@ -61,7 +70,9 @@ def _tallies(state: RunState, call: Call) -> tuple[Tally, ...]:
 
 
 def _spends(state: RunState, call: Call) -> list[Spend]:
-    spends = [call.spend, state.made_up] if call.simulated else [call.spend]
+    spends = [call.spend, state.models[call.model].spent]
+    if call.simulated:
+        spends.append(state.made_up)
     for tally in _tallies(state, call):
         spends.append(tally.spend)
     return spends
@@ -92,7 +103,7 @@ def _leave_unbegun(state: RunState, group: OpenGroup, at_most: int) -> None:
 
 def _setup(state: RunState, event: events.Setup) -> None:
     state.setups[event.id] = event
-    state.models[event.model] = None
+    state.models.setdefault(event.model, ModelTally(simulated=event.simulated))
     state.simulated |= event.simulated
     state.paid |= not event.simulated
 
@@ -146,6 +157,8 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
         state.causes -= Counter([cause := (call.status, call.cause or "")])
         state.details[cause] = state.details.get(cause, Counter()) - Counter([call.detail or ""])
         state.work.call_queued(call, state.kinds[call.kind].start)
+        if state.setups[event.setup].model == call.model:  # one that moves on stays a failure of the model it leaves
+            _count_ending(state, call, -1)
         call.cause = call.detail = None
         _move(state, call, "queued")
         return
@@ -291,7 +304,7 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
         state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
     call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
-    call.reasoning = event.reasoning
+    call.reasoning, call.logprobs = event.reasoning, event.logprobs
     if event.replayed and event.call in state.sharing:
         state.shared[event.replayed.run] += 1
     _waits_no_more(state, event.call)
@@ -308,12 +321,24 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
             details[event.detail or ""] += 1
     if event.replayed:
         _replayed(state, call, event.replayed)
+    _count_ending(state, call, 1)
     if call.answered_by and event.status == "completed":
         model = (call.model, state.setups[call.queued.setup].model_digest)
         state.answered_by.setdefault(model, Counter())[call.answered_by] += 1
     state.work.call_ended(call, span)
     if (span or event.replayed) and call not in state.recent:
         state.recent.append(call)
+
+
+def _count_ending(state: RunState, call: Call, change: int) -> None:
+    tally = state.models[call.model]
+    tally.calls += change
+    tally.replayed += call.replayed
+    if call.status == "completed":
+        tally.answered += 1
+        tally.seconds += call.seconds
+    elif call.status == "failed":
+        tally.failed += change
 
 
 def _finished(state: RunState, call: Call) -> None:
@@ -324,6 +349,7 @@ def _finished(state: RunState, call: Call) -> None:
 
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     call.original, call.answered_by = original, original.answered_by
+    call.reasoning, call.logprobs = original.reasoning, original.logprobs
     state.edited_replays += call.queued.edited
     state.activity.replayed(state.t)
     state.unchecked_tools += original.tool_calls > len(original.readings)
@@ -334,7 +360,8 @@ def _replayed(state: RunState, call: Call, original: events.Original) -> None:
 
 
 def _save(state: RunState, call: Call, usages: list[Usage | None]) -> None:
-    for saved in (state.saved, state.made_up_saved) if state.setups[call.queued.setup].simulated else (state.saved,):
+    model = state.models[call.model]
+    for saved in (state.saved, model.saved, state.made_up_saved) if model.simulated else (state.saved, model.saved):
         saved.requests += len(usages)
         for usage in usages:
             saved.add(usage)

@@ -70,7 +70,7 @@ class Child:
         self._pacing = Pacing(branch, spec, queued)
         self._pace = self._pacing.pace
         self._kept: tuple[events.KeptTurn, ...] = ()
-        self._reasoning: str | None = None
+        self._last_reply: dict[str, Any] = {}  # what `agent_end` keeps of it besides the answer
         self._timeout = Timeout()
         self._stopped_by: BaseException | None = None  # its timeout, or its caller's cancellation
         self._turns = self._tool_calls = 0
@@ -319,7 +319,7 @@ class Child:
         redact = self._branch.shared.keys.redact
         answer = turn.answer = redact(turn.answer if isinstance(turn.answer, str) else to_json(turn.answer, "answer"))
         turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
-        self._reasoning = turn.reasoning
+        self._last_reply = {"reasoning": turn.reasoning, "logprobs": turn.logprobs}
         if not turn.is_blank:
             self._received += (answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False),)
         if self._stopped_by or self._task.cancelling:
@@ -342,7 +342,7 @@ class Child:
         if error is None:
             self.answer = task.result
             earlier = self._received[:-1]
-            end = self.finish("completed", answer=self.answer.data, received=earlier, reasoning=self._reasoning)
+            end = self.finish("completed", answer=self.answer.data, received=earlier, **self._last_reply)
             self._run.partial = end.answer
         else:
             status, cause, detail = self._explain(error)

@@ -79,7 +79,7 @@ def _csv_row(state: RunState, call: Call) -> list[Any]:
         *(getattr(call, name) for name in _MEASURES),
         None if call.cost is None else f"{call.cost:f}",
         call.spend.tokens_complete and call.spend.cost_complete,
-        f"{call.seconds:.3f}",
+        f"{call.seconds_in_run:.3f}",
         *map(_as_text, (call.prompt, answer)),
     ]
 

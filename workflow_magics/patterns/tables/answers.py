@@ -1,0 +1,137 @@
+"""The table that `wf.map` gives back. Until then it keeps only each row's answer, and how its call ended."""
+
+import importlib.util
+import itertools
+import json
+from typing import Any, NamedTuple
+
+from workflow_magics.errors import CallFailed, Refused
+from workflow_magics.json_data import encodable
+from workflow_magics.patterns.tables.rows import Rows
+from workflow_magics.providers.contracts import Contract
+from workflow_magics.records.call import Call
+
+
+class Ending(NamedTuple):
+    """The `call_` columns of one row. Those after `model` are its details."""
+
+    status: str
+    cause: str | None = None
+    model: str | None = None
+    cost: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    replayed: bool = False
+    detail: str | None = None
+
+
+MISSING = Ending("skipped", "missing-value")
+_TYPES = (str, str, str, float, int, int, float, bool, str)
+_PANDAS_TYPES = {float: "float64", int: "Int64", bool: "bool"}
+
+
+class Answers:
+    def __init__(self, rows: Rows, contract: Contract, *, details: bool) -> None:
+        if rows.library == "pandas" and not importlib.util.find_spec("pandas"):
+            raise Refused("gives a DataFrame, so it needs pandas: pip install pandas")
+        self._rows, self._contract, self._details = rows, contract, details
+        self._own = {
+            f"call_{name}": kind for name, kind in zip(Ending._fields[: 9 if details else 3], _TYPES, strict=False)
+        }
+        if taken := [name for name in contract.columns if name in self._own]:
+            raise Refused(f"has a column {taken[0]} of its own. Rename that field of the schema.")
+        self._answers: list[Any] = [None] * rows.size
+        self._endings: list[Ending | None] = [None] * rows.size
+        self._common: dict[Ending, Ending] = {}  # without details most rows end alike, and share one
+        self.first_failure: CallFailed | None = None
+
+    def add(self, row: int, ending: Ending, answer: Any = None) -> None:
+        if ending.status == "failed" and not self.first_failure:
+            name = f"row {next(itertools.islice(self._rows.labels(), row, None))}"
+            self.first_failure = CallFailed(name, ending.cause or "", ending.detail or "")
+        if not self._details:
+            ending = self._common.setdefault(short := Ending(*ending[:3]), short)
+        self._answers[row], self._endings[row] = answer, ending
+
+    def add_call(self, row: int, call: Call, answer: Any, error: str | None) -> None:
+        """Keeps what the table needs of a row's call. `error` is what the schema's own validator raised."""
+        status, cause = ("cancelled",) * 2 if call.status in ("queued", "running") else (call.status, call.cause)
+        ending = Ending(status, cause, call.model, detail=call.detail)
+        if self._details and (call.spans or call.replayed):
+            used = call.answer_usage
+            took = None if used.cost is None else float(used.cost), used.input_tokens, used.output_tokens, call.seconds
+            ending = Ending(status, cause, call.model, *took, call.replayed, call.detail)
+        self.add(
+            row, ending._replace(status="failed", cause="invalid-output", detail=error) if error else ending, answer
+        )
+
+    def count(self, ending: Ending) -> int:
+        return self._endings.count(ending)
+
+    def table(self, unasked: Ending) -> Any:
+        """Makes the table, of the same kind as the rows. `unasked` is the ending of those that have none yet."""
+        contract, endings = self._contract, [ending or unasked for ending in self._endings]
+        data = self._answers
+        if contract.columns or self._rows.library != "pandas":  # only pandas holds any Python object
+            data = [None if answer is None else contract.plain(answer) for answer in data]
+        fields = {name: [(each or {}).get(name) for each in data] for name in contract.columns} or {"answer": data}
+        own = {name: [ending[place] for ending in endings] for place, name in enumerate(self._own)}
+        if self._rows.library != "pandas":
+            return _through_narwhals(fields | own, self._own, self._rows.library)
+        import pandas
+
+        frame = pandas.DataFrame(
+            {name: _series(values, self._own.get(name)) for name, values in (fields | own).items()}
+        )
+        return frame if self._rows.index is None else frame.set_axis(self._rows.index)
+
+
+def _series(values: list[Any], kind: type | None) -> Any:
+    """Makes a column in which a missing answer turns neither integers into floats nor booleans into objects."""
+    import pandas
+
+    if kind in _PANDAS_TYPES:
+        return pandas.Series(values, dtype=_PANDAS_TYPES[kind])
+    kinds = _kinds(values)
+    if kinds == {bool} or (kinds == {int} and _fit_64_bits(values)):
+        return pandas.Series(values, dtype="boolean" if bool in kinds else "Int64")
+    if str in kinds:
+        values = encodable(values)
+    return pandas.Series(values, dtype=None if float in kinds or str in kinds else object)
+
+
+def _through_narwhals(columns: dict[str, list[Any]], known: dict[str, type], library: Any) -> Any:
+    import narwhals
+
+    made = {}
+    for name, values in columns.items():
+        if not (dtype := _dtype([known[name]()] if name in known else values)):
+            values, dtype = [None if each is None else json.dumps(each) for each in values], narwhals.String()
+        made[name] = narwhals.new_series(name, encodable(values), dtype, backend=library)
+    return narwhals.from_dict(made).to_native()
+
+
+def _dtype(values: list[Any]) -> Any:
+    """Gives the narwhals type that holds all these JSON values whole, or `None`. A library's guess may drop some."""
+    import narwhals
+
+    kinds, present = _kinds(values), [value for value in values if value is not None]
+    if kinds == {list}:
+        return (item := _dtype([item for value in present for item in value])) and narwhals.List(item)
+    if kinds == {dict} and present[0] and all(value.keys() == present[0].keys() for value in present):
+        fields = {name: _dtype([value[name] for value in present]) for name in present[0]}
+        return narwhals.Struct(fields) if all(fields.values()) else None
+    if kinds == {int}:
+        return narwhals.Int64() if _fit_64_bits(present) else None
+    if float in kinds and kinds <= {int, float}:
+        return narwhals.Float64() if all(abs(value) <= 2**53 for value in present if type(value) is int) else None
+    return narwhals.Boolean() if kinds == {bool} else narwhals.String() if kinds <= {str} else None
+
+
+def _kinds(values: list[Any]) -> set[type]:
+    return set(map(type, values)) - {type(None)}
+
+
+def _fit_64_bits(values: list[Any]) -> bool:
+    return all(abs(value or 0) < 2**63 for value in values)

@@ -1,0 +1,69 @@
+"""What a run's answers took when they were fresh, by model, phase or tag."""
+
+import math
+import reprlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from workflow_magics.budget.usage import Usage
+from workflow_magics.errors import Refused
+from workflow_magics.records.call import Call
+from workflow_magics.spelling import did_you_mean
+from workflow_magics.views.frames import frame_of
+
+if TYPE_CHECKING:
+    import pandas
+
+_BUILT_IN = ("model", "phase")
+_COLUMNS = {
+    **dict.fromkeys(("calls", "failures"), "int64"),
+    **dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens", "tokens"), "Int64"),
+    **dict.fromkeys(("cost", "latency", "latency_p95"), "float64"),
+}
+
+
+@dataclass(slots=True)
+class _Row:
+    calls: int = 0
+    failures: int = 0
+    usages: list[Usage] = field(default_factory=list)
+    latencies: list[float] = field(default_factory=list)
+
+    def add(self, call: Call) -> None:
+        self.calls += 1
+        self.failures += call.status == "failed"
+        if call.exchanges or call.replayed or call.resumed:
+            self.usages.append(call.answer_usage)
+        if call.status == "completed":
+            self.latencies.append(call.seconds)
+
+    def figures(self) -> tuple[Any, ...]:
+        used, latencies = Usage.total(self.usages), sorted(self.latencies)
+        mean = round(math.fsum(latencies) / len(latencies), 6) if latencies else None
+        slow = latencies[math.ceil(0.95 * len(latencies)) - 1] if latencies else None
+        tokens = used.input_tokens, used.output_tokens, used.cached_tokens, used.tokens
+        return self.calls, self.failures, *tokens, used.cost, mean, slow
+
+
+def table(calls: Iterable[Call], by: str | Sequence[str]) -> "pandas.DataFrame":
+    """Makes a DataFrame with a row for each value of `by`, in order. Calls that have no such value share a row."""
+    names = [by] if isinstance(by, str) else list(by) if isinstance(by, list | tuple) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise Refused(f'usage() takes by="model", "phase", a tag\'s name, or a list of them (got {reprlib.repr(by)}).')
+    rows: dict[tuple[Any, ...], _Row] = defaultdict(_Row)
+    known = dict.fromkeys(_BUILT_IN)
+    for call in calls:
+        values = {"model": call.model, "phase": call.phase} | call.tags
+        known |= values
+        rows[tuple(map(values.get, names))].add(call)
+    if rows and (unknown := [name for name in names if name not in known]):
+        hint = did_you_mean(unknown[0], known) or f" It can go by {', '.join(known)}."
+        raise Refused(f"No call of this run has a tag {unknown[0]!r}.{hint}")
+    keys = sorted(rows, key=lambda key: [(value is None, isinstance(value, str), value) for value in key])
+    figures = [rows[key].figures() for key in keys]
+    columns = {name: ([row[at] for row in figures], kind) for at, (name, kind) in enumerate(_COLUMNS.items())}
+    frame = frame_of("Run.usage()", columns)
+    labels = frame_of("Run.usage()", {name: ([key[at] for key in keys], "object") for at, name in enumerate(names)})
+    return frame.set_axis(labels.set_index(list(labels.columns)).index)
