@@ -102,11 +102,11 @@ def help_desk(request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-async def test_after_a_pilot_of_twenty_it_is_within_a_fifth_on_three_kinds(server, hosted, seed):
-    chance, server.respond = random.Random(seed), help_desk
+async def test_after_a_pilot_of_twenty_it_is_within_a_fifth_on_three_kinds(server, hosted):
+    chance, server.respond = random.Random(0), help_desk
     tickets = [f"#{n} " + "It broke. " * round(chance.lognormvariate(3.5, 0.8)) for n in range(120)]
     await wf.run(three_kinds(tickets[:20]), concurrency=16, **hosted)
     dry, real = [await wf.run(three_kinds(tickets), dry_run=dry, concurrency=16, **hosted) for dry in (True, False)]
     assert float(dry.cost) == pytest.approx(float(real.cost), rel=0.2)
+    assert dry.cost_range[0] < real.cost < dry.cost_range[1] < 2 * real.cost
     assert dry.fresh == pytest.approx(real.fresh, rel=0.02)

@@ -22,6 +22,9 @@ NAMED = {
     "await pipeline(ROWS, lambda row: agent(CLERK + row), lambda _, row: agent('Now write a reply to: ' + row))": [
         lead + row for lead in ("You are a…", "Now write a reply to: ") for row in ROWS
     ],
+    "await pipeline(ROWS, lambda row: agent(f'{CLERK}Sort it: {row}'), lambda _, r: agent(f'{CLERK}Reply: {r}'))": [
+        lead + row for lead in ("Sort it:…", "Reply:…") for row in ROWS
+    ],
 }
 
 

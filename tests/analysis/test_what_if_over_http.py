@@ -52,7 +52,9 @@ async def test_the_time_that_it_took_to_get_the_model_ready_is_not_played(monkey
 
     monkeypatch.setattr(clients, "import_sdk", lambda _: time.sleep(0.3))
     recorded = await wf.run(ROWS, args=[40] * 4, **hosted)
-    assert recorded.what_if().elapsed < recorded.elapsed - 0.25
+    predicted = recorded.what_if()
+    assert predicted.elapsed < recorded.elapsed - 0.25
+    assert "for its model to be ready" in predicted._repr_html_()
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from workflow_magics.records.call import Call
-from workflow_magics.records.siblings import GAP, Siblings, siblings
+from workflow_magics.records.siblings import GAP, Siblings, own_part, siblings
 
 LONGEST = 700  # more than a view shows, and far less than a prompt can hold
 _COMPARED = 24  # how many of a run's first calls, and of its last, are searched for siblings
@@ -24,7 +24,7 @@ def call_names(calls: Sequence[Call], among: Sequence[Call] = ()) -> dict[Call, 
     groups = dict.fromkeys(found.values())
     openings = {alike.template.opening for alike in groups if len(alike.template.opening) > _SHORT // 2}
     for alike in groups:
-        names |= _named(alike, labels, _lead(alike, one_of_several=len(openings) > 1))
+        names |= _named(alike, labels, _lead(alike, openings))
     return {call: names[call] for call in calls}
 
 
@@ -47,16 +47,17 @@ def _named(alike: Siblings, labels: Counter[str | None], lead: str) -> dict[Call
     return _told_apart({call: name(call) for call in alike.calls})
 
 
-def _lead(alike: Siblings, *, one_of_several: bool) -> str:
+def _lead(alike: Siblings, openings: set[str]) -> str:
     """Shortens the opening that siblings share.
 
-    Its first words stay if they tell it from another template, and its last if the rest, such as "3", says nothing.
+    The first words that tell it from the run's other `openings` stay. So do its last, if the rest says as little as "3".
     """
-    opening, few = alike.template.opening.lstrip(), _SHORT // 2
+    opening, few, one_of_several = alike.template.opening.lstrip(), _SHORT // 2, len(openings) > 1
     says_little = all(len(alike.template.own(call.prompt)) <= few for call in alike.calls)
     if len(opening) <= (_SHORT if says_little or one_of_several else few):
         return opening
-    first = re.sub(r"\s+\S*\Z", "", opening[:few]) * one_of_several
+    own = own_part(alike.template.opening, openings).lstrip() or opening
+    first = re.sub(r"\s+\S*\Z", "", own[:few]) * one_of_several
     last = re.sub(r"\A\S*\s+", "", opening[-_SHORT * 2 // 3 :]) * says_little
     return first + GAP + last
 

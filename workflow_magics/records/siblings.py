@@ -74,6 +74,12 @@ def siblings(calls: Collection[Call]) -> dict[Call, Siblings]:
     return {call: found for alike in by_site.values() for found in _by_template(alike) for call in found.calls}
 
 
+def own_part(text: str, others: Iterable[str]) -> str:
+    """Gives a text from the first word in which it differs from all the others, or whole if it has no such word."""
+    shared = max((_shared_opening([text, other]) for other in others if other != text), key=len, default="")
+    return text if shared == text else text[len(_LAST_WORD.sub("", shared)) :]
+
+
 def _by_template(calls: list[Call]) -> Iterator[Siblings]:
     """Splits calls that share no template, as in a list of calls that are written out, by how their prompts open."""
     template = Template.of(call.prompt for call in calls)

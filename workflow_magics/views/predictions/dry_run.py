@@ -1,17 +1,20 @@
 """What a dry run expects the real run to cost, and what that rests on."""
 
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from workflow_magics.analysis.estimates import Estimate, estimates, total_cost
 from workflow_magics.budget.axes import Budget
 from workflow_magics.records.events import Carried
 from workflow_magics.records.replay.history import ASSUMED_OUTPUT_TOKENS
+from workflow_magics.records.siblings import GAP, own_part
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.run import spend
 
 MAX_SITES = 5
+_LONG_OPENING = 24  # characters that two sites share, beyond the function's name
 _BASES = {
     "similar": "from recorded calls with similar prompts",
     "other-model": "from another model's calls with similar prompts",
@@ -19,32 +22,57 @@ _BASES = {
     "assumed": f"assumed, at up to {ASSUMED_OUTPUT_TOKENS} output tokens each",
 }
 _PILOT = "To narrow the range, first run a few of each kind for real."
+_NOTHING_SPENT = (
+    "Nothing was sent or spent, and nothing here will replay. The figures are estimates, and the fresh answers "
+    "placeholders. The script's own side effects did happen."
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The estimate for one place in the script. Its `name` is its `site`, less an opening that another has too."""
+
+    site: str
+    name: str
+    figure: str
+    likely: str
+    rests_on: str
+
+
+@dataclass
+class Summary:
+    total: str = ""
+    likely: str = ""
+    warnings: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def summary(state: RunState) -> Summary:
+    if not state.end:
+        return Summary(notes=[_NOTHING_SPENT])
+    found, total, likely, shown = estimates(state), state.total.spend, total_cost(state), Summary()
+    if found and likely and total.cost is not None and total.cost_complete:
+        shown.total, shown.likely = text.dollars(total.cost), _likely(*map(text.dollars, likely))
+    elif state.bases and not total.cost_complete:
+        shown.warnings.append("A model has no known price. For its cost, give --price IN/OUT.")
+    shown.warnings += _caps(state, likely)
+    shown.rows = [_row(each, [other.site for other in found]) for each in found[:MAX_SITES]]
+    if rest := found[MAX_SITES:]:
+        calls = counted(sum(each.spend.requests for each in rest), "more call")
+        shown.notes.append(f"The total includes {calls}, made in {counted(len(rest), 'other place')}.")
+    if not found:  # an old release's dry run has only the counts
+        shown.notes += (f"{counted(calls, 'call')} {_BASES[basis]}." for basis, calls in state.bases.most_common())
+    shown.notes += [_PILOT] * any(each.most > 3 * each.least for each in found[:1]) + [_NOTHING_SPENT]
+    return shown
 
 
 def caveats(state: RunState) -> list[str]:
-    said = _figures(state) if state.end else []
-    said.append(
-        "Nothing was sent or spent, and nothing here will replay. The figures are estimates, and the fresh answers "
-        "placeholders. The script's own side effects did happen."
-    )
-    return said
-
-
-def _figures(state: RunState) -> list[str]:
-    found, total, likely = estimates(state), state.total.spend, total_cost(state)
-    said = []
-    if found and likely and total.cost is not None and total.cost_complete:
-        said.append(f"The real run would cost about {text.dollars(total.cost)}{_likely(*likely)}.")
-    elif state.bases and not total.cost_complete:
-        said.append("A model has no known price. For its cost, give --price IN/OUT.")
-    said += _caps(state, likely)
-    said += map(_line, found[:MAX_SITES])
-    if rest := found[MAX_SITES:]:
-        calls = counted(sum(each.spend.requests for each in rest), "more call")
-        said.append(f"{calls}, made in {counted(len(rest), 'other place')}, are in the total.")
-    if not found:  # an old release's dry run has only the counts
-        said += (f"{counted(calls, 'call')} {_BASES[basis]}." for basis, calls in state.bases.most_common())
-    return said + [_PILOT] * any(each.most > 3 * each.least for each in found[:1])
+    """Gives the summary as sentences."""
+    shown = summary(state)
+    total = [f"The real run would cost about {shown.total}{shown.likely}."] if shown.total else []
+    rows = (f"{text.line(row.name, 60)}: {row.figure}{row.likely} for {row.rests_on}." for row in shown.rows)
+    return [*total, *shown.warnings, *rows, *shown.notes]
 
 
 def _caps(state: RunState, likely: tuple[Decimal, Decimal] | None) -> list[str]:
@@ -60,17 +88,19 @@ def _caps(state: RunState, likely: tuple[Decimal, Decimal] | None) -> list[str]:
     return said
 
 
-def _line(estimate: Estimate) -> str:
+def _row(estimate: Estimate, sites: list[str]) -> Row:
     if (cost := estimate.spend.cost) is not None:
-        figure = text.dollars(cost) + _likely(*estimate.range(cost))
+        figure, ends = text.dollars(cost), list(map(text.dollars, estimate.range(cost)))
     else:
-        low, high = (f"{end:,.0f}" for end in estimate.range(Decimal(estimate.spend.tokens or 0)))
-        figure = f"{text.tokens(estimate.spend)} tokens" + f" (likely {low} to {high})" * (low != high)
+        figure = f"{text.tokens(estimate.spend)} tokens"
+        ends = [f"{end:,.0f}" for end in estimate.range(Decimal(estimate.spend.tokens or 0))]
     guides = f" ({estimate.guides:,} on record)" * bool(estimate.guides)
-    calls = counted(estimate.spend.requests, "call")
-    return f"{text.line(estimate.site, 60)}: {figure} for {calls} {_BASES[estimate.basis]}{guides}."
+    rests_on = f"{counted(estimate.spend.requests, 'call')} {_BASES[estimate.basis]}{guides}"
+    site = estimate.site
+    own = own_part(site, sites)
+    name = GAP + own if len(site) - len(own) > _LONG_OPENING else site
+    return Row(text.line(site, 600), text.line(name, 200), figure, _likely(*ends), rests_on)
 
 
-def _likely(least: Decimal, most: Decimal) -> str:
-    low, high = text.dollars(least), text.dollars(most)
+def _likely(low: str, high: str) -> str:
     return f" (likely {low} to {high})" * (low != high)

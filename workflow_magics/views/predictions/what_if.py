@@ -14,6 +14,7 @@ from workflow_magics.views import templating, text
 from workflow_magics.views.run import budget, spend_chart, summary, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
+_NOTICED_SECONDS = 0.2
 _RANGE = "A range allows each request a quarter less time or a third more"
 _LEARNT = ", and for what a second run would have learnt from this one"
 # The figures that have a range, each with how to measure it and how to write it.
@@ -105,8 +106,12 @@ def _with_ranges(prediction: Prediction) -> list[str]:
 def notes(prediction: Prediction) -> list[str]:
     recorded, end = prediction.recorded, prediction.played.end
     terms, requests = prediction.terms, counted(afresh(recorded).requests, "recorded request")
+    ready = _getting_ready(recorded)
     found = {
         f"It rests on {requests}, and takes each reply as it was.": True,
+        f"The run waited {text.duration(ready)} for its model to be ready, which is not played again.": (
+            ready > max(_NOTICED_SECONDS, recorded.t / 10)
+        ),
         _RANGE + _LEARNT * bool(terms.budget.caps) + ".": ranges(prediction),
         f"A run of more than {MOST_CALLS:,} calls gets no range.": len(recorded.calls) > MOST_CALLS,
         "With other timing it could go beyond the record.": any(each.at_least for each in prediction.trials),
@@ -126,6 +131,12 @@ def notes(prediction: Prediction) -> list[str]:
     }
     errors = [text.line(end.error, 300)] if end and end.error and prediction.status else []
     return errors + [note for note, applies in found.items() if applies]
+
+
+def _getting_ready(state: RunState) -> float:
+    """Gives how long the first call waited, with no other ahead of it. That is mostly the import of an SDK."""
+    first = next(iter(state.calls), None)
+    return first.spans[0].start - first.queued.t if first and first.spans else 0.0
 
 
 def _account_note(terms: Terms) -> str:
