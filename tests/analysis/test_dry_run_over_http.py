@@ -52,6 +52,29 @@ async def test_a_shared_opening_does_not_mix_two_kinds_and_a_new_system_prompt_c
     assert dry.cost_range[0] < real.cost < dry.cost_range[1]
 
 
+ASKED_BY_ONE_LINE = [
+    lambda role, n: f"{OPENING}As a {role}, deal with letter {n}",
+    lambda role, n: f"{' '.join(random.Random(n).choices(OPENING.split(), k=200))}\nAnswer as a {role}.",
+    lambda role, n: f"{role}: {chr(97 + n % 26) * 5}",
+]
+
+
+@pytest.mark.parametrize("prompt", ASKED_BY_ONE_LINE)
+@pytest.mark.parametrize("pilot", [{"clerk": 5, "writer": 1}, {"clerk": 9, "editor": 4, "writer": 3}])
+async def test_tasks_that_go_through_one_helper_are_told_apart(prompt, pilot):
+    def staff(text) -> wf.Reply:
+        usual = 4000 if "writer" in text else 300 if "editor" in text else 20
+        return wf.Reply("Done", len(text) // 4, round(usual * random.Random(text).uniform(0.9, 1.1)))
+
+    async def job(rows, **options):
+        prompts = [prompt(role, n) for role, count in rows.items() for n in range(count)]
+        return await wf.run(lambda: wf.parallel(map(wf.agent, prompts)), model=staff, price="1/10", **options)
+
+    await job(pilot)
+    dry, real = [await job(pilot | {"clerk": 25}, dry_run=dry_run) for dry_run in (True, False)]
+    assert float(dry.cost) == pytest.approx(float(real.cost), rel=0.1)
+
+
 async def test_it_counts_what_the_account_has_spent(hosted):
     await wf.run(STAFF, args=2, account="team", **hosted)
     alone, joined = [

@@ -50,7 +50,7 @@ def _named(alike: Siblings, labels: Counter[str | None], lead: str) -> dict[Call
 def _lead(alike: Siblings, openings: set[str]) -> str:
     """Shortens the opening that siblings share.
 
-    The first words that tell it from the run's other `openings` stay. So do its last, if the rest says as little as "3".
+    The first words that tell it from the other `openings` stay. So do its last, if the rest says as little as "3".
     """
     opening, few, one_of_several = alike.template.opening.lstrip(), _SHORT // 2, len(openings) > 1
     says_little = all(len(alike.template.own(call.prompt)) <= few for call in alike.calls)

@@ -129,21 +129,22 @@ def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | Non
         if recorded.end and recorded.end.status == "error" and not prediction.at_least:
             current_branch("A what-if").run.fail(recorded.end.error or "")
 
-    async def play() -> None:
-        run = start_script(Script("", script), recorder, terms.budget, Providers(), {})
-        try:
-            await run.closed.wait()
-        except asyncio.CancelledError:
-            run.cancel()
-            await run.closed.wait()
-            raise
-        if run.exception:
-            raise run.exception
-
-    virtually(play)
+    virtually(lambda: _to_its_end(Script("", script), recorder, terms.budget))
     prediction.lost, prediction.has_tasks = player.lost, outline.has_tasks
     prediction.bounds_inferred = recording.bounds_inferred
     return prediction
+
+
+async def _to_its_end(script: Script, recorder: Recorder, budget: Budget) -> None:
+    run = start_script(script, recorder, budget, Providers(), {})
+    try:
+        await run.closed.wait()
+    except asyncio.CancelledError:
+        run.cancel()
+        await run.closed.wait()
+        raise
+    if run.exception:
+        raise run.exception
 
 
 def with_range(prediction: Prediction) -> Prediction:

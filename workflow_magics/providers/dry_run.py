@@ -19,6 +19,7 @@ from workflow_magics.records.replay.history import (
     UsageHistory,
     characters,
 )
+from workflow_magics.records.replay.tasks import Tasks
 
 N = TypeVar("N", int, Decimal)
 
@@ -37,7 +38,8 @@ class DryRunProvider(Provider):
         self.lacks, self.fingerprint = real.lacks, real.fingerprint
         self.holds_loop, self.contract = real.holds_loop, real.contract
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
-        self._estimators: dict[Hashable, _Estimator] = {}
+        self._guides: dict[Hashable, tuple[Guide, Tasks]] = {}
+        self._estimators: dict[Tasks, _Estimator] = {}
 
     def unmeasured(self, axis: str) -> str | None:
         return self._real.unmeasured(axis)
@@ -53,14 +55,18 @@ class DryRunProvider(Provider):
         await self._real.close()
 
     def _estimator(self, prompt: Prompt) -> "_Estimator":
-        """Gives the estimator of a call's kind, which the first call of that kind chooses."""
+        """Gives a call's estimator. The first call of a kind chooses the guide, and each takes the part like it."""
         assert prompt.kind
         history, setup = self._history, prompt.kind.setup
         origin = Origin(self.name, prompt.kind.site, bool(prompt.tools), bool(prompt.contract.record))
-        if (key := (origin, setup in history.setups and setup)) not in self._estimators:
+        if (key := (origin, setup in history.setups and setup)) not in self._guides:
             guide = history.guide(origin, setup, prompt.text) or _assumed(prompt)
-            self._estimators[key] = _Estimator(self._real, guide, history.calls_to(self.name), prompt)
-        return self._estimators[key]
+            self._guides[key] = guide, Tasks(guide.calls)
+        guide, tasks = self._guides[key]
+        if (task := tasks.like(prompt.text)) not in self._estimators:
+            guide = replace(guide, calls=list(task.calls))
+            self._estimators[task] = _Estimator(self._real, guide, history.calls_to(self.name), prompt)
+        return self._estimators[task]
 
 
 class _Estimator:

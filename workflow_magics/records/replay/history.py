@@ -23,6 +23,7 @@ ENOUGH_CALLS = 20  # with this many from the latest runs, older runs are left ou
 MOST_RUNS = 50
 MOST_CALLS = 5000
 _EVENTS_A_RUN = 6 * MOST_CALLS
+_END_CHARACTERS = 400
 
 
 class Origin(NamedTuple):
@@ -44,6 +45,7 @@ class PastCall:
     characters: int
     answer: Any
     usage: list[Usage]
+    prompt_ends: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class _Batch:
 
 def characters(prompt: str, system: str | None, contract: dict[str, Any] | None) -> int:
     return len(prompt) + len(system or "") + (len(json.dumps(contract)) if contract else 0)
+
+
+def prompt_ends(prompt: str) -> str:
+    """Gives a prompt's opening and closing, which are where its instructions usually stand."""
+    return prompt if len(prompt) <= 2 * _END_CHARACTERS else f"{prompt[:_END_CHARACTERS]} {prompt[-_END_CHARACTERS:]}"
 
 
 class UsageHistory:
@@ -126,7 +133,7 @@ class UsageHistory:
             return None
         self._seen.add(sample)
         told, usage = characters(call.prompt, setup.system, setup.contract), [each for each in original.usage if each]
-        return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage)
+        return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
 
 
 class _Rank(NamedTuple):

@@ -22,6 +22,7 @@ _BASES = {
     "assumed": f"assumed, at up to {ASSUMED_OUTPUT_TOKENS} output tokens each",
 }
 _PILOT = "To narrow the range, first run a few of each kind for real."
+_PATH = "If answers decide how many calls follow, the real run may fall outside the range."
 _NOTHING_SPENT = (
     "Nothing was sent or spent, and nothing here will replay. The figures are estimates, and the fresh answers "
     "placeholders. The script's own side effects did happen."
@@ -63,6 +64,8 @@ def summary(state: RunState) -> Summary:
         shown.notes.append(f"The total includes {calls}, made in {counted(len(rest), 'other place')}.")
     if not found:  # an old release's dry run has only the counts
         shown.notes += (f"{counted(calls, 'call')} {_BASES[basis]}." for basis, calls in state.bases.most_common())
+    if len(found) > 1 and any(setup.contract for setup in state.setups.values()):
+        shown.notes.append(_PATH)
     shown.notes += [_PILOT] * any(each.most > 3 * each.least for each in found[:1]) + [_NOTHING_SPENT]
     return shown
 
