@@ -5,9 +5,9 @@ from collections import deque
 
 from workflow_magics.budget.rates.estimates import Request
 
-_AIM = 0.97  # of the limit
+_AIM = 0.93  # of the limit
 _MINUTE = 60.5  # seconds. A request reaches the provider a little after it leaves
-_ERRORS_ALLOWED_FOR = 2.5  # typical errors of the estimates that are outstanding
+_ERRORS_ALLOWED_FOR = 4  # typical errors of the estimates that are outstanding
 _MOST_MARGIN = 0.1  # of the limit
 
 
