@@ -209,6 +209,7 @@ class RunState:
     cut_off: Spend = field(default_factory=Spend)  # the replies that were asked again
     outages: int = 0
     down_since: dict[str, float] = field(default_factory=dict)  # by provider
+    slowed_until: dict[str, float] = field(default_factory=dict)  # by provider, under the limits that it reports
     held_back: set[int] = field(default_factory=set)  # the calls that the finishing rule keeps waiting
     held_back_seconds: float = 0.0
     sharing: dict[int, str] = field(default_factory=dict)  # the calls that wait for another live run, with its id
@@ -226,6 +227,7 @@ class RunState:
 
     spans: list[Span] = field(default_factory=list)  # the first `MAX_SPANS`
     running: dict[int, Span] = field(default_factory=dict)
+    lent_slots: set[int] = field(default_factory=set)  # the running calls that wait without a slot
     free_lanes: list[int] = field(default_factory=list)
     peaks: Peaks = field(default_factory=Peaks)
     activity: Activity = field(default_factory=Activity)
@@ -240,6 +242,10 @@ class RunState:
             return name
         subject = next(iter(self.phases), None) or (self.calls[0].prompt if self.calls else "")
         return ": ".join(filter(None, [self.start.notebook, " ".join(subject[:200].split())]))
+
+    @property
+    def slots_in_use(self) -> int:
+        return len(self.running) - len(self.lent_slots)
 
     @property
     def mixed(self) -> bool:
@@ -261,7 +267,7 @@ class RunState:
         spending = self.spending
         if not spending.meters or self.total.statuses["queued"] <= len(self.sharing):
             return None
-        return spending.full_axis if len(self.running) < int(self.start.budget["concurrency"]) else None
+        return spending.full_axis if self.slots_in_use < int(self.start.budget["concurrency"]) else None
 
     @property
     def held_by_windows(self) -> int:

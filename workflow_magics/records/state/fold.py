@@ -35,7 +35,7 @@ def apply(state: RunState, event: events.Event) -> None:
     kind = type(event)
     if kind not in _WITHIN_A_CHILD:
         waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
-        state.activity.held(event.t, len(state.running), waiting)
+        state.activity.held(event.t, state.slots_in_use, waiting)
     if state.held_back:
         state.held_back_seconds += event.t - state.t
     elif state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
@@ -193,7 +193,7 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
         state.calls.pinned.add(event.call)
     state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
-    state.peaks.concurrency = max(state.peaks.concurrency, len(state.running))
+    state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
     state.peaks.tool_calls = state.peaks.tool_calls or 0
     _move(state, call, "running")
     for tally in _tallies(state, call):
@@ -266,6 +266,11 @@ def _outage(state: RunState, event: events.Outage) -> None:
         state.down_since.pop(event.provider, None)
 
 
+def _slot_retaken(state: RunState, event: events.SlotRetaken) -> None:
+    state.lent_slots.discard(event.call)
+    state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
+
+
 def _reply(state: RunState, event: events.Reply) -> None:
     call = state.calls[event.call]
     paid = call.exchanges[-1]
@@ -301,6 +306,7 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
         state.work.count_time(event.t, len(state.running) + 1)
         span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
         heapq.heappush(state.free_lanes, span.lane)
+        state.lent_slots.discard(event.call)
         state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
     call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
@@ -423,6 +429,9 @@ _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Throttle: _resend,
     events.Resend: _resend,
     events.Outage: _outage,
+    events.Slowed: lambda state, event: state.slowed_until.update({event.provider: event.t + event.seconds}),
+    events.SlotLent: lambda state, event: state.lent_slots.add(event.call),
+    events.SlotRetaken: _slot_retaken,
     events.Reply: _reply,
     events.ToolUse: _tool_use,
     events.Clarification: _clarification,

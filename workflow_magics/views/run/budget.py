@@ -32,7 +32,7 @@ def axes(state: RunState, now: float) -> list[Axis]:
     ages = [now - span.start for span in state.running.values()]
     longest = max([*ages, peaks.seconds or 0]) if state.spans else None
     live = state.status == "running"
-    width = len(state.running) if live else peaks.concurrency
+    width = state.slots_in_use if live else peaks.concurrency
     estimated = "estimated " * state.start.dry_run
     used: dict[str, tuple[float | None, str, str]] = {
         "concurrency": (width, text.count(width), "running now" if live else "peak concurrency"),

@@ -53,7 +53,7 @@ def timeline(state: RunState, now: float) -> Timeline:
     return Timeline(
         width,
         [_bar(span, length) for span in state.spans] if detailed else None,
-        _track(state, length, [each.running for each in buckets], len(state.running), width),
+        _track(state, length, [each.running for each in buckets], state.slots_in_use, width),
         _track(state, length, [each.queued for each in buckets], state.waiting),
         _track(state, length, [min(1, each.replayed) for each in buckets], 0),
         ["0", text.duration(length / 2), text.duration(now)],

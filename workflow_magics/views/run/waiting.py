@@ -9,6 +9,7 @@ from workflow_magics.views import text
 from workflow_magics.views.run import spend
 
 _MOST_SUBFLOWS = 3
+_MOST_RATES = 4
 
 
 def reasons(state: RunState, now: float) -> list[str]:
@@ -29,9 +30,27 @@ def reasons(state: RunState, now: float) -> list[str]:
         found.append(f"{counted(threads, 'slot')} held by {held_by}")
     if state.paused_until > now:
         found.append(f"the provider is throttling, and asked for {text.duration(state.paused_until - now)} more")
-    elif state.start.rpm and (idle := len(state.running) - state.requests_in_flight):
-        found.append(f"{idle:,} between requests: --rpm is {state.start.rpm:,}")
+    elif rates := _rates(state):
+        found.append(f"{len(state.running) - state.requests_in_flight:,} between requests: {rates}")
+    found += [
+        f"{text.line(provider, 60)} reports that its rate limit is nearly used: waiting {text.duration(until - now)}"
+        for provider, until in state.slowed_until.items()
+        if until > now
+    ]
+    if lent := len(state.lent_slots):
+        found.append(f"{lent:,} waiting without a slot, so that other models go on")
     return found
+
+
+def _rates(state: RunState) -> str:
+    """Names the rates that apply to the children that are between requests."""
+    if len(state.running) == state.requests_in_flight:
+        return ""
+    named: dict[str, None] = {}
+    for setup in (state.setups[span.call.queued.setup] for span in state.running.values() if not span.call.in_flight):
+        limits, whose = (setup.limits, f"{text.line(setup.model, 60)}'s ") if setup.limits else (state.start, "--")
+        named |= {f"{whose}{name} is {rate:,}": None for name, rate in (("rpm", limits.rpm), ("tpm", limits.tpm)) if rate}
+    return ", ".join(itertools.islice(named, _MOST_RATES))
 
 
 def _queued(state: RunState) -> list[str]:
@@ -39,7 +58,7 @@ def _queued(state: RunState) -> list[str]:
     width = int(state.start.budget["concurrency"])
     if not queued or not state.running:
         return []
-    if len(state.running) >= width:
+    if state.slots_in_use >= width:
         return [f"{queued:,} queued for a free slot: --concurrency is {width}"]
     if axis := state.narrowed_by:
         return [f"{queued:,} queued beside free slots: {spend.narrowing(state, axis)}"]
