@@ -44,6 +44,7 @@ class Turn:
     usage: Usage | None = None
     tool_calls: Sequence[ToolCall] = ()
     truncated: bool = False
+    interim: bool = False  # another request follows, though no tool is called. Only a what-if plays an agent so
     worker: str | None = None
     basis: Basis | None = None
     margin: Margin | None = None

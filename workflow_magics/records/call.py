@@ -46,6 +46,7 @@ class Exchange:
     usage: Usage | None = None
     billed: bool = True
     held: Bill | None = None  # if it was abandoned
+    reply: events.Reply | None = None  # if that was journaled
     estimate: events.RequestEnd | None = None  # in a dry run
     sequel: tuple[events.ToolUse | events.Clarification | events.Throttle | events.Resend, ...] = ()  # before the next
 
@@ -138,8 +139,12 @@ class Call:
     @property
     def kept(self) -> tuple[events.KeptTurn, ...]:
         """The turns that another child could go on from. After two wrong answers, it is asked for a first again."""
-        if self.status == "completed" or any(turn.reply.own_loop for turn in self.conversation):
+        if self.status == "completed":
             return ()
+        if self.conversation and self.conversation[-1].reply.own_loop:
+            # If the agent itself failed, its last reply may be why, and would then fail it in every run.
+            to_blame = self.status == "failed" and self.cause in ("provider-error", "empty", "invalid-output")
+            return tuple(turn for turn in self.conversation[: -1 if to_blame else None] if turn.reply.message)
         if self.cause == "invalid-output":
             return tuple(itertools.takewhile(lambda turn: turn.reply.tool_calls, self.conversation))
         return self.conversation

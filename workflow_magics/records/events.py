@@ -106,6 +106,7 @@ class Setup(Timed):
     tools: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     limits: Limits | None = None  # if the model is a `wf.Model`
+    own_loop: bool = False  # whether the model is an agent, which decides its own requests
 
 
 @event
@@ -386,6 +387,7 @@ class ToolUse(Timed):
     error: str | None = None
     reads: bool = False
     interrupted: bool = False
+    id: str = ""  # of the call, where an agent may have made other requests since the reply that asked for it
 
 
 @event
@@ -407,6 +409,15 @@ class AgentStart(Timed):
     type: Literal["agent_start"] = "agent_start"
     call: int
     kept: tuple[KeptTurn, ...] = ()
+
+
+@event
+class Resumed(Timed):
+    """An agent made a request that a child which was cut short had paid for, and was given that `turn` again."""
+
+    type: Literal["resumed"] = "resumed"
+    call: int
+    turn: KeptTurn
 
 
 @event
@@ -641,6 +652,7 @@ Event = (
     | SlotRetaken
     | Reply
     | ToolUse
+    | Resumed
     | Clarification
     | AgentEnd
     | Step

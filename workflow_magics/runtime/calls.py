@@ -1,21 +1,21 @@
 """`agent()`: replays the call if it was recorded, and otherwise starts a child for each attempt."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.gateway.base import OwnLoop
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
 from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import matching, replay
-from workflow_magics.runtime.children.child import Child, Driver, cannot_start
+from workflow_magics.runtime.children.child import Child, cannot_start
 from workflow_magics.runtime.children.kinds import kind_of
 from workflow_magics.runtime.children.own_loop import OwnLoopDriver
 from workflow_magics.runtime.children.spec import CallSpec, resolve
@@ -119,7 +119,7 @@ async def _from_live_runs(
 async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: replay.Turns) -> Answer | None:
     """Runs the child, and another for each further attempt, which goes on from the turns that are paid for."""
     queued = call.queued
-    end = await child.run(_driver(branch, spec, queued, kept), kept)
+    end = await _run(child, branch, spec, queued, kept)
     while end.status == "failed" and not branch.stopping and (delay := _retry_delay(spec, end)) is not None:
         if delay:
             await asyncio.sleep(delay)
@@ -128,7 +128,7 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: r
         kept = replay.with_room(spec, call.kept) if spec.options.idempotent else ()
         branch.run.record(queued := replace(queued, attempt=queued.attempt + 1))
         child = Child(branch, spec, queued)
-        end = await child.run(_driver(branch, spec, queued, kept), kept)
+        end = await _run(child, branch, spec, queued, kept)
     if end.status == "failed":
         branch.shared.failures.add(f"{end.cause}: {end.detail}", queued.call)
     if branch.run.aborted or end.status in ("skipped", "cancelled"):
@@ -136,10 +136,15 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: r
     return child.answer if end.status == "completed" else None
 
 
-def _driver(branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: replay.Turns) -> Driver:
-    if spec.provider.holds_loop and not branch.run.state.start.dry_run:
-        return OwnLoopDriver(branch, spec, queued, cast(OwnLoop, spec.provider))
-    return TurnLoop(branch, spec, queued, kept)
+def _run(
+    child: Child, branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: replay.Turns
+) -> Awaitable[events.AgentEnd]:
+    """Runs a child with the driver for its model. An agent is given its kept turns only as it asks for them."""
+    if not spec.provider.holds_loop:
+        return child.run(TurnLoop(branch, spec, queued, kept), kept)
+    if branch.run.state.start.dry_run:
+        return child.run(TurnLoop(branch, spec, queued))
+    return child.run(OwnLoopDriver(branch, spec, queued, kept))
 
 
 def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Recorded | None) -> events.AgentQueued:

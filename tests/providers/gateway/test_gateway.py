@@ -16,6 +16,7 @@ from tests.support.agents import EVERY_KIND, PRICE, bill, run_on
 from tests.support.server import KEY, Say
 from workflow_magics.providers.gateway import relay
 from workflow_magics.providers.gateway import server as gateway
+from workflow_magics.views.explorer.conversation import conversation
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -269,3 +270,69 @@ async def test_a_blocking_client_in_an_async_function_is_told_so_and_does_not_ha
     run = await wf.run("await agent('Go')", model=wf.Metered(mistaken, "m"), base_url=server.url, price=PRICE)
     assert "without `async`" in run.calls[0].detail
     assert not server.requests
+
+
+async def test_a_server_that_cannot_be_reached_costs_nothing(server):
+    async def once(prompt, endpoint):
+        raise RuntimeError(await status_of(endpoint, json=HELLO))
+
+    async with serving(None) as closed_url:
+        pass
+    (call,) = (await run_on(server, once, base_url=closed_url, max_usd=5)).calls
+    assert (call.cause, [exchange.billed for exchange in call.exchanges]) == ("transport", [False])
+
+
+async def test_only_the_protocols_own_headers_are_sent_on(server):
+    async def agent(prompt, endpoint):
+        headers = {"x-api-key": endpoint.api_key, "anthropic-beta": "b1", "user-agent": "mine", "openai-project": "p"}
+        return str(await status_of(endpoint, json=HELLO, headers=headers))
+
+    await run_on(server, agent)
+    sent = server.requests[0].headers
+    assert [sent.get(name) for name in ("x-api-key", "anthropic-beta", "user-agent", "openai-project")] == [
+        None,
+        "b1",
+        "mine",
+        None,
+    ]
+
+
+async def test_a_calls_settings_fill_in_what_a_request_leaves_out(server):
+    script = "return await agent('Go', settings=args)"
+    settings = {"temperature": 0.5, "top_p": 0.5, "extra_body": {"top_k": 3}, "extra_headers": {"x-team": "red"}}
+    await run_on(server, posts(HELLO | {"top_p": 1}), script, args=settings)
+    assert server.requests[0].body == HELLO | {"temperature": 0.5, "top_p": 1, "top_k": 3}
+    assert server.requests[0].headers["x-team"] == "red"
+    assert "'thinking' cannot reach" in (await run_on(server, posts(HELLO), script, args={"thinking": "low"})).error
+
+
+async def test_what_a_vendor_bills_outside_its_totals_is_counted(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    compaction = {"type": "compaction", "input_tokens": 9000, "output_tokens": 900}
+    search = {"type": "web_search_call", "action": {"type": "search"}}
+    server.respond = lambda _: Say("Hi", usage=(1000, 100), edit=lambda m: m["usage"].update(iterations=[compaction]))
+    assert (await run_on(server, EVERY_KIND["messages"])).tokens == 11_000
+    server.respond = lambda _: Say("Hi", usage=(1000, 100), edit=lambda reply: reply["output"].append(search))
+    run = await wf.run("await agent('Go')", model=wf.Metered(EVERY_KIND["responses"], "openai:gpt-5"))
+    assert run.cost == Decimal("0.00225") + Decimal("0.01")
+
+
+async def test_a_function_that_ignores_its_endpoint_is_noted_once(server):
+    run = await run_on(server, lambda prompt, endpoint: "free?", "await agent('One')\nawait agent('Two')")
+    assert ["no request to its endpoint" in log.message for log in run.state.logs] == [True]
+
+
+async def test_a_tool_result_is_filed_under_the_turn_that_asked_even_after_a_side_request(server):
+    result = {"role": "tool", "tool_call_id": "call_1_0", "content": "found"}
+    says = iter([Say(tools=[("look_up", {})]), Say(status=500), "A title", "done"])
+    server.respond = lambda request: next(says)
+    side = HELLO | {"model": "small"}
+    run = await run_on(server, posts(HELLO, side, side, HELLO | {"messages": [*HELLO["messages"], result]}))
+    entries, unplaced = conversation(run.calls[0])
+    assert [(each.said, [use.result for use in each.tools], each.unrun) for each in entries] == [
+        ("", ["found"], []),
+        (None, [], []),
+        ("A title", [], []),
+        ("done", [], []),
+    ]
+    assert (entries[1].sequel, unplaced) == ("The agent was given an error: HTTP 500: refused", [])

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 import workflow_magics as wf
 from tests.support import agents
 from tests.support.agents import after_tools, bill, run_on
-from tests.support.server import Say
+from tests.support.server import KEY, Say
 
 CHAT = agents.EVERY_KIND["chat"]
 every_kind = pytest.mark.parametrize("function", agents.EVERY_KIND.values(), ids=agents.EVERY_KIND)
@@ -194,3 +194,82 @@ async def test_sim_answers_in_each_protocol_and_meets_the_contract(server, funct
     assert run.value[0].startswith("Simulated answer")
     assert run.value[1] in ("yes", "no")
     assert (run.cost, run.state.paid, server.requests) == (Decimal("0.0004"), False, [])
+
+
+@every_kind
+async def test_an_agent_that_a_cap_cut_short_pays_for_no_turn_twice(server, function):
+    server.respond = after_tools(5)
+    assert (await run_on(server, function, max_usd="0.015")).status == "blocked"
+    assert (await run_on(server, function, tool_calls=3)).calls[0].cause == "tool-calls"
+    run = await run_on(server, function)
+    assert (run.value, len(server.requests), run.resumed_turns) == ("done", 6, 4)
+    assert (run.cost, run.saved, run.calls[0].tool_calls) == (Decimal("0.02"), Decimal("0.04"), 5)
+    assert (await run_on(server, function)).saved == bill(server)
+
+
+async def test_kept_turns_are_used_only_while_the_agent_asks_the_same(server, monkeypatch):
+    server.respond = after_tools(4)
+    await run_on(server, CHAT, turns=3)
+    monkeypatch.setattr(agents, "look_up", lambda arguments: "changed" if "w2" in arguments else "found")
+    run = await run_on(server, CHAT)
+    assert (run.resumed_turns, run.calls[0].turns) == (2, 3)
+
+
+async def test_the_reply_that_an_agent_failed_on_is_not_given_to_it_again(server):
+    async def parses(prompt, endpoint):
+        return str(int(await CHAT(prompt, endpoint)))
+
+    server.respond = after_tools(2, answer="seven")
+    assert "ValueError" in (await run_on(server, parses)).calls[0].detail
+    server.respond = after_tools(2, answer="7")
+    run = await run_on(server, parses)
+    assert (run.value, run.resumed_turns, len(server.requests)) == ("7", 2, 4)
+
+
+async def in_rounds(prompt, endpoint):
+    return [await CHAT(f"{prompt}, round {number}", endpoint) for number in range(3)][-1]
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+async def test_a_what_if_plays_every_request_of_an_agent(server, replayed):
+    server.respond = after_tools(1)
+    for _ in range(1 + replayed):
+        run = await run_on(server, in_rounds, tool_calls=3)
+    assert run.what_if().cost == Decimal("0.06")
+    capped = run.what_if(max_usd="0.035")
+    assert (capped.status, capped.cost) == ("blocked", Decimal("0.04"))
+
+
+async def test_a_dry_run_runs_no_agent_and_learns_from_a_pilot(server):
+    server.respond = after_tools(1)
+    script = "return await parallel([agent(f'Row {n}') for n in args])"
+    await run_on(server, in_rounds, script, args=[0, 1])
+    run = await run_on(server, in_rounds, script, args=[2, 3, 4], dry_run=True)
+    assert (len(server.requests), agents.looked_up) == (12, [])
+    assert run.cost == pytest.approx(Decimal("0.18"), rel=Decimal("0.02"))
+
+
+async def test_a_model_with_its_own_server_price_and_limits_keeps_them_behind_an_agent(server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    own = {"api_key_env": "MY_KEY", "price": agents.PRICE, "concurrency": 1, "settings": {"temperature": 0.5}}
+    metered = wf.Metered(CHAT, model=wf.Model("m", base_url=server.url, **own))
+    server.respond = after_tools(1)
+    run = await wf.run("await parallel([agent('A'), agent('B')])", model=metered, price="0/0", max_usd=5)
+    assert (run.cost, run.peak_concurrency) == (Decimal("0.04"), 1)
+    assert (server.requests[0].body["temperature"], server.requests[0].headers["authorization"]) == (
+        0.5,
+        f"Bearer {KEY}",
+    )
+
+
+async def test_an_agent_that_waits_for_its_model_keeps_no_thread_from_another_call(server):
+    def blocking(prompt, endpoint):
+        return asyncio.run(CHAT(prompt, endpoint))
+
+    metered = wf.Metered(blocking, model=wf.Model("m", base_url=server.url, rpm=300))
+
+    async def script():
+        return await wf.parallel([wf.agent("A", model=metered), wf.agent("B", model=lambda prompt: "plain")])
+
+    server.respond = after_tools(2)
+    assert (await wf.run(script, concurrency=1, timeout_ms=60_000)).value == ["done", "plain"]

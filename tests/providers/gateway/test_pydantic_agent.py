@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelRetry, NativeOutput, RunContext
-from pydantic_ai.capabilities import Hooks
+from pydantic_ai.capabilities import AbstractCapability, Hooks
 
 import workflow_magics as wf
 from tests.support import agents
@@ -149,3 +149,48 @@ async def test_an_agent_with_no_model_takes_the_runs_and_sim_calls_none_of_its_t
     assert (run.value, run.state.paid, agents.looked_up) == ("City", False, [])
     with pytest.raises(wf.Refused, match="has no model"):
         await ask(agent)
+
+
+async def test_an_agent_that_was_cut_short_pays_for_no_turn_twice(server, client):
+    server.respond = after_tools(4)
+    await ask(Agent(client, tools=[look_up]), turns=3)
+    run = await ask(Agent(client, tools=[look_up]))
+    assert (run.value, run.resumed_turns, run.cost, len(server.requests)) == ("done", 3, Decimal("0.02"), 5)
+
+
+async def test_an_agent_that_listens_to_its_stream_is_metered_too(server):
+    heard = []
+
+    class Listens(AbstractCapability):
+        async def wrap_run_event_stream(self, ctx, *, stream):
+            async for event in stream:
+                heard.append(event.event_kind)
+                yield event
+
+    server.respond = after_tools(1)
+    run = await ask(Agent(MODEL, tools=[look_up], capabilities=[Listens()]))
+    assert (run.value, run.cost) == ("done", bill(server))
+    assert "part_start" in heard
+
+
+async def test_its_output_limit_is_lowered_and_a_reply_that_we_cut_off_is_asked_again(server):
+    server.respond = lambda request: Say("x", truncated=len(server.requests) == 1, usage=(10, request.max_tokens))
+    run = await ask(Agent(MODEL, model_settings={"max_tokens": 9000}), max_usd=3)
+    assert (run.value, [request.max_tokens for request in server.requests]) == ("x", [4096, 9000])
+
+
+@pytest.mark.parametrize(
+    ("output_type", "said", "expected"),
+    [
+        (list[int], '{"response": [1, 2]}', [1, 2]),
+        (bool, '{"response": false}', False),
+        (Decimal, '{"response": "1.10"}', Decimal("1.10")),
+        (City | None, None, None),
+    ],
+)
+async def test_plain_output_types_come_back_as_they_are(server, output_type, said, expected):
+    server.respond = lambda request: said or Say(tools=[(request.tools[-1], {"response": None})])
+    got = []
+    for _ in range(2):
+        run = await ask(Agent(MODEL, output_type=output_type), lambda: collect(got, "Go"))
+    assert (got, run.calls[0].status, run.replayed) == ([expected] * 2, "completed", 1)

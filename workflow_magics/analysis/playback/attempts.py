@@ -10,7 +10,7 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call, Exchange, Span
 
 # With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
-Ending = Literal["answer", "tools", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]
+Ending = Literal["answer", "tools", "interim", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]
 
 _UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
 
@@ -37,11 +37,11 @@ class Reply:
 Attempt = list[Reply]
 
 
-def attempts(call: Call, timeout_ms: float) -> list[Attempt]:
+def attempts(call: Call, timeout_ms: float, own_loop: bool) -> list[Attempt]:
     """Gives a call's recorded replies, a list for each child that it started. It ran under `timeout_ms`."""
     if call.original:
-        return _of_original(call, call.original)
-    return [_of_span(span, timeout_ms / 1000) for span in call.spans]
+        return [_of_replayed_agent(call.original)] if own_loop else _of_original(call, call.original)
+    return [_of_span(span, timeout_ms / 1000, own_loop) for span in call.spans]
 
 
 def exact_bound(usage: Usage | None) -> Bound:
@@ -52,12 +52,14 @@ def exact_bound(usage: Usage | None) -> Bound:
     return Bound(usage.input_tokens, usage.output_tokens, None if rate is None else Price(rate, rate))
 
 
-def _of_span(span: Span, timeout: float) -> Attempt:
+def _of_span(span: Span, timeout: float, own_loop: bool) -> Attempt:
     """Gives a child's replies. Those that our own limit cut off or a server refused depend on the terms, and go."""
     sent = [each for each in span.call.exchanges if each.span is span]
     attempt = [_of_exchange(each) for each in sent if each is sent[-1] or not _asked_otherwise(each)]
     if span is span.call.spans[0]:
         attempt = [*map(_of_kept, span.kept), *attempt]
+    if own_loop:
+        _go_on_until_the_last(attempt, wanted_more=span.cause in ("budget", "turns"), ended=span.status == "completed")
     if not attempt or span.status == "completed":
         return attempt
     last = attempt[-1]
@@ -75,6 +77,25 @@ def _of_span(span: Span, timeout: float) -> Attempt:
         last.cause, last.detail = span.cause or "", span.detail or ""
     elif last.ending == "answer":
         last.ending = "unknown"
+    return attempt
+
+
+def _go_on_until_the_last(attempt: Attempt, *, wanted_more: bool, ended: bool) -> None:
+    """Reads the replies as an agent's, which may go on after any of them, and may end after a tool call."""
+    for reply in attempt if wanted_more else attempt[:-1]:
+        reply.ending = "interim" if reply.ending in ("answer", "mismatch") else reply.ending
+    if attempt and ended:
+        attempt[-1].ending = "answer"
+
+
+def _of_replayed_agent(original: events.Original) -> Attempt:
+    """Spreads an agent's tool calls, and the time between its requests, over all its replies but the last."""
+    replies = list(map(Reply, original.bounds, original.durations, original.usage))
+    attempt = [reply for number, reply in enumerate(replies) if number not in original.cut_off]
+    seconds = round(max(0.0, original.seconds - sum(original.durations)) / (original.tool_calls or 1), 6)
+    for turn, reply in enumerate(attempt[:-1]):
+        reply.tools = (seconds,) * len(range(turn, original.tool_calls, len(attempt) - 1))
+        reply.ending = "tools" if reply.tools else "interim"
     return attempt
 
 

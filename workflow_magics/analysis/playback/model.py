@@ -67,7 +67,10 @@ class Recording:
         self._price, self.beyond = price, beyond
         self.setups, self.bounds_inferred = state.setups, False
         timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
-        self.attempts = [attempts(call, call.queued.limits.get("timeoutMs", timeout_ms)) for call in state.calls]
+        self.attempts = [
+            attempts(call, call.queued.limits.get("timeoutMs", timeout_ms), state.setups[call.queued.setup].own_loop)
+            for call in state.calls
+        ]
         self.models = {name: _Model() for name in state.models}
         self._largest: dict[str, Bound] = {}
         bounds_recorded = state.start.admission is not None and not state.bases  # neither too old nor estimated
@@ -164,6 +167,8 @@ class _Conversation(Conversation):
                 raise Unavailable(reply.cause, reply.detail, usage, billed=reply.billed)
             case "failed" if not clipped or reply.cause not in ("empty", "invalid-output"):
                 raise ChildFailed(reply.cause, reply.detail, usage, billed=reply.billed)
+            case "interim" if not clipped:
+                return Turn(None, usage if reply.billed else _FREE, interim=True)
             case "tools" if not clipped or self._call.simulated:
                 return Turn(None, usage, [ToolCall("", "recorded", str(seconds)) for seconds in reply.tools])
         roomier = reply.limit is not None and (output_limit is None or output_limit > reply.limit)

@@ -111,9 +111,20 @@ class Player:
         options = _options(own.get("attempts", 1), provider.resends, *own_limits)
         limits, _ = around.budget.overridden(options.own_limits)
         fitted = limit is not None and "ownOutputTokens" not in own and self._max_output_tokens is None
-        has_tools = bool(current_branch("A what-if").run.state.setups[was.setup].tools)
+        setup = current_branch("A what-if").run.state.setups[was.setup]
         digests = Digests(was.request, was.request)
-        return CallSpec(digests, was.setup, provider, prompt, options, limits, [], around, fitted, has_tools)
+        return CallSpec(
+            digests,
+            was.setup,
+            provider,
+            prompt,
+            options,
+            limits,
+            [],
+            around,
+            fitted,
+            bool(setup.tools) or setup.own_loop,
+        )
 
     async def _fan(self, fan: FanOut, within: str) -> Outcome:
         kind = fan.group.kind

@@ -4,7 +4,7 @@ import functools
 import importlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Any, Protocol
 
@@ -31,6 +31,18 @@ class GatewayEndpoint:
     model: str
 
 
+@dataclass(slots=True)
+class KeptReply(Turn):
+    """A turn that a later child can be given again, if its agent makes a request with the same digest."""
+
+    request: str = ""
+    message: Any = None  # the reply as JSON data, whole enough to give to the agent
+
+    @classmethod
+    def of(cls, turn: Turn, request: str, message: Any) -> "KeptReply":
+        return cls(**{each.name: getattr(turn, each.name) for each in fields(Turn)}, request=request, message=message)
+
+
 class Job(Protocol):
     """One child, as the agent inside it sees it."""
 
@@ -52,6 +64,9 @@ class Job(Protocol):
         It raises `ChildFailed` if the request failed. If the budget says no, the agent is cancelled instead.
         """
 
+    def resume(self, request: str) -> KeptReply | None:
+        """Takes a turn that an earlier child paid for, if it made this request. Raises `ChildFailed` at a limit."""
+
     def tool_called(self, call: ToolCall) -> None:
         """Counts a tool call that the gateway did not see. Raises `ChildFailed` if it is one too many."""
 
@@ -63,11 +78,13 @@ class OwnLoop(Priced):
     """A model that is an agent: it decides its own requests, and runs its own tools."""
 
     holds_loop = True
+    keeps_turns = False  # whether its requests are the same from run to run, so that its replies are worth keeping
     upstream: Upstream | None = None  # where the gateway sends its requests, if they pass the gateway
 
     def runs_on(self, upstream: Upstream) -> None:
-        """Sets its `upstream`, whose pace it then keeps."""
-        self.upstream, self.simulated, self.pool = upstream, upstream.simulated, upstream.pool
+        """Sets its `upstream`, whose pace, limits and default settings are then its own."""
+        self.upstream, self.simulated = upstream, upstream.simulated
+        self.pool, self.limits, self.settings = upstream.pool, upstream.limits, upstream.settings
 
     def session(self, prompt: Prompt, job: Job) -> AbstractAsyncContextManager[Ask]:
         """Sets up one child, and cleans up after it. It is cancelled when the child is stopped.

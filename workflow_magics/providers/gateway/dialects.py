@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from workflow_magics.providers.hosted.wire import mended_usage
 from workflow_magics.providers.tools import ToolCall
 
 Json = dict[str, Any]
@@ -21,6 +22,7 @@ class Reading:
     reasoning: str = ""
     calls: dict[object, dict[str, str]] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
+    searches: int = 0  # of the web, which OpenAI bills and leaves out of the usage
     model: str | None = None
     service_tier: str | None = None
     reason: str = ""  # why it ended
@@ -61,6 +63,10 @@ class Dialect:
         """Adds a whole reply, or one event of a stream, to the reading."""
         raise NotImplementedError
 
+    def counts(self, usage: Json) -> Json | None:
+        """Gives a reply's usage as genai-prices reads it, or `None` if that is not a whole count."""
+        return usage if _is_count(usage.get("input_tokens")) and _is_count(usage.get("output_tokens")) else None
+
     def tool_results(self, request: Json) -> Iterator[tuple[Any, str, bool]]:
         """Yields each tool result in a request: the id of its call, its text, and whether it is marked as failed."""
         raise NotImplementedError
@@ -82,6 +88,9 @@ class ChatCompletions(Dialect):
                 reading.reasoning += as_string(message.get("reasoning_content") or message.get("reasoning"))
                 reading.reason = as_string(choice.get("finish_reason")) or reading.reason
                 reading.ended |= bool(reading.reason)
+
+    def counts(self, usage: Json) -> Json | None:
+        return mended_usage(usage)
 
     def _place_of(self, call: Json, place: tuple[str, ...], reading: Reading) -> tuple[str, ...]:
         """Tells calls apart by their ids too, since Gemini's compatible route numbers every one of them 0."""
@@ -108,7 +117,7 @@ class Responses(Dialect):
             reading.add_envelope(response)
             reading.reason, reading.ended = as_string(as_object(response.get("incomplete_details")).get("reason")), True
             if output := as_objects(response.get("output")):
-                reading.text = reading.reasoning = ""
+                reading.text, reading.reasoning, reading.searches = "", "", 0
                 for item in output:
                     self._read_item(item, reading, done=True)
 
@@ -120,6 +129,8 @@ class Responses(Dialect):
             reading.text += text_of(item.get("content"))
         elif done and item.get("type") == "reasoning":
             reading.reasoning += text_of(item.get("summary") or item.get("content"))
+        elif done and item.get("type") == "web_search_call":
+            reading.searches += as_object(item.get("action")).get("type") == "search"
 
     def tool_results(self, request: Json) -> Iterator[tuple[Any, str, bool]]:
         for item in as_objects(request.get("input")):
@@ -138,6 +149,13 @@ class Messages(Dialect):
         self._read_block(str(data.get("index")), as_object(data.get("content_block")) or delta, reading)
         reading.reason = as_string(message.get("stop_reason") or delta.get("stop_reason")) or reading.reason
         reading.ended |= data.get("type") in ("message_delta", "message_stop")
+
+    def counts(self, usage: Json) -> Json | None:
+        """Adds the tokens of any compaction, which Anthropic bills and leaves out of its totals."""
+        totals = dict(usage)
+        for each in (each for each in as_objects(usage.get("iterations")) if each.get("type") == "compaction"):
+            totals |= {name: totals.get(name, 0) + count for name, count in each.items() if _is_count(count)}
+        return super().counts(totals)
 
     def _read_block(self, place: str, block: Json, reading: Reading) -> None:
         reading.text += as_string(block.get("text"))
@@ -182,3 +200,7 @@ def as_object(value: Any) -> Json:
 
 def as_objects(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0

@@ -39,6 +39,7 @@ class Metered:
 
 class MeteredProvider(OwnLoop):
     lacks = frozenset({"tools"})
+    keeps_turns = True
     upstream: Upstream
 
     def __init__(self, function: Callable[[str, GatewayEndpoint], Any], upstream: Upstream) -> None:

@@ -44,6 +44,7 @@ _DEEPEST = 12
 
 class AgentProvider(OwnLoop):
     lacks = frozenset({"tools"})
+    keeps_turns = True
     upstream: Upstream
 
     def __init__(self, agent: Agent[Any, Any], upstream: Upstream, keys: Keys) -> None:
@@ -140,7 +141,10 @@ def _type_of(output: Any) -> Any:
 
 
 def _as_data(output: Any) -> Any:
-    return pydantic_core.to_jsonable_python(output, round_trip=True, fallback=lambda other: other)
+    """Gives an output in the form that its type reads back. What pydantic cannot write is left to `to_json`."""
+    with contextlib.suppress(pydantic_core.PydanticSerializationError):
+        return pydantic_core.to_jsonable_python(output, round_trip=True)
+    return output
 
 
 class _CountedTools(AbstractCapability[Any]):

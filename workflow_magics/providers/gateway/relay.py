@@ -6,7 +6,8 @@ from typing import Any
 
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.failures import CannotStart, ChildFailed
-from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, Upstream
+from workflow_magics.providers.gateway import kept
+from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply, Upstream
 from workflow_magics.providers.gateway.dialects import DIALECTS, Json, as_string
 from workflow_magics.providers.gateway.server import Gateway, Incoming, refusal
 from workflow_magics.providers.gateway.simulated import Simulating, free_answer
@@ -98,45 +99,55 @@ class Relay:
                 await self._take_turn(incoming, model)
 
     async def _take_turn(self, incoming: Incoming, model: Upstream) -> None:
-        is_own = model is self._upstream
-        forwarding = (
-            Forwarding(incoming, model.shared, lambda: self._job.tool_calls_left)
-            if isinstance(model, HostedProvider)
-            else Simulating(incoming, model, self._job)
-        )
-
-        async def send(limit: int | None) -> Turn:
-            self._in_flight = incoming
-            try:
-                turn = await forwarding.send(limit)
-            except CannotStart as error:
-                if is_own:
-                    raise
-                raise ChildFailed("provider-error", str(error), billed=False) from None  # its own model may work
-            except ChildFailed:
-                self._in_flight = None
-                raise
-            turn.answered_by = turn.answered_by if is_own else None
-            return turn
-
+        request, forwarding = kept.digest_of(incoming), None
         try:
-            turn = await self._job.request(forwarding.bound, send)
+            if turn := self._job.resume(request):
+                calls, response = turn.tool_calls, kept.unpacked(turn.message)
+            else:
+                forwarding = self._forwarding(incoming, model)
+                send = functools.partial(self._send, incoming, forwarding, request, is_own=model is self._upstream)
+                calls = (await self._job.request(forwarding.bound, send)).tool_calls
+                response = forwarding.response or refusal(502, "the reply was empty")
         except ChildFailed as failure:
-            incoming.respond(forwarding.response or refusal(502, failure.detail))
+            incoming.respond((forwarding and forwarding.response) or refusal(502, failure.detail))
             return
         try:
-            for call in turn.tool_calls:
+            for call in calls:
                 self._job.tool_called(call)
                 self._unanswered[call.id] = call
         except ChildFailed as failure:
             incoming.respond(refusal(400, failure.detail))
             return
-        if is_own:
-            self.cut_off_at = forwarding.cut_off_at
         if incoming.answered:
             incoming.end_stream()
         else:
-            incoming.respond(forwarding.response or refusal(502, "the reply was empty"))
+            incoming.respond(response)
+
+    def _forwarding(self, incoming: Incoming, model: Upstream) -> Forwarding | Simulating:
+        if isinstance(model, HostedProvider):
+            return Forwarding(incoming, model.shared, lambda: self._job.tool_calls_left)
+        return Simulating(incoming, model, self._job)
+
+    async def _send(
+        self, incoming: Incoming, forwarding: Forwarding | Simulating, request: str, limit: int | None, *, is_own: bool
+    ) -> Turn:
+        self._in_flight = incoming
+        try:
+            turn = await forwarding.send(limit)
+        except CannotStart as error:
+            if is_own:
+                raise
+            raise ChildFailed("provider-error", str(error), billed=False) from None  # its own model may still work
+        except ChildFailed:
+            self._in_flight = None
+            raise
+        if is_own:
+            self.cut_off_at = forwarding.cut_off_at
+        else:
+            turn.answered_by, turn.allowances = None, ()
+        if forwarding.response and not forwarding.cut_off_at:
+            return KeptReply.of(turn, request, kept.packed(forwarding.response))
+        return turn
 
     def _record_results(self, incoming: Incoming) -> None:
         """Finds the results of earlier tool calls in a request. Where a server gave one id twice, the latest counts."""

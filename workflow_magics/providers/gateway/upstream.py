@@ -31,12 +31,12 @@ from workflow_magics.providers.gateway.dialects import (
     parsed,
 )
 from workflow_magics.providers.gateway.server import FREE_ROUTES, Incoming, Response, refusal
-from workflow_magics.providers.hosted import errors
+from workflow_magics.providers.hosted import errors, rate_limits
 from workflow_magics.providers.hosted.chat import Shared
 from workflow_magics.providers.hosted.extras import extras_of
 from workflow_magics.providers.hosted.members import client_of
 from workflow_magics.providers.hosted.usage import TOOL_PROMPT, UsageReader
-from workflow_magics.providers.hosted.wire import Wire, mended_usage
+from workflow_magics.providers.hosted.wire import Wire
 from workflow_magics.providers.reasoning import joined, part_reasoning
 
 # No other header passes. One could hold the token, or choose another account or a dearer tier.
@@ -52,7 +52,7 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, h
 class Forwarding:
     """One request for a reply. `send` may be called again until the client has been sent anything.
 
-    A stream is passed on event by event. Anything else is left in `response`, for when the turn has been accepted.
+    A stream is passed on event by event. Every reply is also left whole in `response`.
     """
 
     def __init__(self, incoming: Incoming, shared: Shared, tool_calls_left: Callable[[], float]) -> None:
@@ -102,6 +102,7 @@ class Forwarding:
         text = part_reasoning(reading.text)
         turn = Turn(text.answer, usage, reading.tool_calls, reasoning=joined(reading.reasoning, text.reasoning))
         turn.truncated, turn.answered_by = bool(self.cut_off_at) and not self._incoming.answered, reading.model
+        turn.allowances = rate_limits.allowances(wire.headers)
         return turn
 
     def _body(self, limit: int | None) -> Json:
@@ -128,7 +129,7 @@ class Forwarding:
         reading.ended = True
 
     async def _pass_on(self, reply: httpx2.Response, reading: Reading) -> None:
-        incoming = self._incoming
+        incoming, passed = self._incoming, list[bytes]()
         async for event in _events(reply):
             lines = [line[5:].strip() for line in event.splitlines() if line.startswith(b"data:")]
             if data := parsed(b"\n".join(lines)):
@@ -136,25 +137,27 @@ class Forwarding:
             reading.ended |= lines == [b"[DONE]"]
             if reading.error and not incoming.answered:  # so it can still be sent again
                 return
-            # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
-            if len(reading.calls) > self._tool_calls_left():
+            if not self._wants_usage and data and data.get("usage") and not data.get("choices"):
                 continue
-            if self._wants_usage or not (data and data.get("usage") and not data.get("choices")):
+            passed.append(_without_keys(event, self._shared))
+            # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
+            if len(reading.calls) <= self._tool_calls_left():
                 if not incoming.answered:
                     incoming.respond(Response(reply.status_code, _sent_back(reply)))
-                incoming.write(_without_keys(event, self._shared))
+                incoming.write(passed[-1])
+        if reading.ended and not reading.error:
+            self.response = Response(reply.status_code, _sent_back(reply), b"".join(passed))
 
     def _read_usage(self, reading: Reading, wire: Wire, sent: datetime) -> Usage | None:
         wire.usage, used = reading.usage, RequestUsage()
-        counts = mended_usage(reading.usage) if self._dialect is CHAT else reading.usage
-        if counts and (
-            self._dialect is CHAT or all(_is_count(counts.get(f"{way}put_tokens")) for way in ("in", "out"))
-        ):
+        if counts := self._dialect.counts(reading.usage):
             provider, flavor = self._dialect.usage_format
             data = {"model": reading.model or "", "usage": counts}
             used = RequestUsage.extract(
                 data, provider=provider, provider_url="", provider_fallback=provider, api_flavor=flavor
             )
+        if reading.searches:
+            vars(used)["web_searches"] = reading.searches
         details = {"service_tier": reading.service_tier} if reading.service_tier else None
         return self._usage.read(ModelResponse([], usage=used, provider_details=details), wire, sent)
 
@@ -281,7 +284,3 @@ def _has_files(content: Any) -> bool:
     if isinstance(content, dict):
         return content.get("type") in _FILE_PARTS or _has_files([content.get("content"), content.get("output")])
     return isinstance(content, list) and any(map(_has_files, content))
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value >= 0

@@ -11,6 +11,7 @@ from pydantic_ai import RunContext
 from pydantic_ai.messages import (
     BaseToolReturnPart,
     ModelMessage,
+    ModelMessagesTypeAdapter,
     ModelResponse,
     TextPart,
     ThinkingPart,
@@ -28,13 +29,15 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
+from workflow_magics.fingerprint import digest
+from workflow_magics.fingerprint.functions import Describer
 from workflow_magics.providers.base import Prompt, Turn
 from workflow_magics.providers.contracts import TEXT
 from workflow_magics.providers.failures import ChildFailed
 from workflow_magics.providers.gateway import limits
-from workflow_magics.providers.gateway.base import Job, Upstream
+from workflow_magics.providers.gateway.base import Job, KeptReply, Upstream
 from workflow_magics.providers.gateway.simulated import as_written, simulation
-from workflow_magics.providers.hosted import errors, replies
+from workflow_magics.providers.hosted import errors, rate_limits, replies
 from workflow_magics.providers.hosted.chat import Shared
 from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, needs_retries_off
@@ -122,10 +125,14 @@ class _Request:
         text = pydantic_core.to_json([told, instructions, schema, schema], fallback=str, bytes_mode="base64").decode()
         tools, extras = [*asked.function_tools, *asked.output_tools], replace(extras, own_limit=None)
         self._usage = UsageReader(Prompt(text, TEXT), tools, body_of(self._settings), extras, shared.billing)
+        described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
+        self._digest = digest(text, described, Describer().model_settings(self._settings))
         self.bound = replace(self._usage.bound(None), output_tokens=self._own_limit)
 
     async def make(self, job: Job, request: Callable[[ModelSettings], Awaitable[ModelResponse]]) -> ModelResponse:
         """Takes the turn. If the request fails, the agent gets the error that its own model raised."""
+        if kept := job.resume(self._digest):
+            return cast(ModelResponse, ModelMessagesTypeAdapter.validate_python([kept.message])[0])
         outcome: ModelResponse | Exception | None = None
 
         async def send(limit: int | None) -> Turn:
@@ -144,7 +151,9 @@ class _Request:
             turn.tool_calls = [as_tool_call(call) for call in outcome.tool_calls if call not in answers]
             turn.truncated = bool(lowered) and outcome.finish_reason == "length"
             turn.answered_by = replies.answered_by(outcome, wire, self._shared.model.model_name)
-            return turn
+            turn.allowances = rate_limits.allowances(wire.headers)
+            (message,) = ModelMessagesTypeAdapter.dump_python([outcome], mode="json", exclude_none=True)
+            return KeptReply.of(turn, self._digest, message)
 
         try:
             await job.request(self.bound, send)

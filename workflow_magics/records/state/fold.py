@@ -274,28 +274,48 @@ def _slot_retaken(state: RunState, event: events.SlotRetaken) -> None:
 def _reply(state: RunState, event: events.Reply) -> None:
     call = state.calls[event.call]
     paid = call.exchanges[-1]
+    paid.reply = event
     turn = events.KeptTurn(run=state.start.id, reply=event, usage=paid.usage, bound=paid.bound, seconds=paid.seconds)
     call.conversation += (turn,)
+
+
+def _resumed(state: RunState, event: events.Resumed) -> None:
+    span, call = state.running[event.call], state.calls[event.call]
+    call.conversation = (*call.conversation[: len(span.kept)], event.turn, *call.conversation[len(span.kept) :])
+    span.kept += (event.turn,)
+    if span is call.spans[0]:
+        state.resumed_turns += 1
+        _save(state, call, [event.turn.usage])
 
 
 def _clarification(state: RunState, event: events.Clarification) -> None:
     call = state.calls[event.call]
     call.clarifications += (event,)
-    call.exchanges[-1].sequel += (event,)
+    if state.running[event.call].turns:  # or else an agent was given only kept turns
+        call.exchanges[-1].sequel += (event,)
 
 
 def _tool_use(state: RunState, event: events.ToolUse) -> None:
     span, call = state.running[event.call], state.calls[event.call]
     span.tool_calls += 1
     call.tool_uses += (event,)
-    if span.turns:  # or else a kept turn asked for it
+    turns = list(call.conversation)
+    asker = next((at for at in reversed(range(len(turns))) if event.id and _asks_for(turns[at], event)), None)
+    if asker is None and span.turns:  # or else a kept turn asked for it
         call.exchanges[-1].sequel += (event,)
-    if call.conversation and not event.interrupted:
-        *earlier, last = call.conversation
-        call.conversation = (*earlier, replace(last, uses=(*last.uses, event)))
+    elif asker is not None and asker >= len(span.kept):
+        next(each for each in reversed(call.exchanges) if each.reply is turns[asker].reply).sequel += (event,)
+    if turns and not event.interrupted:
+        at = -1 if asker is None else asker
+        turns[at] = replace(turns[at], uses=(*turns[at].uses, event))
+        call.conversation = tuple(turns)
     kept = sum(len(turn.uses) for turn in span.kept)
     state.peaks.tool_calls = max(state.peaks.tool_calls or 0, kept + span.tool_calls)
     state.tool_errors += event.error is not None
+
+
+def _asks_for(turn: events.KeptTurn, use: events.ToolUse) -> bool:
+    return any(asked["id"] == use.id for asked in turn.reply.tool_calls)
 
 
 def _agent_end(state: RunState, event: events.AgentEnd) -> None:
@@ -434,6 +454,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.SlotRetaken: _slot_retaken,
     events.Reply: _reply,
     events.ToolUse: _tool_use,
+    events.Resumed: _resumed,
     events.Clarification: _clarification,
     events.AgentEnd: _agent_end,
     events.Step: _step,

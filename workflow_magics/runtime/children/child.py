@@ -135,9 +135,7 @@ class Child:
         whole, and without keys.
         """
         self._check_running()
-        if self._turns == (limit := self._spec.limits.turns):
-            raise self._over_limit("turns", "turns", f"it needed more than {counted(limit, 'turn')}")
-        self._turns += 1
+        self.charge_turn()
         if bound != self._reservation.bound:  # it has changed since the child was admitted
             self._settle(sent=False)
         options, output_limit = self._spec.options, self._reservation.limit
@@ -167,6 +165,12 @@ class Child:
             if not output_limit.widen(bound, turn.usage.output_tokens if turn.usage else None):
                 raise ChildFailed("truncated", f"the answer was cut off {output_limit.why_cut_off}")
             self._run.record(events.Resend(call=self._call, reason="cut-off", detail=detail))
+
+    def charge_turn(self) -> None:
+        """Counts a turn, whether it is a request or a kept reply. Raises if it is one too many."""
+        if self._turns == (limit := self._spec.limits.turns):
+            raise self._over_limit("turns", "turns", f"it needed more than {counted(limit, 'turn')}")
+        self._turns += 1
 
     def count_tool_call(self) -> None:
         """Counts a tool call that is about to be made. Raises if it is one too many, or no request could follow."""

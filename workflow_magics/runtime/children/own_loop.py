@@ -5,15 +5,17 @@ import contextvars
 import dataclasses
 import math
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from workflow_magics.budget.usage import Bound
 from workflow_magics.errors import Halt
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
+from workflow_magics.providers.executor import EXECUTOR, Executor
 from workflow_magics.providers.failures import ChildFailed
-from workflow_magics.providers.gateway.base import Ask, GatewayEndpoint, Job, OwnLoop
+from workflow_magics.providers.gateway.base import Ask, GatewayEndpoint, Job, KeptReply, OwnLoop
 from workflow_magics.providers.reasoning import part_reasoning
 from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
@@ -39,15 +41,21 @@ class _Request(NamedTuple):
 
 
 class OwnLoopDriver(Job):
-    """The `Driver` for an `OwnLoop` provider, and the `Job` that its agent is given."""
+    """The `Driver` for an `OwnLoop` provider, and the `Job` that its agent is given.
+
+    The agent always starts from its beginning. A request that one of the `kept` turns answered gets that reply again.
+    """
 
     _child: Child
     _agent: ManagedTask
 
-    def __init__(self, branch: Branch, spec: CallSpec, queued: events.AgentQueued, provider: OwnLoop) -> None:
+    def __init__(
+        self, branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: tuple[events.KeptTurn, ...]
+    ) -> None:
         self._branch, self._run, self._spec, self._call = branch, branch.run, spec, queued.call
-        self._provider = provider
+        self._provider, self._kept = cast(OwnLoop, spec.provider), list(kept)
         self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()  # `None` is the end
+        self._awaited: set[asyncio.Future[Turn]] = set()
         self._relay: Relay | None = None
         self._running_tools: list[tuple[ToolCall, float]] = []  # each with the time that it was asked for
         self._tool_calls = self._turns = 0
@@ -71,7 +79,10 @@ class OwnLoopDriver(Job):
             agent_ended.set()
             self._requests.put_nowait(None)
 
-        self._agent = self._run.spawn(self._run_agent(), contextvars.copy_context(), on_end)
+        # Its thread has a permit of its own. While it waited for the budget, it would keep a shared one from others.
+        context = contextvars.copy_context()
+        context.run(EXECUTOR.set, Executor(1, self._run.record))
+        self._agent = self._run.spawn(self._run_agent(), context, on_end)
         try:
             while (request := await self._requests.get()) and not self._over_limit:
                 await self._take_turn(request)
@@ -132,6 +143,8 @@ class OwnLoopDriver(Job):
         if isinstance(outcome, Turn):
             reply.answer, reply.reasoning = outcome.answer, outcome.reasoning
             reply.tool_calls = [dataclasses.asdict(call) for call in outcome.tool_calls]
+            if isinstance(outcome, KeptReply) and self._provider.keeps_turns:
+                reply.message = {"request": outcome.request, "reply": outcome.message}
         else:
             reply.error = outcome.detail if outcome else "the agent stopped waiting for it"
         self._run.record(reply)
@@ -142,6 +155,13 @@ class OwnLoopDriver(Job):
             raise self._last_failure  # which says more than the exception that the agent's client made of it
         if error:
             raise error
+        call = self._run.state.calls[self._call]
+        if self._relay and not (call.exchanges or call.conversation):
+            unseen = (
+                f"{self._provider.name} answered with no request to its endpoint, so anything it spent is not counted."
+            )
+            if all(log.message != unseen for log in self._run.state.logs):
+                self._run.record(events.Log(message=unseen))
         answer: Answer = self._agent.result
         return answer
 
@@ -154,6 +174,8 @@ class OwnLoopDriver(Job):
             self._record_use(call, interrupted=not completed)
         self._ended = True
         self._agent.cancel()
+        for turn in list(self._awaited):  # by any task that the agent has left behind
+            turn.cancel()
 
     # The agent's own task
 
@@ -192,7 +214,7 @@ class OwnLoopDriver(Job):
             data = part_reasoning(submitted).answer if isinstance(submitted, str) else to_json(submitted, "answer")
         except NotJson as error:
             raise ChildFailed("invalid-output", str(error)) from None
-        if Turn(data).is_blank:
+        if Turn(data).is_blank and self.prompt.contract is not self._provider.contract:  # whose type may allow it
             raise ChildFailed("empty", "the answer was blank")
         return self._branch.shared.keys.redact(data)
 
@@ -215,30 +237,44 @@ class OwnLoopDriver(Job):
     async def request(self, bound: Bound, send: Send) -> Turn:
         if self._ended:
             raise Halt
-        self._requests.put_nowait(request := _Request(bound, send, self._run.loop.create_future()))
-        return await request.turn
+        self._awaited.add(turn := self._run.loop.create_future())
+        turn.add_done_callback(self._awaited.discard)
+        self._requests.put_nowait(_Request(bound, send, turn))
+        return cast(Turn, await turn)
+
+    def resume(self, request: str) -> KeptReply | None:
+        if not (kept := next((turn for turn in self._kept if turn.reply.message["request"] == request), None)):
+            return None
+        self._charge(self._child.charge_turn)
+        self._kept.remove(kept)
+        self._run.record(events.Resumed(call=self._call, turn=dataclasses.replace(kept, uses=())))
+        calls = [ToolCall(**call) for call in kept.reply.tool_calls]
+        return KeptReply(kept.reply.answer, kept.usage, calls, request=request, message=kept.reply.message["reply"])
 
     def tool_called(self, call: ToolCall) -> None:
-        if self._ended or self._over_limit:
-            raise self._over_limit or ChildFailed("cancelled", "the child has ended")
-        try:
-            self._child.charge_tool_call()
-        except ChildFailed as failure:
-            self._over_limit = failure
-            self._requests.put_nowait(None)
-            raise
+        self._charge(self._child.charge_tool_call)
         self._tool_calls += 1
         self._running_tools.append((call, self._run.now()))
 
     def tool_returned(self, result: ToolResult) -> None:
         self._record_use(result.call, **{"error" if result.failed else "result": result.content})
 
+    def _charge(self, count: Callable[[], None]) -> None:
+        """Counts something toward a limit of the child's. One too many ends it, even if the agent catches that."""
+        if self._ended or self._over_limit:
+            raise self._over_limit or ChildFailed("cancelled", "the child has ended")
+        try:
+            count()
+        except ChildFailed as failure:
+            self._over_limit = failure
+            self._requests.put_nowait(None)
+            raise
+
     def _record_use(self, call: ToolCall, **outcome: Any) -> None:
         if running := next((each for each in self._running_tools if each[0].id == call.id), None):
             self._running_tools.remove(running)
-            self._run.record(
-                events.ToolUse(call=self._call, started=running[1], name=call.name, arguments=call.arguments, **outcome)
-            )
+            asked = {"id": call.id, "name": call.name, "arguments": call.arguments}
+            self._run.record(events.ToolUse(call=self._call, started=running[1], **asked, **outcome))
 
 
 def _gateway_of(run: ActiveRun) -> "Gateway":

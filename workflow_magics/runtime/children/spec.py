@@ -118,6 +118,7 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 model=provider.name,
                 model_digest=model.now,
                 simulated=provider.simulated,
+                own_loop=provider.holds_loop,
                 system=prompt.system,
                 contract=prompt.contract.record,
                 tools=_named(prompt, present),

@@ -48,6 +48,8 @@ class TurnLoop:
         while True:
             bound = self._conversation.bound(self._feedback)
             turn = await child.request(bound, functools.partial(self._conversation.send, self._feedback))
+            if turn.interim:
+                continue
             if turn.tool_calls:
                 self._keep(turn)
                 self._feedback = [await self._call_tool(child, call) for call in turn.tool_calls]

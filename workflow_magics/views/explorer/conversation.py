@@ -60,7 +60,7 @@ def _of_span(span: Span, turns: Sequence[events.KeptTurn]) -> Iterator[Entry]:
     if span is call.spans[0]:
         for at, turn in enumerate([*turns, *span.kept[len(turns) :]][:number], start=1):
             entry = Entry(f"{attempt} {at}", _figures(turn.seconds, turn.usage), turn.run, tools=turn.uses)
-            entry.sequel = "" if turn.reply.tool_calls else "Not accepted, and asked again"
+            entry.sequel = "" if turn.reply.tool_calls or turn.reply.own_loop else "Not accepted, and asked again"
             yield _with_reply(entry, turn.reply)
     sent = [each for each in call.exchanges if each.span is span]
     for exchange in sent:
@@ -94,6 +94,7 @@ def _of_exchange(title: str, exchange: Exchange) -> Entry:
 
 def _with_reply(entry: Entry, reply: events.Reply) -> Entry:
     entry.reasoning, entry.said, entry.lacks_text = reply.reasoning, reply.answer, False
+    entry.sequel = f"The agent was given an error: {reply.error}" if reply.error else entry.sequel
     entry.unrun = [str(asked.get("name")) for asked in reply.tool_calls[len(entry.tools) :]]
     return entry
 
