@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workflow_magics as wf
-from tests.support.billing import PRICE, Billing, answers, refusal, rows, step
+from tests.support.billing import PRICE, answers, named, refusal, rows, step
 from tests.support.clock import run_virtually
 from tests.support.journals import events
 from tests.support.pages import Page
@@ -21,12 +21,6 @@ def both(first, second, count=40, **options):
     """Gives a script whose rows for the first model are all ahead of those for the second."""
     asked = [(f"row {n}", model) for model in (first, second) for n in range(count)]
     return lambda: wf.parallel(wf.agent(prompt, model=model, **options) for prompt, model in asked)
-
-
-def named(name, **options):
-    model = Billing(**options)
-    model.model_name = model.system = name
-    return model
 
 
 async def test_each_has_its_own_server_key_and_price_and_the_runs_flags_do_not_reach_it(server, monkeypatch):

@@ -76,6 +76,13 @@ class Billing(Model):
         return self.turns, self.tokens, self.seconds
 
 
+def named(name, **options):
+    """Gives a model that a run knows as `name:name`."""
+    model = Billing(**options)
+    model.model_name = model.system = name
+    return model
+
+
 async def step(name: str):
     """Takes a step."""
     await asyncio.sleep(0.1)

@@ -1,7 +1,8 @@
 """One `agent()` call as the fold knows it: its attempts, requests and tool calls."""
 
+import functools
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -96,6 +97,22 @@ class Call:
     logprobs: Any = None  # likewise, if the settings asked for them
     answered_by: str | None = None  # the model's name in that reply, if the server gave one
 
+    # The call as it failed on each earlier model. The fields above are those of the last model alone.
+    fell_back_from: "tuple[Call, ...]" = ()
+
+    @property
+    def by_model(self) -> "tuple[Call, ...]":
+        """The call as each of its models had it, in order, each with only its own attempts and figures."""
+        return (*self.fell_back_from, replace(self, fell_back_from=())) if self.fell_back_from else (self,)
+
+    def fall_back(self, queued: events.AgentQueued, model: str, simulated: bool) -> None:
+        """Sets its failure aside, and begins again on another model."""
+        failed = replace(self, fell_back_from=())
+        for span in failed.spans:
+            span.call = failed
+        again = replace(queued, t=self.queued.t)
+        Call.__init__(self, again, model, simulated, self.status, fell_back_from=(*self.fell_back_from, failed))
+
     @property
     def label(self) -> str | None:
         return self.queued.label
@@ -158,16 +175,25 @@ class Call:
         return bool(self.exchanges) and self.exchanges[-1].end is None
 
     @property
+    def _every_span(self) -> tuple[Span, ...]:
+        return sum((each.spans for each in self.fell_back_from), ()) + self.spans
+
+    @property
+    def whole_spend(self) -> Spend:
+        """What this run spent on it, over all its models."""
+        return functools.reduce(Spend.plus, (each.spend for each in self.fell_back_from), self.spend)
+
+    @property
     def attempts(self) -> int:
-        return len(self.spans)
+        return len(self._every_span)
 
     @property
     def turns(self) -> int:
-        return sum(span.turns for span in self.spans)
+        return sum(span.turns for span in self._every_span)
 
     @property
     def tool_calls(self) -> int:
-        return sum(span.tool_calls for span in self.spans)
+        return sum(span.tool_calls for span in self._every_span)
 
     @property
     def seconds_in_run(self) -> float:
@@ -176,6 +202,8 @@ class Call:
     @property
     def seconds(self) -> float:
         """How long its children ran when it was fresh, kept turns included. The queue does not count."""
+        if self.fell_back_from:
+            return round(sum(each.seconds for each in self.by_model), 6)
         if self.original:
             return round(self.original.seconds, 6)
         return round(self.seconds_in_run + sum(turn.seconds for turn in self.resumed), 6)
@@ -187,17 +215,20 @@ class Call:
 
     @property
     def tokens(self) -> int | None:
-        return self.spend.tokens
+        return self.whole_spend.tokens
 
     @property
     def cost(self) -> Decimal | None:
-        return self.spend.cost
+        return self.whole_spend.cost
 
     @property
     def answer_usage(self) -> Usage:
         """What its requests used when it was fresh, in whichever runs they were made."""
-        own = self.original.usage if self.original else [*(turn.usage for turn in self.resumed), *self.usage]
-        return Usage.total(own)
+        return Usage.total([usage for each in self.by_model for usage in each._paid_for])
+
+    @property
+    def _paid_for(self) -> list[Usage | None]:
+        return self.original.usage if self.original else [*(turn.usage for turn in self.resumed), *self.usage]
 
     @property
     def input_tokens(self) -> int | None:

@@ -224,6 +224,7 @@ class AgentQueued(Timed):
     type: Literal["agent_queued"] = "agent_queued"
     call: int
     attempt: int = 1
+    fallback: int = 0  # how many models have failed the call before this one
     place: tuple[int, ...] = ()
     label: str | None = None
     phase: str | None = None

@@ -109,6 +109,7 @@ def of_run(run_id: str, state: RunState, unchanged: Container[str] | None) -> It
 
 def of_calls(run_id: str, every: Iterable[Call], unchanged: Container[str] | None) -> Iterator[Rows]:
     """Yields the statements and rows for some of a run's calls."""
+    every = (part for call in every for part in call.by_model)
     changed = (call for call in every if not (call.original and call.queued.request in (unchanged or ())))
     # In the tables' own order, so that a large run visits each page once.
     calls = sorted(changed, key=lambda call: call.queued.request)

@@ -60,6 +60,13 @@ def _tags(value: Any) -> Any:
     return tags or None
 
 
+def _models(value: Any) -> list[Any]:
+    models = list(value) if isinstance(value, list | tuple) else [value]
+    if any(model is None for model in models):
+        raise ValueError(f"must be a list of models (got {reprlib.repr(value)})")
+    return models
+
+
 def _functions(value: Any) -> list[Any]:
     tools = _listed(value, "functions")
     if others := [tool for tool in tools if not is_tool(tool)]:
@@ -76,6 +83,7 @@ class CallOptions(BaseModel):
     phase: Annotated[str, BeforeValidator(str)] | None = None
     model: Any = None
     provider: str | None = None
+    fallback: Annotated[list[Any], BeforeValidator(_models)] = Field(default_factory=list)
     system: str | None = None
     settings: Settings = Field(default_factory=dict)
     shape: Any = None
@@ -108,6 +116,7 @@ class CallOptions(BaseModel):
             "turns": self.max_turns,
             "toolCalls": self.max_tool_calls,
             "ownOutputTokens": self.max_output_tokens,
+            "fallbacks": len(self.fallback),
         }
         return {name: value for name, value in limits.items() if value}
 

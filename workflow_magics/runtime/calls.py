@@ -14,9 +14,10 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
 from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
-from workflow_magics.runtime.children import matching, replay
+from workflow_magics.runtime.children import fallbacks, matching, replay
 from workflow_magics.runtime.children.child import Child, cannot_start
 from workflow_magics.runtime.children.kinds import kind_of
+from workflow_magics.runtime.children.lookup import Found, look_up
 from workflow_magics.runtime.children.own_loop import OwnLoopDriver
 from workflow_magics.runtime.children.spec import CallSpec, resolve
 from workflow_magics.runtime.children.turns import TurnLoop
@@ -31,7 +32,8 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
 
     The answer:  schema (a type or a JSON Schema), choice (strings, numbers or an enum),
                  required (raise wf.CallFailed in place of None), details (give the whole call)
-    The model:   model, provider, system, settings, tools (Python functions or toolsets)
+    The model:   model, provider, system, settings, tools (Python functions or toolsets),
+                 fallback (models to ask in turn if that one fails)
     Limits:      attempts, retries, timeout_ms, max_turns, max_tool_calls, max_output_tokens
     Replay:      fresh, idempotent, key
     The report:  label, phase, tags
@@ -42,38 +44,45 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         try:
             if unexpected:
                 raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
-            spec = resolve(branch, prompt, options)
-            match = matching.find(branch, spec.digests)
-            checked = await replay.check(branch, spec, match.recorded)
-            replays_failures = checked is None and branch.run.state.start.replay == "replay-only"
-            replayed = match.recorded if isinstance(checked, Answer) or replays_failures else None
-            kept: replay.Turns = ()
-            if not replayed:
-                match = matching.pass_over(branch, spec.digests, match)
-                if not replay.forbidden(branch, spec):
-                    kept = branch.shared.samples.kept(match.request, match.sample, match.recorded)
-                    kept = await replay.still_good(branch, spec, kept)
+            found = await look_up(branch, resolve(branch, prompt, options))
         except Refused as error:
             where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""
             await branch.fault(f"agent() {error}{where}")
         except CannotStart as error:
             await branch.fault(cannot_start(error))
-        because, recorded = (checked, None) if isinstance(checked, str) else (None, match.recorded)
-        await branch.shared.wait_in_line(replays=recorded is not None)
-        queued = _queued(branch, spec, match, recorded)
-        queued.kind = kind_of(branch, spec, caller, queued.phase)
-        spec.prompt.kind = branch.run.state.kinds[queued.kind].start
-        if replayed:
-            call = _record_queued(branch, spec, queued)
-            _record_replay(branch, spec, queued.call, replayed)
-            answer = checked
-        else:
-            setup = branch.run.state.setups[spec.setup]
-            queued.fresh_because = because or branch.shared.samples.why_fresh(queued, setup, recorded)
-            call = _record_queued(branch, spec, queued)
-            with Running(spec.digests.data):
-                answer = await run_fresh(branch, spec, queued, kept)
-    return deliver(call, answer if isinstance(answer, Answer) else None, spec.options)
+        call, answer = await _ask(branch, found, caller)
+        while fallbacks.applies(found.spec, call.cause) and (found.replayed or not branch.stopping):
+            try:
+                found = found.following or await look_up(branch, fallbacks.next_spec(branch, found.spec))
+            except CannotStart as error:
+                await branch.fault(cannot_start(error))
+            call, answer = await _ask(branch, found, caller, call)
+    return deliver(call, answer, found.spec.options)
+
+
+async def _ask(
+    branch: Branch, found: Found, caller: sites.Site | None, failed: Call | None = None
+) -> tuple[Call, Answer | None]:
+    """Records a call to one model, and replays it or buys its answer. A call that has `failed` goes on as itself."""
+    spec, match, checked, replayed, kept, _ = found
+    because, recorded = (checked, None) if isinstance(checked, str) else (None, match.recorded)
+    await branch.shared.wait_in_line(replays=recorded is not None)
+    queued = _queued(branch, spec, match, recorded)
+    if failed:
+        fallbacks.continue_as(queued, failed)
+    queued.kind = kind_of(branch, spec, caller, queued.phase)
+    spec.prompt.kind = branch.run.state.kinds[queued.kind].start
+    if replayed:
+        call = _record_queued(branch, spec, queued)
+        _record_replay(branch, spec, queued, replayed)
+        return call, checked if isinstance(checked, Answer) else None
+    setup = branch.run.state.setups[spec.setup]
+    queued.fresh_because = because or (
+        fallbacks.REASON if failed else branch.shared.samples.why_fresh(queued, setup, recorded)
+    )
+    call = _record_queued(branch, spec, queued)
+    with Running(spec.digests.data):
+        return call, await run_fresh(branch, spec, queued, kept)
 
 
 async def run_fresh(
@@ -120,7 +129,7 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: r
     """Runs the child, and another for each further attempt, which goes on from the turns that are paid for."""
     queued = call.queued
     end = await _run(child, branch, spec, queued, kept)
-    while end.status == "failed" and not branch.stopping and (delay := _retry_delay(spec, end)) is not None:
+    while end.status == "failed" and not branch.stopping and (delay := _retry_delay(spec, call, end)) is not None:
         if delay:
             await asyncio.sleep(delay)
             if branch.stopping:
@@ -129,7 +138,7 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: r
         branch.run.record(queued := replace(queued, attempt=queued.attempt + 1))
         child = Child(branch, spec, queued)
         end = await _run(child, branch, spec, queued, kept)
-    if end.status == "failed":
+    if end.status == "failed" and not fallbacks.applies(spec, end.cause):
         branch.shared.failures.add(f"{end.cause}: {end.detail}", queued.call)
     if branch.run.aborted or end.status in ("skipped", "cancelled"):
         await branch.halt()
@@ -182,20 +191,21 @@ def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -
     if branch.run.state.end:  # so nothing was recorded
         raise Halt
     call = branch.run.state.calls[queued.call]
-    for calls in spec.context.observers:
+    for calls in () if queued.fallback else spec.context.observers:
         calls.append(call)
     return call
 
 
-def _record_replay(branch: Branch, spec: CallSpec, call: int, recorded: Recorded) -> None:
-    end = events.AgentEnd(call=call, status="failed" if recorded.cause else "completed", replayed=recorded.original)
+def _record_replay(branch: Branch, spec: CallSpec, queued: events.AgentQueued, recorded: Recorded) -> None:
+    end = events.AgentEnd(call=queued.call, attempt=queued.attempt, status="failed" if recorded.cause else "completed")
+    end.replayed = recorded.original
     end.answer, end.cause, end.detail = recorded.answer, recorded.cause, recorded.detail
     branch.run.record(end)
-    if recorded.cause:
-        branch.shared.failures.add(f"{recorded.cause}: {recorded.detail}")
-    else:
+    if not recorded.cause:
         branch.run.partial = end.answer
-    if spec.context.panel:
+    elif not fallbacks.applies(spec, recorded.cause):
+        branch.shared.failures.add(f"{recorded.cause}: {recorded.detail}")
+    if spec.context.panel and not queued.fallback:
         spec.context.panel.arrive(fresh=False)
 
 
@@ -208,7 +218,7 @@ async def _wait_to_spend(branch: Branch, spec: CallSpec, queued: events.AgentQue
         if branch.run.state.start.replay == "replay-only":
             child.finish("skipped", cause="fault", detail="no record to replay")
             await branch.fault(_not_replayable(queued))
-        if context.panel:
+        if context.panel and not queued.fallback:
             context.panel.arrive(fresh=True)
             await context.panel.complete.wait()
     except asyncio.CancelledError:
@@ -224,7 +234,7 @@ def _not_replayable(queued: events.AgentQueued) -> str:
     return f"--replay-only found no record to replay for {call}{why}. Run once without that flag to record it."
 
 
-def _retry_delay(spec: CallSpec, end: events.AgentEnd) -> float | None:
+def _retry_delay(spec: CallSpec, call: Call, end: events.AgentEnd) -> float | None:
     if spec.context.retry:
         return spec.context.retry(end)
-    return 0 if end.cause in RETRIED_CAUSES and end.attempt < spec.options.attempts else None
+    return 0 if end.cause in RETRIED_CAUSES and len(call.spans) < spec.options.attempts else None

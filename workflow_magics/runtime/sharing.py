@@ -50,7 +50,12 @@ class Purchases:
     def of_peers(self, call: Call) -> list[tuple[str, Call]]:
         """Gives the peers' ended calls for the same sample, each with its run's id."""
         sample = (call.queued.request, call.queued.sample)
-        return [(peer._id, peer._closed[sample]) for peer in self._peers if sample in peer._closed]
+        return [
+            (peer._id, theirs)
+            for peer in self._peers
+            for theirs in (peer._closed[sample].by_model if sample in peer._closed else ())
+            if (theirs.queued.request, theirs.queued.sample) == sample  # the call may have fallen back since
+        ]
 
     def _end_of(self, sample: _Sample) -> asyncio.Event:
         ended = self._open[sample] = self._open[sample] or asyncio.Event()

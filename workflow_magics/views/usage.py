@@ -34,7 +34,7 @@ class _Row:
     def add(self, call: Call) -> None:
         self.calls += 1
         self.failures += call.status == "failed"
-        if call.exchanges or call.replayed or call.resumed:
+        if call.exchanges or call.replayed or call.resumed or call.fell_back_from:
             self.usages.append(call.answer_usage)
         if call.status == "completed":
             self.latencies.append(call.seconds)
@@ -54,7 +54,7 @@ def table(calls: Iterable[Call], by: str | Sequence[str]) -> "pandas.DataFrame":
         raise Refused(f'usage() takes by="model", "phase", a tag\'s name, or a list of them (got {reprlib.repr(by)}).')
     rows: dict[tuple[Any, ...], _Row] = defaultdict(_Row)
     known = dict.fromkeys(_BUILT_IN)
-    for call in calls:
+    for call in (part for each in calls for part in (each.by_model if "model" in names else (each,))):
         values = {"model": call.model, "phase": call.phase} | call.tags
         known |= values
         rows[tuple(map(values.get, names))].add(call)

@@ -12,6 +12,7 @@ from workflow_magics.records.call import Call, Exchange, Span
 # With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
 Ending = Literal["answer", "tools", "interim", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]
 
+_FREE = Bound(0, 0, Price(Decimal(0), Decimal(0)))
 _UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
 
 
@@ -39,6 +40,8 @@ Attempt = list[Reply]
 
 def attempts(call: Call, timeout_ms: float, own_loop: bool) -> list[Attempt]:
     """Gives a call's recorded replies, a list for each child that it started. It ran under `timeout_ms`."""
+    if call.status == "failed" and call.original and not call.original.usage:
+        return [[_turned_away(call.cause, call.detail, call.original.seconds)]]
     if call.original:
         return [_of_replayed_agent(call.original)] if own_loop else _of_original(call, call.original)
     return [_of_span(span, timeout_ms / 1000, own_loop) for span in call.spans]
@@ -60,6 +63,8 @@ def _of_span(span: Span, timeout: float, own_loop: bool) -> Attempt:
         attempt = [*map(_of_kept, span.kept), *attempt]
     if own_loop:
         _go_on_until_the_last(attempt, wanted_more=span.cause in ("budget", "turns"), ended=span.status == "completed")
+    if "fallbacks" in span.call.queued.limits and span.cause == "provider-error" and _was_waiting(attempt):
+        return [*attempt, _turned_away(span.cause, span.detail, 0.0)]
     if not attempt or span.status == "completed":
         return attempt
     last = attempt[-1]
@@ -78,6 +83,16 @@ def _of_span(span: Span, timeout: float, own_loop: bool) -> Attempt:
     elif last.ending == "answer":
         last.ending = "unknown"
     return attempt
+
+
+def _was_waiting(attempt: Attempt) -> bool:
+    """Whether a child that ended after these replies had yet to make its next request."""
+    return not attempt or attempt[-1].ending in ("throttled", "unavailable", "tools", "mismatch")
+
+
+def _turned_away(cause: str | None, detail: str | None, seconds: float) -> Reply:
+    """Stands for a failure that cost nothing, since its provider refused it or was not asked."""
+    return Reply(_FREE, seconds, None, "failed", billed=False, cause=cause or "", detail=detail or "")
 
 
 def _go_on_until_the_last(attempt: Attempt, *, wanted_more: bool, ended: bool) -> None:

@@ -67,21 +67,24 @@ class Recording:
         self._price, self.beyond = price, beyond
         self.setups, self.bounds_inferred = state.setups, False
         timeout_ms = Budget.from_record(state.start.budget).timeout_ms or 0
-        self.attempts = [
-            attempts(call, call.queued.limits.get("timeoutMs", timeout_ms), state.setups[call.queued.setup].own_loop)
-            for call in state.calls
-        ]
+        self._attempts: dict[tuple[int, int], list[Attempt]] = {}
         self.models = {name: _Model() for name in state.models}
         self._largest: dict[str, Bound] = {}
         bounds_recorded = state.start.admission is not None and not state.bases  # neither too old nor estimated
-        for call, recorded in zip(state.calls, self.attempts, strict=True):
+        for call in (part for whole in state.calls for part in whole.by_model):
+            queued, own_loop = call.queued, state.setups[call.queued.setup].own_loop
+            recorded = attempts(call, queued.limits.get("timeoutMs", timeout_ms), own_loop)
+            self._attempts[queued.call, queued.fallback] = recorded
             had_bounds = bool(call.original.bounds) if call.original else bounds_recorded
             for attempt in recorded:
                 self._learn(call, attempt, had_bounds)
 
+    def attempts(self, call: Call) -> list[Attempt]:
+        return self._attempts[call.queued.call, call.queued.fallback]
+
     def stretch(self, factor: Callable[[], float]) -> None:
         """Multiplies the time of each request that ended by itself by a `factor` of its own."""
-        for reply in (reply for recorded in self.attempts for attempt in recorded for reply in attempt):
+        for reply in (reply for recorded in self._attempts.values() for attempt in recorded for reply in attempt):
             reply.seconds *= 1 if reply.ending == "unknown" else factor()
 
     def _learn(self, call: Call, attempt: Attempt, had_bounds: bool) -> None:
@@ -111,7 +114,7 @@ class Playback(Provider):
 
     def __init__(self, recording: Recording, call: Call) -> None:
         self._recording, self._call, self._model = recording, call, recording.models[call.model]
-        self._attempts = iter(recording.attempts[call.queued.call])
+        self._attempts = iter(recording.attempts(call))
         self.name = self.identity = self.pool = call.model
         self.simulated, self.limits = call.simulated, recording.setups[call.queued.setup].limits
         takes_a_limit = self._model.bounded or not self._model.answered
@@ -128,7 +131,7 @@ class Playback(Provider):
     @property
     def resends(self) -> int:
         """How many of the call's requests failed and were sent again."""
-        recorded = self._recording.attempts[self._call.queued.call]
+        recorded = self._recording.attempts(self._call)
         return sum(reply.ending == "unavailable" for attempt in recorded for reply in attempt)
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:

@@ -15,6 +15,7 @@ from workflow_magics.runtime.branches.branch import Branch, current_branch, ente
 from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.calls import run_fresh
+from workflow_magics.runtime.children import fallbacks
 from workflow_magics.runtime.children.matching import Digests
 from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.group import Group, enter_group
@@ -75,8 +76,23 @@ class Player:
         return Outcome()
 
     async def _call(self, call: Call) -> Outcome:
-        branch = await enter("agent()")
-        run, spec, was = branch.run, self._spec(call), call.queued
+        branch, played = await enter("agent()"), None
+        for part in call.by_model:
+            spec = self._spec(part)
+            played, answered = await self._ask(branch, spec, part.queued, played)
+            if branch.stopping or not fallbacks.applies(spec, played.cause):
+                break
+        else:
+            self._recording.beyond()  # it would go on to a fallback that the run never needed
+        lost = not answered and call.status == "completed"
+        self.lost += lost
+        return Outcome(answered, lost)
+
+    async def _ask(
+        self, branch: Branch, spec: CallSpec, was: events.AgentQueued, failed: Call | None
+    ) -> tuple[Call, bool]:
+        """Plays a call on one model, and says whether it was answered. One that has `failed` goes on as itself."""
+        run = branch.run
         limit = None if spec.fitted else spec.prompt.max_output_tokens
         limits = {name: value for name, value in (was.limits | {"maxOutputTokens": limit}).items() if value}
         queued = events.AgentQueued(
@@ -93,12 +109,11 @@ class Player:
             sample=was.sample,
             subflow=spec.context.subflow,
         )
+        if failed:
+            fallbacks.continue_as(queued, failed)
         with branch.calling():
             run.record(queued)
-            answered = await run_fresh(branch, spec, queued) is not None
-        lost = not answered and call.status == "completed"
-        self.lost += lost
-        return Outcome(answered, lost)
+            return run.state.calls[queued.call], await run_fresh(branch, spec, queued) is not None
 
     def _spec(self, call: Call) -> CallSpec:
         was, around, provider = call.queued, call_context(), model.Playback(self._recording, call)
@@ -108,7 +123,7 @@ class Player:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
         prompt = Prompt(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
         own_limits = own.get("timeoutMs"), own.get("turns"), own.get("toolCalls")
-        options = _options(own.get("attempts", 1), provider.resends, *own_limits)
+        options = _options(own.get("attempts", 1), provider.resends, own.get("fallbacks", 0), *own_limits)
         limits, _ = around.budget.overridden(options.own_limits)
         fitted = limit is not None and "ownOutputTokens" not in own and self._max_output_tokens is None
         setup = current_branch("A what-if").run.state.setups[was.setup]
@@ -201,10 +216,15 @@ async def _pause(seconds: float) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _options(
-    attempts: int, retries: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None
+    attempts: int, retries: int, fallbacks: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None
 ) -> CallOptions:
     return CallOptions.model_construct(
-        attempts=attempts, retries=retries, timeout_ms=timeout_ms, max_turns=turns, max_tool_calls=tool_calls
+        attempts=attempts,
+        retries=retries,
+        fallback=[None] * fallbacks,
+        timeout_ms=timeout_ms,
+        max_turns=turns,
+        max_tool_calls=tool_calls,
     )
 
 

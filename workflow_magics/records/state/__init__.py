@@ -103,6 +103,7 @@ class Peaks:
     """The most of each axis that was used at once, or by one child."""
 
     concurrency: int = 0
+    lanes: int = 0  # children under way, with those that had lent their slots
     seconds: float | None = None
     turns: int | None = None
     tool_calls: int | None = None
@@ -214,6 +215,8 @@ class RunState:
     held_back_seconds: float = 0.0
     sharing: dict[int, str] = field(default_factory=dict)  # the calls that wait for another live run, with its id
     shared: Counter[str] = field(default_factory=Counter)  # by run, the answers that were waited for
+    fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the model that failed, and the next
+    fallback_reasons: dict[str, str] = field(default_factory=dict)  # by model, the first failure that was passed on
     resumed_turns: int = 0
     cached_tokens: int = 0
     replayed_steps: int = 0

@@ -83,7 +83,7 @@ class CallLog(Sequence[Call]):
 
 
 def _with_charge(total: Charge, call: Call) -> Charge:
-    for exchange in call.exchanges:
+    for exchange in (each for part in call.by_model for each in part.exchanges):
         bill = exchange.bill
         total = total.plus(bill.measured).plus(bill.held)
     return total

@@ -156,9 +156,11 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
         call = state.calls[event.call]
         state.causes -= Counter([cause := (call.status, call.cause or "")])
         state.details[cause] = state.details.get(cause, Counter()) - Counter([call.detail or ""])
-        state.work.call_queued(call, state.kinds[call.kind].start)
-        if state.setups[event.setup].model == call.model:  # one that moves on stays a failure of the model it leaves
+        if event.fallback > call.queued.fallback:
+            _fall_back(state, call, event)
+        else:
             _count_ending(state, call, -1)
+        state.work.call_queued(call, state.kinds[call.kind].start)
         call.cause = call.detail = None
         _move(state, call, "queued")
         return
@@ -175,6 +177,18 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
         state.output_limit = call.output_limit or state.output_limit
     for tally in _tallies(state, call):
         tally.statuses["queued"] += 1
+
+
+def _fall_back(state: RunState, call: Call, event: events.AgentQueued) -> None:
+    """Moves a call on to its next model. It stays a failure of the model that it leaves, but not of the run."""
+    setup = state.setups[event.setup]
+    state.fallbacks[call.model, setup.model] += 1
+    state.fallback_reasons.setdefault(call.model, call.detail or "")
+    state.fitted |= event.fitted
+    for tally in _tallies(state, call):
+        tally.replayed -= call.replayed
+        tally.replayed_failures -= call.replayed
+    call.fall_back(event, setup.model, setup.simulated or state.start.dry_run)
 
 
 def _agent_start(state: RunState, event: events.AgentStart) -> None:
@@ -194,6 +208,7 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
     state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
     state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
+    state.peaks.lanes = max(state.peaks.lanes, span.lane + 1)
     state.peaks.tool_calls = state.peaks.tool_calls or 0
     _move(state, call, "running")
     for tally in _tallies(state, call):

@@ -47,6 +47,7 @@ class Shared:
     checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
     kinds: dict[object, tuple[str, object]] = field(default_factory=dict)  # the cache of `kind_of`
     server_limits: dict[str, ServerLimits] = field(default_factory=lambda: defaultdict(ServerLimits))  # by model
+    checked_fallbacks: set[object] = field(default_factory=set)  # the providers that were found ready
     _replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BATCH))
 
     async def wait_in_line(self, *, replays: bool) -> None:

@@ -38,7 +38,11 @@ class CallSpec:
     context: CallContext
     fitted: bool  # whether each request gets an output limit of its own
     several_turns: bool  # whether it has tools, or is an agent
-    has_fallback: bool = False  # whether another model is asked if this one fails
+
+    @property
+    def has_fallback(self) -> bool:
+        """Whether another model is asked if this one fails."""
+        return bool(self.options.fallback)
 
 
 def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
@@ -50,7 +54,11 @@ def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
         raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(text)}).")
     if forgotten := _NEVER_AWAITED.search(text):
         raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
-    parsed = call_options.parse(options)
+    return specify(branch, text, call_options.parse(options))
+
+
+def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
+    """Fills in the defaults of a call whose options have been checked."""
     around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
@@ -66,15 +74,20 @@ def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
         settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
-    if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
-        named = " or ".join(sorted(lacking))
-        raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
+    if provider.lacks:
+        check_honoured(provider, prompt)
     limits, raised = around.budget.overridden(parsed.own_limits)
     setup, digests = _identify(branch, provider, prompt, parsed.key)
     fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
     return CallSpec(
         digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools) or provider.holds_loop
     )
+
+
+def check_honoured(provider: Provider, prompt: Prompt) -> None:
+    if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
+        named = " or ".join(sorted(lacking))
+        raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:

@@ -55,7 +55,10 @@ def side_by_side(*states: RunState) -> list[list[Chart]]:
 
 def _uncapped(state: RunState, axis: str) -> Curve:
     curve, spent = Curve([Point(0, Decimal(0), Decimal(0))]), Decimal(0)
-    for exchange in sorted((each for call in state.calls for each in call.exchanges), key=lambda each: each.end or 0):
+    for exchange in sorted(
+        (each for call in state.calls for part in call.by_model for each in part.exchanges),
+        key=lambda each: each.end or 0,
+    ):
         spent += exchange.bill.measured.on(axis)
         curve.note(Point(exchange.end or 0, spent, Decimal(0)))
     return curve

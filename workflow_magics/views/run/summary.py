@@ -81,7 +81,7 @@ def call_row(call: Call) -> CallRow:
         kind=("replayed" if call.replayed else "fresh") if completed else call.status,
         outcome=text.line(call.answer if completed else ": ".join(filter(None, (call.cause, call.detail))), 120),
         seconds=text.duration(call.seconds) if call.spans and call.status != "running" else "",
-        tokens=text.tokens(call.spend) if call.spans else "",
+        tokens=text.tokens(call.whole_spend) if call.spans else "",
     )
 
 
@@ -199,7 +199,7 @@ def other_tracebacks(state: RunState) -> str:
 
 
 def notes(state: RunState) -> list[str]:
-    found = spend.notes(state) + _stopped_subflows(state)
+    found = spend.notes(state) + _stopped_subflows(state) + _fallbacks(state)
     if state.mixed:
         found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
     if reasons := state.fresh_reasons.most_common():
@@ -237,6 +237,16 @@ def _verdict(state: RunState, approval: Approval) -> str:
     if approval.answer.approved:
         return "approved"
     return "declined" if approval.answer.operator else "declined, with no operator to ask"
+
+
+def _fallbacks(state: RunState) -> list[str]:
+    found = [
+        f"{counted(calls, 'call')} fell back from {text.line(failed, 60)} to {text.line(asked, 60)}, "
+        f"the first after: {text.line(state.fallback_reasons[failed], 120)}"
+        for (failed, asked), calls in state.fallbacks.most_common(MAX_NAMED)
+    ]
+    more = len(state.fallbacks) - len(found)
+    return found + [f"Calls fell back between {counted(more, 'more pair')} of models."] * bool(more)
 
 
 def _stopped_subflows(state: RunState) -> list[str]:

@@ -48,7 +48,7 @@ class Timeline:
 def timeline(state: RunState, now: float) -> Timeline:
     length = max(now, SHORTEST_SECONDS)
     width = int(state.start.budget["concurrency"])
-    detailed = width <= MAX_LANES and len(state.spans) <= MAX_BARS
+    detailed = state.peaks.lanes <= width <= MAX_LANES and len(state.spans) <= MAX_BARS
     buckets = state.activity.buckets
     return Timeline(
         width,

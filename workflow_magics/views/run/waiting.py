@@ -49,7 +49,9 @@ def _rates(state: RunState) -> str:
     named: dict[str, None] = {}
     for setup in (state.setups[span.call.queued.setup] for span in state.running.values() if not span.call.in_flight):
         limits, whose = (setup.limits, f"{text.line(setup.model, 60)}'s ") if setup.limits else (state.start, "--")
-        named |= {f"{whose}{name} is {rate:,}": None for name, rate in (("rpm", limits.rpm), ("tpm", limits.tpm)) if rate}
+        named |= {
+            f"{whose}{name} is {rate:,}": None for name, rate in (("rpm", limits.rpm), ("tpm", limits.tpm)) if rate
+        }
     return ", ".join(itertools.islice(named, _MOST_RATES))
 
 
