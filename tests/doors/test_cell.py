@@ -63,6 +63,29 @@ def test_comments_may_stand_above_the_magic_and_count_as_lines(kernel, headless)
     assert "line 6" in cell.traceback
 
 
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [
+        ("%%workflow\nphase('sort')\nawait agent('a')", "tickets · sort"),
+        ("%%agent\nClassify this support ticket:\nIt broke", "tickets · Classify this support…"),
+        ("%%workflow --name mine\nawait agent('a')", "mine"),
+    ],
+)
+def test_an_unnamed_run_goes_by_its_notebook_and_its_first_phase_or_prompt(kernel, cell, name):
+    kernel.ok("%env JPY_SESSION_NAME=/home/a/tickets.ipynb")
+    try:
+        assert kernel.ok(cell).report["text/plain"].startswith(f"{name} completed")
+    finally:
+        kernel.ok("%env JPY_SESSION_NAME=")
+    assert name[:25] in kernel.ok("%workflow runs").report["text/plain"]
+
+
+def test_the_link_to_the_report_starts_from_the_notebooks_folder_after_a_cd(own_kernel, workspace):
+    (workspace / "data").mkdir()
+    own_kernel.ok("%cd -q data")
+    assert 'href="data/workflow-runs/' in own_kernel.ok("%%workflow\npass").report["text/html"]
+
+
 def test_no_raise_lets_the_cell_end_quietly(kernel):
     kernel.ok("%%workflow --no-raise -o run\n1 / 0")
     assert kernel.value("run.status") == "error"

@@ -66,6 +66,12 @@ async def test_each_detail_of_a_cause_has_its_own_count_and_the_rare_ones_share_
     assert rows == [("3", "a"), ("2", "b"), ("1", "c"), ("4", "with")]
 
 
+@pytest.mark.parametrize("option", ["idempotent=False", "fresh=True"])
+async def test_only_answers_that_will_replay_are_said_to(model, option):
+    run = await wf.run(f"await agent('a', {option})\nawait agent('b')\n1 / 0", model=model)
+    assert "1 finished answer will replay for free" in card(run).text
+
+
 async def test_a_list_that_is_cut_says_so(model):
     script = """
 for n in range(40):

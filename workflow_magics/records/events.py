@@ -243,6 +243,7 @@ class AgentQueued(Timed):
     inherited: str | None = None  # the first release's digest, under which the answer that it replays was filed
     earlier_failures: int = 0
     fresh_because: str | None = None
+    always_fresh: bool = False  # so the next run will not replay its answer
     subflow: int | None = None
     panel: int | None = None
     tags: dict[str, Any] | None = None

@@ -178,6 +178,7 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         edited=match.edited,
         inherited=match.inherited,
         earlier_failures=recorded.failures if recorded else 0,
+        always_fresh=bool(options.fresh or spec.context.fresh or not options.idempotent),
         subflow=spec.context.subflow,
         panel=panel.first_call if panel else None,
         tags=options.tags,

@@ -16,6 +16,7 @@ from workflow_magics.records.state.work import Work
 Status = Literal["running", "interrupted"] | events.Ending
 
 RECENT_CALLS = 3
+_SUBJECT = 28  # characters of a phase or a prompt, in a title
 _UNNAMED = ("workflow", "agent", "fusion")  # what a run is called after its magic
 MAX_BUCKETS = 128
 MAX_SPANS = 1_000  # far more than a timeline draws one by one
@@ -201,6 +202,7 @@ class RunState:
     workers: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[CallStatus, str]] = field(default_factory=Counter)
     details: dict[tuple[CallStatus, str], Counter[str]] = field(default_factory=dict)  # the first few of each cause
+    answers_not_kept: int = 0  # those of calls that ask to be fresh every time
     raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     requests_in_flight: int = 0
     held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
@@ -244,7 +246,9 @@ class RunState:
         if name not in _UNNAMED or not self.start.notebook:
             return name
         subject = next(iter(self.phases), None) or (self.calls[0].prompt if self.calls else "")
-        return ": ".join(filter(None, [self.start.notebook, " ".join(subject[:200].split())]))
+        words = " ".join(subject[:200].split())
+        short = words if len(words) <= _SUBJECT else f"{words[:_SUBJECT].rsplit(' ', 1)[0].rstrip(':,')}…"
+        return " · ".join(filter(None, [self.start.notebook, short]))
 
     @property
     def slots_in_use(self) -> int:

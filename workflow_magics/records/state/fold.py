@@ -353,6 +353,7 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     state.abandoned += event.abandoned
     if event.status == "completed":
         state.last_answer = event.answer
+        state.answers_not_kept += call.queued.always_fresh
         if span:
             _finished(state, call)
     else:

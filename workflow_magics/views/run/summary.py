@@ -169,7 +169,7 @@ def so_far(state: RunState) -> str:
 
 
 def _kept(state: RunState) -> str:
-    answers = state.total.statuses["completed"]
+    answers = state.total.statuses["completed"] - state.answers_not_kept
     if not answers or state.start.dry_run:
         return ""
     condition = ", if you drop --fresh" if state.start.replay == "fresh" else ""
