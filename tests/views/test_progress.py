@@ -186,7 +186,7 @@ async def projected_a_tenth_through(server, script, rows, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", [piped, side_by_side])
+@pytest.mark.parametrize("script", [piped, side_by_side, in_turn])
 async def test_after_a_pilot_the_projected_cost_is_within_a_fifth_a_tenth_of_the_way_through(server, script):
     server.respond = uneven
     await wf.run(script, args=20, model="m", base_url=server.url, price="1/8")

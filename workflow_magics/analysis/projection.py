@@ -101,6 +101,7 @@ class _Rest:
         for stage in state.work.root.next.values():
             self._visit(stage, 0, 0, depth=0)
         self._place_later()
+        self._place_expected()
 
     def _visit(self, stage: Stage, coming: float, fresh: float, depth: int) -> None:
         """Counts a stage, where `coming` calls or groups have yet to be made. What follows a fresh call is fresh."""
@@ -145,6 +146,17 @@ class _Rest:
             together, first = list(alike), len(self._state.calls) + self.unmade
             self.unmade += (calls := sum(later.calls for later in together))
             self.parts += [Part(first, first + calls, later.fresh, later.need) for later in together]
+
+    def _place_expected(self) -> None:
+        """Adds the stages that a pilot went on to. As many of their calls are taken to be fresh as of the others."""
+        state = self._state
+        fresh = len(state.calls) - state.total.replayed + sum(later.fresh for later in self._later)
+        share = fresh / max(1, len(state.calls) + self.unmade)
+        for each in state.work.expected.values():
+            first, children = len(state.calls) + self.unmade, each.calls * share
+            self.unmade += each.calls
+            need = Need(each.usd, each.tokens, each.seconds).times(children)
+            self.parts.append(Part(first, first + max(1, each.calls), children, need))
 
 
 def _stops(state: RunState, now: float, rest: _Rest, width: float) -> Iterator[Stop]:

@@ -125,6 +125,22 @@ class Kind(Timed):
 
 
 @event
+class Expected(Timed):
+    """An estimate of the calls that this run will go on to make at `site`, scaled from the pilot `run`.
+
+    `usd`, `tokens` and `seconds` are for one call.
+    """
+
+    type: Literal["expected"] = "expected"
+    run: str
+    site: tuple[str, ...]
+    calls: int
+    usd: float
+    tokens: float
+    seconds: float
+
+
+@event
 class PhaseSet(Timed):
     type: Literal["phase"] = "phase"
     title: str
@@ -630,6 +646,7 @@ Event = (
     RunStart
     | Setup
     | Kind
+    | Expected
     | PhaseSet
     | Log
     | GroupStart

@@ -71,12 +71,16 @@ class Work:
         self.root = Stage()
         self.groups: dict[int, OpenGroup] = {}
         self.stage_of: dict[int, Stage] = {}  # by number, for the calls that have not ended
-        self.sites: dict[object, dict[str | None, Average]] = {}
+        self._sites: dict[object, dict[str | None, Average]] = {}
+        self.expected: dict[tuple[str, ...], events.Expected] = {}  # by site, until a call is made there
         self._averages: dict[str, Average] = {}
         self._stages = 0
         self._latest: OrderedDict[tuple[int, ...], Stage] = OrderedDict()  # by place, what ended there last
         self.busy_seconds = self.slot_seconds = 0.0  # with any child running, and summed over the children
         self._counted_until = 0.0
+
+    def expect(self, expected: events.Expected) -> None:
+        self.expected[expected.site] = expected
 
     def group_started(self, start: events.GroupStart, calls: int) -> None:
         stage = self._stage(start.place, start.kind)
@@ -158,8 +162,9 @@ class Work:
                 self._latest.popitem(last=False)
 
     def _average(self, call: Call, kind: events.Kind) -> Average:
+        self.expected.pop(kind.site, None)
         site: object = (kind.site, call.model)
-        kinds = self.sites.setdefault(site if site in self.sites or len(self.sites) < _MOST_SITES else None, {})
+        kinds = self._sites.setdefault(site if site in self._sites or len(self._sites) < _MOST_SITES else None, {})
         if len(kinds) >= _MOST_KINDS_AT_A_SITE:
             return kinds.setdefault(None, Average())
         average = kinds[kind.id] = self._averages[kind.id] = Average(kind.stored)

@@ -10,7 +10,6 @@ from workflow_magics.spelling import counted, snake_case
 from workflow_magics.views import text
 from workflow_magics.views.run import budget
 
-BASIS = "Estimates for the work that is known so far, from calls of the same kind."
 _BAR_CHARACTERS = 10
 
 
@@ -43,6 +42,13 @@ def progress(state: RunState, now: float) -> Progress | None:
     if state.start.dry_run:
         return Progress(calls, done / calls, counts, "", "")
     return Progress(calls, done / calls, counts, _outlook(state, rest), _warning(state, rest, calls))
+
+
+def basis(state: RunState) -> str:
+    """Says what the estimates rest on."""
+    said = "Estimated from calls of the same kind, for the work that is known so far"
+    pilot = next((each.run for each in state.work.expected.values()), None)
+    return f"{said}, and for the later stages that run {pilot} had." if pilot else f"{said}."
 
 
 def _outlook(state: RunState, rest: Projection) -> str:
