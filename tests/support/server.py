@@ -47,6 +47,7 @@ class Say:
     code: str | None = None  # an error's own name, such as insufficient_quota
     edit: Callable | None = None  # changes the reply in place, once it is in the dialect's form
     breaks_before: str | None = None  # the event at which a stream ends
+    midway: Callable | None = None  # is called once a stream has sent its text, and before it goes on
 
 
 class Server(ThreadingHTTPServer):
@@ -146,7 +147,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("content-type", kind)
             self.send_header("content-length", str(len(text.encode())))
             self.end_headers()
-            self.wfile.write(text.encode())
+            cut = text.index("\n\n", text.index(json.dumps(say.text))) + 2 if say.midway else len(text)
+            self.wfile.write(text[:cut].encode())
+            if say.midway:
+                say.midway()
+                self.wfile.write(text[cut:].encode())
 
     def log_message(self, *_):
         """Quiet."""

@@ -20,9 +20,11 @@ from workflow_magics.fingerprint import Fingerprint, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.failures import ChildFailed, failure_of
 from workflow_magics.providers.sim_data import example
+from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
 
 CHARACTERS_PER_TOKEN = 4
+_BEFORE_THE_FIRST_WORD, _PIECES = 0.2, 20  # of a streamed answer: a share of its latency, and a number
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[Decimal, Field(ge=0)]
 
@@ -106,7 +108,9 @@ class _Simulation(Conversation):
         sim, prompt, turn = self._sim, self._prompt, self._turns
         # Earlier failures change the luck, or a call that failed once would fail on every retry and rerun.
         luck = random.Random(f"{self._seed}/{self._failures}/{turn}")
-        await asyncio.sleep(luck.uniform(*sim.latency) if isinstance(sim.latency, tuple) else sim.latency)
+        seconds = luck.uniform(*sim.latency) if isinstance(sim.latency, tuple) else sim.latency
+        show = LISTENER.get() if turn >= len(prompt.tools) else None
+        await asyncio.sleep(seconds * (_BEFORE_THE_FIRST_WORD if show else 1))
         if turn == 0 and luck.random() < sim.failure_rate:
             raise ChildFailed("transport", "simulated failure", self._usage("", output_limit))
         if turn < len(prompt.tools):
@@ -114,6 +118,8 @@ class _Simulation(Conversation):
             reply = Turn(None, self._usage(call.name, output_limit), [call])
         else:
             text = _text(answer := await self._answer(feedback))
+            if show:
+                await _write(text, seconds * (1 - _BEFORE_THE_FIRST_WORD), show)
             reply = Turn(answer, self._usage(text, output_limit))
             if output_limit and _tokens(sim.output_tokens, text) > output_limit:
                 return Turn(text[: output_limit * CHARACTERS_PER_TOKEN], reply.usage, truncated=True)
@@ -148,6 +154,13 @@ class _Simulation(Conversation):
         received = _tokens(self._sim.output_tokens, output)
         received = min(received, limit or received)
         return Usage(self._sent, received, cost=cost_at(self._price, self._sent, received))
+
+
+async def _write(text: str, seconds: float, show: Callable[[str], None]) -> None:
+    size = math.ceil(len(text) / _PIECES)
+    for piece in range(_PIECES):
+        show(text[piece * size : (piece + 1) * size])
+        await asyncio.sleep(seconds / _PIECES)
 
 
 def _call(number: str, tool: Tool, prompt: str) -> ToolCall:

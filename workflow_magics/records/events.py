@@ -81,6 +81,7 @@ class RunStart(Timed):
     carried: Carried | None = None
     dry_run: bool = False
     notebook: str | None = None
+    stream: bool = False
     matching: int = 1
 
     def __post_init__(self) -> None:

@@ -126,6 +126,7 @@ class Options(BaseModel):
 
     output: Annotated[str, AfterValidator(_variable)] | None = _option("Cell", "NAME", "Bind the Run to this variable")
     quiet: StrictBool = _option("Cell", "", "Show no live view and no report", False)
+    stream: StrictBool = _option("Cell", "", "Show the text of replies while they are being written", False)
     no_raise: StrictBool = _option("Cell", "", "Let Run All go on after a run that did not complete", False)
     background: StrictBool = _option("Cell", "", "Return at once, and run in a copy of the namespace", False)
     save: Name = _option("Cell", "NAME", "Also save the cell and its flags as workflows/NAME")

@@ -4,12 +4,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from workflow_magics.api import flags
+from workflow_magics.api.host import Host
 from workflow_magics.api.options import Options
 from workflow_magics.api.options.resolving import providers_for
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.hosted.endpoint import destination
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.script import Script
@@ -17,6 +19,7 @@ from workflow_magics.runtime.script import Script
 MAGICS = ("agent", "fusion")
 BUDGET_OPTIONS = frozenset({*AXES, "budget", "admission", "account"})
 AGENT_TIMEOUT_MS = 3_600_000
+_NOT_VENDORS = ("sim", "ollama")
 
 # Whoever caps a notebook's spending by default means every cell. The other axes were chosen for scripts.
 _INHERITED = ("max_usd", "max_tokens", "admission", "account")
@@ -38,13 +41,22 @@ def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[An
     if magic == "agent":
         _check({"--model": [options.model]}, options)
         script = _script(f"agent({prompt!r})", lambda: agent(prompt))
-        return script, options.model_copy(update={"timeout_ms": AGENT_TIMEOUT_MS})
+        return script, options.model_copy(update={"timeout_ms": AGENT_TIMEOUT_MS, "stream": _streams(options)})
     members, judges = panel["--member"], panel["--judge"] or [providers_for(options).model]
     if len(members) < 2 or len(judges) > 1:
         raise Refused("%%fusion needs two or more members and one judge: --member M --member M --judge M.")
     _check({"--member": members, "--judge": judges}, options)
     call = f"wf.fusion({prompt!r}, members=[{', '.join(map(_named, members))}], judge={_named(judges[0])})"
     return _script(call, lambda: fusion(prompt, members, judges[0])), options
+
+
+def _streams(options: Options) -> bool:
+    """Whether `%%agent` streams. Unasked it does so only from a vendor, since other servers' streams may lack usage."""
+    model = providers_for(options).model
+    vendors = isinstance(model, str) and not options.base_url and destination(model, options.provider, None)
+    return options.stream or bool(
+        vendors and vendors not in _NOT_VENDORS and Host.current.mode() == "interactive" and not options.quiet
+    )
 
 
 def _check(models: Mapping[str, list[Any]], options: Options) -> None:

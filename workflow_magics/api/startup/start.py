@@ -88,6 +88,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         retries=options.retries,
         account=options.account,
         dry_run=options.dry_run,
+        stream=options.stream,
         notebook=Host.current.notebook(),
     )
 

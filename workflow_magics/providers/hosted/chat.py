@@ -16,13 +16,14 @@ from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
-from workflow_magics.providers.hosted import errors, rate_limits, replies
+from workflow_magics.providers.hosted import errors, rate_limits, replies, streams
 from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
 from workflow_magics.providers.hosted.settings import settings_for
 from workflow_magics.providers.hosted.usage import Billing, UsageReader
 from workflow_magics.providers.hosted.ways import ANSWER_TOOL, Ways
 from workflow_magics.providers.hosted.wire import Wire, listening
+from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.records.keys import Keys
 
 # Anthropic asks that a longer reply be streamed, since networks drop a connection that is idle for ten minutes.
@@ -35,6 +36,7 @@ class Shared:
     def __init__(self, model: Model, tariff: Price | Listing | None, keys: Keys) -> None:
         self.model, self.members, self.keys = model, members(model), keys
         self.billing, self.ways = Billing(tariff), Ways(model)
+        self.streams = streams.dialect_of(self.members)  # until the server refuses to
         self.limit_renamed = False  # OpenAI's and Azure's reasoning models refuse the name that other servers need
 
 
@@ -48,6 +50,7 @@ class Chat(Conversation):
         self._extras, self._extra_body = extras_of(shared.members[0], settings), body_of(settings)
         whole = replace(prompt, system=self._system)
         self._usage = UsageReader(whole, self._tools, self._extra_body, self._extras, shared.billing)
+        self._stream: streams.Stream | None = None  # of its latest request
         self._sent_old_name = False  # for the output limit, in its latest request
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
@@ -60,6 +63,8 @@ class Chat(Conversation):
             del self._ways[0]
         limit = output_limit and min(output_limit, self._extras.own_limit or output_limit)
         asked, sent = self._with(feedback), datetime.now(UTC)
+        show, dialect = LISTENER.get(), self._shared.streams
+        self._stream = streams.Stream(dialect, show) if show and dialect else None
         with listening([client_of(member) for member in self._shared.members]) as wire:
             try:
                 response = replies.as_sent(await self._request(asked, limit), wire)
@@ -97,6 +102,8 @@ class Chat(Conversation):
             "model_settings": self._limited(limit) if limit else self._settings,
             "model_request_parameters": self._shared.ways.parameters(self._ways[0], self._contract, self._tools),
         }
+        if self._stream:
+            return await streams.request(model, asked, self._stream, **options)
         most = limit or (model.settings or {}).get("max_tokens") or 0
         if model.system != "anthropic" or most <= MOST_UNSTREAMED:
             return await direct.model_request(model, asked, **options)
@@ -117,6 +124,9 @@ class Chat(Conversation):
         error = errors.error_inside(wire.error, wire.headers, began=began) if wire.error or not raised else raised
         if errors.says_cut_off(error):
             return Turn("", usage, truncated=True)
+        if self._stream and streams.is_refused(error):
+            self._shared.streams = None
+            raise AskAnotherWay(errors.described(error, self._shared.keys)) from None
         if self._sent_old_name and errors.says_limit_is_renamed(error):
             self._shared.limit_renamed = True
             raise AskAnotherWay(errors.described(error, self._shared.keys)) from None

@@ -46,10 +46,10 @@ class LeanTransport(Transport):
     async def _create(self, **given: Any) -> Any:
         fields = {name: value for name, value in given.items() if type(value) not in (Omit, NotGiven)}
         options = repr([fields.pop(name, "") for name in _ABOUT_THE_ENVELOPE])
-        body = _encoded(fields, fields.pop("extra_body", None) or {})
+        body = _encoded(fields, extra := fields.pop("extra_body", None) or {})
         if options not in self._learnt and len(self._learnt) < _MOST_ENVELOPES:
             await self._learn(options, given)
-        if given.get("stream") or not body or options not in self._learnt:
+        if given.get("stream") or extra.get("stream") or not body or options not in self._learnt:
             return await self._sdk_create(**given)
         outcome = await self._exchange(*self._learnt[options], body)
         if isinstance(outcome, ChatCompletion):

@@ -22,6 +22,7 @@ from workflow_magics.providers.failures import AskAnotherWay, CannotStart, Child
 from workflow_magics.providers.model import in_its_words
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.children import streams
 from workflow_magics.runtime.children.pacing import Pacing
 from workflow_magics.runtime.children.resends import Resends, come_back, given_up
 from workflow_magics.runtime.children.reservation import Reservation
@@ -284,6 +285,8 @@ class Child:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
                 raise Halt
             self._task.awaits_reply = True
+            if self._run.state.start.stream:
+                send = streams.shown(send, self._run.state, self._call, self._branch.shared.keys)
             turn = await send(limits.tokens)
             end.usage, end.worker, end.abandoned = turn.usage, turn.worker, False
             end.basis, end.margin = turn.basis, turn.margin

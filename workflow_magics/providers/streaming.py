@@ -1,0 +1,7 @@
+"""How a provider hands on a reply's text while it is still being written. That text is for show, and is never kept."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+# Set around a request that should be streamed. It takes each new piece of text.
+LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("stream listener", default=None)
