@@ -17,8 +17,8 @@ def look_up(word: str) -> str:
 
 def loop(prompt, endpoint):
     messages = [{"role": "user", "content": prompt}]
-    client = openai.OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key)
-    while (said := client.chat.completions.create(model=endpoint.model, messages=messages).choices[0].message).tool_calls:
+    chat = openai.OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key).chat
+    while (said := chat.completions.create(model=endpoint.model, messages=messages).choices[0].message).tool_calls:
         messages += [said, {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": "found"}]
     return said.content
 

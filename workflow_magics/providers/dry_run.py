@@ -74,7 +74,7 @@ class _Estimator:
 
     def __init__(self, real: Priced, guide: Guide, others: list[PastCall], first: Prompt) -> None:
         self._real, self.guide = real, guide
-        self._forecast = Forecast(guide.calls, others, has_tools=bool(first.tools))
+        self._forecast = Forecast(guide.calls, others, has_tools=bool(first.tools) or real.holds_loop)
         recorded = [usage for call in guide.calls for usage in call.usage if guide.basis != "other-model"]
         self._priced = [usage for usage in recorded if usage.cost is not None]
         self._cached_share = self._forecast.cached_share * (guide.basis == "similar")
@@ -98,7 +98,7 @@ class _Estimator:
 
         is_sure = guide.exact and len(guide.calls) > 1 and forecast.covers(len(prompt.text))
         doubt = 1 if is_sure else _DOUBTS[guide.basis]
-        turns = _MOST_UNKNOWN_TURNS if prompt.tools and doubt > _DOUBTS["similar"] else 1
+        turns = _MOST_UNKNOWN_TURNS if (prompt.tools or self._real.holds_loop) and doubt > _DOUBTS["similar"] else 1
         margin = Margin(
             calls=len(guide.calls) * (guide.basis != "assumed"),
             spread=round(times(sent + forecast.input.spread, written + forecast.output.spread) - 1, 4),

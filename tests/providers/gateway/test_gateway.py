@@ -336,3 +336,23 @@ async def test_a_tool_result_is_filed_under_the_turn_that_asked_even_after_a_sid
         ("done", [], []),
     ]
     assert (entries[1].sequel, unplaced) == ("The agent was given an error: HTTP 500: refused", [])
+
+
+async def test_a_cut_off_stream_is_no_answer_even_if_the_agent_answers_before_it_has_ended(server):
+    answered = asyncio.Event()
+
+    async def cut_off(request):
+        stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await stream.prepare(request)
+        await stream.write(chunk(choices=[{"delta": {"content": "Half a"}, "finish_reason": "length"}]))
+        await answered.wait()
+        return stream
+
+    async def agent(prompt, endpoint):
+        async with calling(endpoint, json=HELLO | {"stream": True}) as reply:
+            await reply.content.readuntil(b"\n\n")
+        answered.set()
+        return "Half a"
+
+    async with serving(cut_off) as url:
+        assert (await run_on(server, agent, base_url=url, max_output_tokens=2)).calls[0].cause == "truncated"

@@ -273,3 +273,13 @@ async def test_an_agent_that_waits_for_its_model_keeps_no_thread_from_another_ca
 
     server.respond = after_tools(2)
     assert (await wf.run(script, concurrency=1, timeout_ms=60_000)).value == ["done", "plain"]
+
+
+async def test_a_stop_while_kept_turns_are_given_again_loses_none_of_them(server, monkeypatch):
+    server.respond = after_tools(4)
+    await run_on(server, CHAT, turns=3)
+    with monkeypatch.context() as patch:
+        patch.setattr(agents, "look_up", lambda arguments: stopped.cancel())
+        stopped = wf.start("return await agent('Go')", model=wf.Metered(CHAT, "m"), base_url=server.url)
+        assert ((await stopped).status, stopped.resumed_turns) == ("cancelled", 1)
+    assert (await run_on(server, CHAT)).resumed_turns == 3

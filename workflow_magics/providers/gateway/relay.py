@@ -38,8 +38,7 @@ class Relay:
         self.endpoint = GatewayEndpoint(gateway.base_url, gateway.grant(self._receive), upstream.model_name)
 
     async def drain(self) -> None:
-        """Takes no more requests, and waits for the usage of one that is in flight."""
-        self._revoke("the child has ended")
+        """Drops the requests that have not left, and waits for the end of one that has."""
         for incoming in self._open:
             self._hung_up(incoming)
         if self._open:
@@ -47,13 +46,10 @@ class Relay:
 
     def close(self, why: str) -> None:
         """Refuses every open request, and kills the token."""
-        self._revoke(why)
+        self._closed_because = why
+        self._gateway.revoke(self.endpoint.api_key)
         for task in self._open.values():
             task.cancel()
-
-    def _revoke(self, why: str) -> None:
-        self._closed_because = self._closed_because or why
-        self._gateway.revoke(self.endpoint.api_key)
 
     def _receive(self, incoming: Incoming) -> None:
         if self._closed_because:

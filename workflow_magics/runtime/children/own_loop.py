@@ -25,6 +25,7 @@ from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.children.turns import SUBMISSIONS
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
+from workflow_magics.spelling import counted
 
 if TYPE_CHECKING:
     from workflow_magics.providers.gateway.relay import Relay
@@ -153,9 +154,11 @@ class OwnLoopDriver(Job):
         error = self._over_limit or self._agent.error
         if isinstance(error, ChildFailed) and error.cause == "provider-error" and self._last_failure:
             raise self._last_failure  # which says more than the exception that the agent's client made of it
+        call = self._run.state.calls[self._call]
+        if isinstance(error, ChildFailed) and call.resumed and not (call.exchanges or self._over_limit):
+            error.detail += f" (it was given {counted(call.resumed_turns, 'kept turn')}; --fresh starts it anew)"
         if error:
             raise error
-        call = self._run.state.calls[self._call]
         if self._relay and not (call.exchanges or call.conversation):
             unseen = (
                 f"{self._provider.name} answered with no request to its endpoint, so anything it spent is not counted."
@@ -180,9 +183,13 @@ class OwnLoopDriver(Job):
     # The agent's own task
 
     async def _run_agent(self) -> Answer:
+        async with self._provider.session(self._spec.prompt, self) as ask:
+            return await self._answer(ask)
+
+    async def _ask(self, ask: Ask, correction: str | None) -> Any:
+        """Runs the agent, and then reads its last reply to the end. A client may leave a stream before that."""
         try:
-            async with self._provider.session(self._spec.prompt, self) as ask:
-                return await self._answer(ask)
+            return await ask(correction)
         finally:
             if self._relay and not self._agent.cancelling:
                 await self._relay.drain()
@@ -190,7 +197,7 @@ class OwnLoopDriver(Job):
     async def _answer(self, ask: Ask) -> Answer:
         contract, correction = self._spec.prompt.contract, None
         for submission in range(1, SUBMISSIONS + 1):
-            submitted = self._accept(await ask(correction))
+            submitted = self._accept(await self._ask(ask, correction))
             try:
                 return Answer.under(contract, contract.read(submitted))
             except Mismatch as mismatch:
@@ -273,8 +280,8 @@ class OwnLoopDriver(Job):
     def _record_use(self, call: ToolCall, **outcome: Any) -> None:
         if running := next((each for each in self._running_tools if each[0].id == call.id), None):
             self._running_tools.remove(running)
-            asked = {"id": call.id, "name": call.name, "arguments": call.arguments}
-            self._run.record(events.ToolUse(call=self._call, started=running[1], **asked, **outcome))
+            outcome |= {"id": call.id, "name": call.name, "arguments": call.arguments}
+            self._run.record(events.ToolUse(call=self._call, started=running[1], **outcome))
 
 
 def _gateway_of(run: ActiveRun) -> "Gateway":
