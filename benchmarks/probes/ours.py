@@ -54,7 +54,7 @@ async def earlier_runs(runs: int) -> dict[str, float]:
 
 
 async def start(repeats: int) -> dict[str, float]:
-    """The median time from `wf.run` to a first answer: here, here on the earlier runs' account, and in an empty store."""
+    """The median time from `wf.run` to a first answer: here, on the earlier runs' account, and in an empty store."""
 
     async def first_answer_ms(prompt: str, **options: str) -> float:
         async def script() -> float:
