@@ -4,8 +4,12 @@ import inspect
 import json
 import math
 import sys
+from dataclasses import fields, is_dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import pydantic_core
 from pydantic import BaseModel
@@ -23,6 +27,11 @@ def to_json(value: object, path: str = "value") -> Any:
     return _convert(value, (path,), ())
 
 
+def result_to_json(value: object) -> Any:
+    """Copies a script's result. That may hold the types that `schema=` gives, which as inputs would lose theirs."""
+    return _convert(value, ("value",), (), typed=True)
+
+
 def encodable(value: Any) -> Any:
     """Puts U+FFFD in place of each lone surrogate, as in half of an emoji. UTF-8 has none, so libraries would raise."""
     if isinstance(value, dict):
@@ -34,7 +43,7 @@ def encodable(value: Any) -> Any:
     return value
 
 
-def _convert(value: Any, path: tuple[str | int, ...], parents: tuple[int, ...]) -> Any:
+def _convert(value: Any, path: tuple[str | int, ...], parents: tuple[int, ...], typed: bool = False) -> Any:
     if value is None or type(value) in (str, bool):
         return value
     if type(value) in (int, float):
@@ -45,10 +54,10 @@ def _convert(value: Any, path: tuple[str | int, ...], parents: tuple[int, ...]) 
         raise _refusal(path[:4], f"data nested deeper than {MAX_DEPTH} levels is refused")
     parents = (*parents, id(value))
     if isinstance(value, list | tuple):
-        return [_convert(item, (*path, index), parents) for index, item in enumerate(value)]
+        return [_convert(item, (*path, index), parents, typed) for index, item in enumerate(value)]
     if isinstance(value, dict):
-        return {_key(key, path): _convert(item, (*path, key), parents) for key, item in value.items()}
-    return _convert(_plainer(value, path), path, parents)
+        return {_key(key, path): _convert(item, (*path, key), parents, typed) for key, item in value.items()}
+    return _convert(_of_a_type(value, path) if typed else _plainer(value, path), path, parents, typed)
 
 
 def _checked_number(number: float, path: tuple[str | int, ...]) -> float:
@@ -64,6 +73,16 @@ def _key(key: object, path: tuple[str | int, ...]) -> str:
     if not isinstance(key, str):
         raise _refusal(path, f"the key {key!r} is not a string, so it is not JSON data")
     return str.__str__(key)
+
+
+def _of_a_type(value: Any, path: tuple[str | int, ...]) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, date | time | timedelta | Decimal | UUID) and value == value:  # which NaN and NaT are not
+        return _pydantics(value)
+    if is_dataclass(type(value)) and not hasattr(value, "for_json"):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return _plainer(value, path)
 
 
 def _plainer(value: Any, path: tuple[str | int, ...]) -> Any:

@@ -1,5 +1,6 @@
 """`wf.map` on polars and Arrow, with a function as its template, and on more rows than it reads at the start."""
 
+import asyncio
 import dataclasses
 import datetime
 import enum
@@ -142,3 +143,27 @@ async def test_past_the_rows_that_are_checked_first_a_bad_row_fails_alone(monkey
     assert listed(out["call_cause"]) == ["missing-value", None, "missing-value", "bad-row", None]
     assert "cannot fill {text} with bytes" in run.report
     assert "skipped 1 row more" in run.report
+
+
+@pytest.mark.parametrize("table", TABLES[1:])
+async def test_a_stopped_run_keeps_the_rows_that_it_had_aligned(model, table):
+    model.latency = lambda prompt: 1 if prompt == "a" else 100
+
+    async def script():
+        await wf.map(table, "{text}")
+
+    run = wf.start(script, model=model)
+    await asyncio.sleep(5)
+    run.cancel()
+    assert type((await run).so_far) is type(table)
+    assert [row["answer"] for row in wf.load(run.id).so_far] == ["a #1", None, None]
+
+
+async def test_a_huge_table_is_read_only_a_little_ahead_of_its_calls():
+    read = []
+
+    async def script():
+        await wf.map(range(2 * questions.CHECKED), lambda n: read.append(n) or f"n{n}", concurrency=1)
+
+    run = await wf.run(script, model=wf.Sim(failure_rate=1), max_failures=0)
+    assert (run.failed, len(read)) == (1, questions.CHECKED)

@@ -173,6 +173,16 @@ async def test_every_client_asks_for_an_object_that_the_server_can_be_held_to(se
     assert [way_of(request) in ("native", "tool") for request in server.requests] == [True] * 3
 
 
+async def test_a_script_may_return_a_typed_answer_and_a_judge_may_read_one():
+    async def script():
+        lines = await wf.tournament('[{"what": "tea", "price": 2.50}]', 2, schema=list[Line], judge_model=lambda _: "2")
+        call = await wf.agent("2026-01-02", schema=datetime.date, details=True)
+        return lines, await wf.agent("bugs", choice=Team), call
+
+    *values, call = (await wf.run(script, model=lambda prompt: prompt.partition("\n")[0])).value
+    assert (*values, call["answer"]) == ([{"what": "tea", "price": "2.50"}], "bugs", "2026-01-02")
+
+
 class Opaque:
     pass
 

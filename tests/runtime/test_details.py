@@ -122,6 +122,11 @@ async def test_an_uncaught_call_failed_names_the_call_and_a_stop_is_still_a_stop
     assert run.status == "blocked"
 
 
+async def test_a_required_call_that_ends_its_branch_is_one_failure():
+    source = 'return await parallel(agent(text, required=True) for text in ["dead", "b"])'
+    assert (await wf.run(source, model=priced(), max_failures=1)).value == [None, "b"]
+
+
 async def test_tags_and_details_are_not_matched_on():
     await given(lambda: wf.agent("a"))
     call, run = await given(lambda: wf.agent("a", tags={"n": 1}, details=True, required=True))

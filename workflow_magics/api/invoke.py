@@ -14,7 +14,7 @@ from workflow_magics.api.sources import plans, saved
 from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.json_data import NotJson, result_to_json, to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.branches.branch import PHASE, Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
@@ -80,7 +80,7 @@ async def _invoke(caller: _Caller, name: str, args: Any, run_flow: saved.RunFlow
         PHASE.set(phase)
         _OPTIONS.reset(token)
     try:
-        return to_json(result)
+        return result_to_json(result)
     except NotJson as error:
         await branch.fault(f"the return value of saved workflow {name} cannot be kept: {error}")
 

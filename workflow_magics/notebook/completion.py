@@ -13,7 +13,7 @@ from workflow_magics.runtime.script.rewrite import GIVEN
 
 _FLAGS_LINE = re.compile(rf"(?:\s*#.*\n)*\s*(?:%%({'|'.join(MAGICS)})|%workflow\s+(\w+))\s")
 _WORKFLOW_CELL = re.compile(r"^\s*%%workflow(\s|$)", re.MULTILINE)
-_INSIDE_AGENT = re.compile(r"\bagent\((?:[^()]|\([^()]*\))*,\s*\w*$")
+_INSIDE_AGENT = re.compile(r"(?:\bagent|\bwf\.map|\bwf\.chat|\.ask|\.fork)\((?:[^()]|\([^()]*\))*,\s*\w*$")
 _SAVED_NAME = re.compile(r"""(\s*%workflow\s+run\s+|.*\binvoke\(["'])[\w.-]*""")
 
 

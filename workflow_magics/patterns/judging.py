@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.json_data import to_json
+from workflow_magics.json_data import result_to_json
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.runtime.branches.context import call_context
 
 
 def numbered(task: str, answers: Iterable[Any]) -> str:
     """Lays out the task and numbered answers for a judge. No model is named, so that none can be favoured."""
-    texts = (each if isinstance(each, str) else json.dumps(to_json(each), ensure_ascii=False) for each in answers)
+    texts = (each if isinstance(each, str) else json.dumps(result_to_json(each), ensure_ascii=False) for each in answers)
     listed = (f'<answer number="{number}">\n{text}\n</answer>' for number, text in enumerate(texts, 1))
     return "\n\n".join([f"<task>\n{task}\n</task>", *listed])
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.json_data import NotJson, result_to_json, to_json
 from workflow_magics.providers.choices import Choices, layers, offered, spelling
 from workflow_magics.providers.decimals import DecimalFields, Written
 from workflow_magics.providers.json_reader import Unreadable, read_json
@@ -55,7 +55,7 @@ class Contract:
 
     def plain(self, value: Any) -> Any:
         """Turns what the script gets into JSON data, for a table."""
-        return value
+        return value if isinstance(value, str) else result_to_json(value)
 
 
 class Choice(Contract):

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from workflow_magics.errors import Refused
+from workflow_magics.errors import CallFailed, Refused
 from workflow_magics.records import events
 from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches import collector
@@ -185,7 +185,8 @@ class Group:
             self._errors[index] = error
             headline, traceback = tracebacks.headline(error), tracebacks.formatted(error, branch.shared.name_file)
             self._run.record(events.BranchError(place=branch.place, error=headline, traceback=traceback))
-            branch.shared.failures.add(headline)
+            if not isinstance(error, CallFailed):  # which was counted as its call failed
+                branch.shared.failures.add(headline)
 
     def _record_end(self) -> None:
         self._run.unfinished.discard(self._record_end)

@@ -12,7 +12,7 @@ from typing import Any
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate
 from workflow_magics.budget.ledger import Stop
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.json_data import NotJson, result_to_json
 from workflow_magics.records import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, Stage
@@ -227,7 +227,7 @@ class Execution:
 
     def _returned(self, result: Any) -> None:
         try:
-            value = to_json(result)
+            value = result_to_json(result)
         except NotJson as error:
             self._decide("error", error=f"the script's return value cannot be kept: {error}")
             return
@@ -242,7 +242,7 @@ class Execution:
         if ending.status != "completed" and ending.partial is None:
             ending.partial = self.state.last_answer
             with contextlib.suppress(NotJson):
-                ending.partial = to_json(self.partial)
+                ending.partial = result_to_json(self.partial)
         if ending.status != "completed" and (fan_out := outermost(self.fan_outs)):
             ending.so_far = fan_out.as_record()
         # It begins once this returns. It is made first so that no fault below leaves the caller waiting.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.json_data import NotJson, result_to_json
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class FanOut:
         record = {"group": self.group, "kind": self.kind, "done": done, "size": len(self.results)}
         with contextlib.suppress(Exception):  # a table with no JSON form must not keep its run from settling
             if not isinstance(value := self.value, list):
+                if not hasattr(value, "index"):  # polars and Arrow, whose rows are kept as a list
+                    return record | {"results": result_to_json(value)}
                 table = value.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str)
                 return record | {"table": json.loads(table)}
         return record | {"results": [_json_or_none(each) for each in self.results]}
@@ -50,6 +52,6 @@ def from_record(record: dict[str, Any]) -> Any:
 
 def _json_or_none(result: Any) -> Any:
     try:
-        return to_json(result)
+        return result_to_json(result)
     except NotJson:
         return None
