@@ -13,6 +13,7 @@ import pytest
 
 import workflow_magics as wf
 from tests.patterns.test_map import listed, mapped
+from workflow_magics.api import lookup
 from workflow_magics.patterns.tables import questions
 
 DATA = {"text": ["a", None, "dead"], "n": [1, 2, None], "at": [datetime.datetime(2026, 1, 2)] * 3}
@@ -145,18 +146,20 @@ async def test_past_the_rows_that_are_checked_first_a_bad_row_fails_alone(monkey
     assert "skipped 1 row more" in run.report
 
 
-@pytest.mark.parametrize("table", TABLES[1:])
-async def test_a_stopped_run_keeps_the_rows_that_it_had_aligned(model, table):
+@pytest.mark.parametrize("make", [polars.DataFrame, pyarrow.table])
+async def test_a_stopped_run_keeps_the_rows_that_it_had_aligned(model, make):
+    table = make({"text": ["a", None, *"bcdefgh"]})
     model.latency = lambda prompt: 1 if prompt == "a" else 100
 
     async def script():
-        await wf.map(table, "{text}")
+        await wf.map(table, "{text}", concurrency=1)
 
     run = wf.start(script, model=model)
     await asyncio.sleep(5)
     run.cancel()
     assert type((await run).so_far) is type(table)
-    assert [row["answer"] for row in wf.load(run.id).so_far] == ["a #1", None, None]
+    lookup._in_hand.clear()  # as in another kernel
+    assert [row["call_status"] for row in wf.load(run.id).so_far] == ["completed", "skipped", *["cancelled"] * 7]
 
 
 async def test_a_huge_table_is_read_only_a_little_ahead_of_its_calls():

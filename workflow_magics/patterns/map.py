@@ -54,13 +54,14 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
                     answers.add_call(question.row, made[-1], answer, error)
         return answer
 
-    def answer_table(_: list[Any]) -> Any:
+    def unasked() -> Ending:
         if parent.run.aborted:
-            return answers.table(Ending("cancelled"))
-        return answers.table(Ending("skipped", "budget") if group.has_ended else Ending("queued"))
+            return Ending("cancelled")
+        return Ending("skipped", "budget") if group.has_ended else Ending("queued")
 
     group = Group(parent, "map", questions.size, ask, at_once, questions.names(), WINDOW, site=asking.site, lazy=True)
-    frame = parent.run.partial = answer_table(await group.run(so_far=answer_table))
+    await group.run(so_far=lambda _: answers.table(unasked()), recorded=lambda: answers.record(unasked()))
+    frame = parent.run.partial = answers.table(unasked())
     _log_skipped(answers.count(MISSING) - len(questions.skipped), " more" * bool(questions.skipped))
     if parsed.required and answers.first_failure:
         raise answers.first_failure

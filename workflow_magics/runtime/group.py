@@ -94,13 +94,22 @@ class Group:
         run.unfinished.add(self._record_end)
         run.record(events.GroupStart(group=self.id, kind=kind, place=parent.place, size=size, concurrency=concurrency))
 
-    async def run(self, *, as_partial: bool = False, so_far: Callable[[list[Any]], Any] | None = None) -> list[Any]:
+    async def run(
+        self,
+        *,
+        as_partial: bool = False,
+        so_far: Callable[[list[Any]], Any] | None = None,
+        recorded: Callable[[], dict[str, Any]] | None = None,
+    ) -> list[Any]:
         """Gives the results in order. `as_partial` keeps them as `Run.partial`, should the run end here.
 
         A fan-out gives `so_far`, which makes `Run.so_far` of the results that it has, should the run stop first.
+        If that is a table, `recorded` gives its form in the journal.
         """
         if so_far:
-            self._run.fan_outs[self.id] = FanOut(self.id, self._kind, len(self._parent.place), self._results, so_far)
+            self._run.fan_outs[self.id] = FanOut(
+                self.id, self._kind, len(self._parent.place), self._results, so_far, recorded
+            )
         try:
             with collector.relaxed() if self._size > BATCH else contextlib.nullcontext():
                 await self._begin_all()

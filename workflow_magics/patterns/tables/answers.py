@@ -6,7 +6,7 @@ import json
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import CallFailed, Refused
-from workflow_magics.json_data import encodable
+from workflow_magics.json_data import encodable, to_json
 from workflow_magics.patterns.tables.rows import Rows
 from workflow_magics.providers.contracts import Contract
 from workflow_magics.records.call import Call
@@ -44,6 +44,7 @@ class Answers:
         self._answers: list[Any] = [None] * rows.size
         self._endings: list[Ending | None] = [None] * rows.size
         self._common: dict[Ending, Ending] = {}  # without details most rows end alike, and share one
+        self._reached = 0  # no row from this one on has an ending
         self.first_failure: CallFailed | None = None
 
     def add(self, row: int, ending: Ending, answer: Any = None) -> None:
@@ -52,7 +53,7 @@ class Answers:
             self.first_failure = CallFailed(name, ending.cause or "", ending.detail or "")
         if not self._details:
             ending = self._common.setdefault(short := Ending(*ending[:3]), short)
-        self._answers[row], self._endings[row] = answer, ending
+        self._answers[row], self._endings[row], self._reached = answer, ending, max(self._reached, row + 1)
 
     def add_call(self, row: int, call: Call, answer: Any, error: str | None) -> None:
         """Keeps what the table needs of a row's call. `error` is what the schema's own validator raised."""
@@ -71,20 +72,37 @@ class Answers:
 
     def table(self, unasked: Ending) -> Any:
         """Makes the table, of the same kind as the rows. `unasked` is the ending of those that have none yet."""
-        contract, endings = self._contract, [ending or unasked for ending in self._endings]
-        data = self._answers
+        table = self._first(self._rows.size, unasked)
+        return table if self._rows.index is None else table.set_axis(self._rows.index)
+
+    def record(self, unasked: Ending) -> dict[str, Any]:
+        """Gives the table as JSON data, as far as the map has come, so that stopping a huge one is quick."""
+        size, index = min(self._reached + 1, self._rows.size), self._rows.index
+        first, record = self._first(size, unasked), {"repeats": self._rows.size - size}
+        if self._rows.library != "pandas":
+            return record | {"results": to_json(first)}
+        table = {"columns": list(first.columns), "data": [list(row.values()) for row in to_json(first)]}
+        import pandas
+
+        if index is not None and not index.equals(pandas.RangeIndex(self._rows.size)):
+            labels = pandas.DataFrame(index=index).to_json(orient="split", date_format="iso", default_handler=str)
+            table["index"] = json.loads(labels)["index"]
+        return record | {"table": table}
+
+    def _first(self, size: int, unasked: Ending) -> Any:
+        contract, data = self._contract, self._answers[:size]
         if contract.columns or self._rows.library != "pandas":  # only pandas holds any Python object
             data = [None if answer is None else contract.plain(answer) for answer in data]
         fields = {name: [(each or {}).get(name) for each in data] for name in contract.columns} or {"answer": data}
-        own = {name: [ending[place] for ending in endings] for place, name in enumerate(self._own)}
+        endings = [ending or unasked for ending in self._endings[:size]]
+        columns = fields | {name: [ending[place] for ending in endings] for place, name in enumerate(self._own)}
+        for name in columns.keys() - {"call_status", "call_cause", "call_model"}:
+            columns[name] = [encodable(each) if type(each) in (str, list, dict) else each for each in columns[name]]
         if self._rows.library != "pandas":
-            return _through_narwhals(fields | own, self._own, self._rows.library)
+            return _through_narwhals(columns, self._own, self._rows.library)
         import pandas
 
-        frame = pandas.DataFrame(
-            {name: _series(values, self._own.get(name)) for name, values in (fields | own).items()}
-        )
-        return frame if self._rows.index is None else frame.set_axis(self._rows.index)
+        return pandas.DataFrame({name: _series(values, self._own.get(name)) for name, values in columns.items()})
 
 
 def _series(values: list[Any], kind: type | None) -> Any:
@@ -96,8 +114,6 @@ def _series(values: list[Any], kind: type | None) -> Any:
     kinds = _kinds(values)
     if kinds == {bool} or (kinds == {int} and _fit_64_bits(values)):
         return pandas.Series(values, dtype="boolean" if bool in kinds else "Int64")
-    if str in kinds:
-        values = encodable(values)
     return pandas.Series(values, dtype=None if float in kinds or str in kinds else object)
 
 
@@ -108,7 +124,7 @@ def _through_narwhals(columns: dict[str, list[Any]], known: dict[str, type], lib
     for name, values in columns.items():
         if not (dtype := _dtype([known[name]()] if name in known else values)):
             values, dtype = [None if each is None else json.dumps(each) for each in values], narwhals.String()
-        made[name] = narwhals.new_series(name, encodable(values), dtype, backend=library)
+        made[name] = narwhals.new_series(name, values, dtype, backend=library)
     return narwhals.from_dict(made).to_native()
 
 

@@ -1,7 +1,6 @@
 """`Run.so_far`: the results that a fan-out had when its run stopped, and their form in the journal."""
 
 import contextlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ class FanOut:
     depth: int
     results: list[Any]
     shaped: Callable[[list[Any]], Any]
+    recorded: Callable[[], dict[str, Any]] | None = None  # gives a map's part of the record
 
     @property
     def value(self) -> Any:
@@ -27,11 +27,8 @@ class FanOut:
         done = sum(each is not None for each in self.results)
         record = {"group": self.group, "kind": self.kind, "done": done, "size": len(self.results)}
         with contextlib.suppress(Exception):  # a table with no JSON form must not keep its run from settling
-            if not isinstance(value := self.value, list):
-                if not hasattr(value, "index"):  # polars and Arrow, whose rows are kept as a list
-                    return record | {"results": result_to_json(value)}
-                table = value.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str)
-                return record | {"table": json.loads(table)}
+            if self.recorded:
+                return record | self.recorded()
         return record | {"results": [_json_or_none(each) for each in self.results]}
 
 
@@ -41,13 +38,16 @@ def outermost(fan_outs: dict[int, FanOut]) -> FanOut | None:
 
 
 def from_record(record: dict[str, Any]) -> Any:
+    """Gives the list or table. A map's record ends with its first row that was not reached, which `repeats`."""
+    rows = record["table"]["data"] if "table" in record else record["results"]
+    rows = rows + rows[-1:] * record.get("repeats", 0)
     if "table" not in record:
-        return record["results"]
+        return rows
     import pandas
 
-    table = record["table"]
-    index = pandas.Index([tuple(label) if isinstance(label, list) else label for label in table["index"]])
-    return pandas.DataFrame(table["data"], index, table["columns"])
+    labels = record["table"].get("index")
+    index = pandas.Index([tuple(each) if isinstance(each, list) else each for each in labels]) if labels else None
+    return pandas.DataFrame(rows, index, record["table"]["columns"])
 
 
 def _json_or_none(result: Any) -> Any:
