@@ -34,6 +34,7 @@ class Losses:
     answers: list[Answer] = field(default_factory=list)
     reverted: int = 0
     unfinished: list[tuple[KeptTurn, ...]] = field(default_factory=list)
+    collected: int = 0  # answers that a batch brought, and that no run has used
     steps: int = 0
     accounts: dict[str, Charge] = field(default_factory=dict)
 

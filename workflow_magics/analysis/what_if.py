@@ -169,7 +169,7 @@ def alternatives(state: RunState, own: Terms) -> list[Prediction]:
     if len(state.calls) > MOST_CALLS:
         return []
     width = own.budget.concurrency
-    widths = sorted({max(1, width // 2), 2 * width, 4 * width} - {width})
+    widths = sorted({max(1, width // 2), 2 * width, 4 * width} - {width}) if not state.start.batch else []
     terms = [replace(own, budget=replace(own.budget, concurrency=each)) for each in widths]
     if cost := afresh(state).cost:
         halved = replace(own.budget, max_usd=rounded(cost / 2 + (own.carried or events.Carried()).usd))

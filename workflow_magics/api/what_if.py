@@ -9,7 +9,7 @@ from typing import Any
 from workflow_magics.analysis.what_if import Prediction, Terms, predict, with_range
 from workflow_magics.api import options
 from workflow_magics.api.interruptible import interruptibly
-from workflow_magics.budget.axes import AXES, UNBOUNDED
+from workflow_magics.budget.axes import AXES, BATCH_CONCURRENCY, UNBOUNDED
 from workflow_magics.errors import Refused
 from workflow_magics.records.carried import carried
 from workflow_magics.records.events import Ending
@@ -89,6 +89,8 @@ def terms(state: RunState, folder: Path, keywords: Mapping[str, Any], spell: Cal
     changed = {name: getattr(parsed, name) for name in parsed.model_fields_set}
     changed |= {str(options.canonical(name)): None for name in lifted}
     axes: dict[Any, Any] = {name: changed.pop(name) for name in AXES if name in changed}
+    if state.start.batch and axes.get("concurrency", BATCH_CONCURRENCY) != BATCH_CONCURRENCY:
+        raise Refused(f"Run {state.start.id} had --batch, so no width applies to it. Drop {spell('concurrency')}.")
     own = Terms.of(state)
     if (account := changed.get("account", own.account)) or own.account:
         changed["carried"] = carried(Store(folder.parent), account, None, so_far=True)

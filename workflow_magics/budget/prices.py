@@ -17,6 +17,9 @@ SERVICE_FIELDS = ("service_tier", "speed", "inference_geo")
 _PLAIN_SERVICES = ("auto", "default", "standard", "standard_only", "on_demand", "flex", "global")
 _US_ONLY = Decimal("1.1")  # Anthropic's factor for inference in the United States, which the table leaves out
 
+_IN_A_BATCH = {"processing": "batch"}
+_BATCH_DISCOUNT = Decimal("0.5")  # OpenAI's and Anthropic's, for a model whose batch rates are not listed
+
 _INPUT_RATES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok")
 
@@ -48,19 +51,26 @@ def reported_cost(reported: object) -> Decimal | None:
 class Listing:
     """One model's entry in the table. A `context` picks a variant of it, as in `{"service_tier": "flex"}`."""
 
-    def __init__(self, vendor: "Provider", model: "ModelInfo") -> None:
+    def __init__(self, vendor: "Provider", model: "ModelInfo", *, batched: bool = False) -> None:
         self._vendor, self._model = vendor, model
+        self._always = _IN_A_BATCH if batched else {}
+        listed = any(variant.when == _IN_A_BATCH for variant in model.price_variants or ())
+        self._discount = _BATCH_DISCOUNT if batched and not listed else 1
         self._ahead: dict[object, list[dict[str, Any]]] = {}
 
     def cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
         """Prices a request. `usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
         try:
             priced = self._model.calc_price(
-                usage, self._vendor, genai_request_timestamp=sent, price_context=dict(context)
+                usage, self._vendor, genai_request_timestamp=sent, price_context={**context, **self._always}
             )
         except ValueError:  # the counts contradict one another
             return None
-        return priced.total_price + (priced.input_price + priced.output_price) * (_factor(context) - 1)
+        regional = (priced.input_price + priced.output_price) * (_factor(context) - 1)
+        return (priced.total_price + regional) * self._discount
+
+    def in_batches(self) -> "Listing":
+        return Listing(self._vendor, self._model, batched=True)
 
     def plain_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         """Prices a request sent now, with none of its input cached."""
@@ -73,7 +83,7 @@ class Listing:
         variants = [(self._rates_ahead(context), _factor(context)) for context in ({}, *filter(None, contexts))]
         return Price(
             *(
-                max(_highest(rates, names, input_tokens) * factor for rates, factor in variants)
+                max(_highest(rates, names, input_tokens) * factor for rates, factor in variants) * self._discount
                 for names in (_INPUT_RATES, _OUTPUT_RATES)
             )
         )
@@ -90,9 +100,18 @@ class Listing:
         key = tuple(context.items())
         if key not in self._ahead:
             now = datetime.now(UTC)
-            hourly = [self._model.get_prices(now + timedelta(hours=hour), dict(context)) for hour in range(25)]
+            hourly = [
+                self._model.get_prices(now + timedelta(hours=hour), {**context, **self._always}) for hour in range(25)
+            ]
             self._ahead[key] = [vars(each) for index, each in enumerate(hourly) if each not in hourly[:index]]
         return self._ahead[key]
+
+
+def in_batches(tariff: Price | Listing | None) -> Price | Listing | None:
+    """Gives the rates of a batch. A price that the user gave stands for the list price, and so is discounted too."""
+    if isinstance(tariff, Price):
+        return Price(*(rate * _BATCH_DISCOUNT for rate in tariff))
+    return tariff and tariff.in_batches()
 
 
 def listing(model: str, *, vendor: str | None = None, url: str | None = None) -> Listing | None:

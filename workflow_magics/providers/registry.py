@@ -16,6 +16,7 @@ from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.function import FunctionProvider, check_signature
 from workflow_magics.providers.gateway.base import Upstream
 from workflow_magics.providers.gateway.metered import Metered, MeteredProvider
+from workflow_magics.providers.hosted.batches.vendors import no_batches
 from workflow_magics.providers.hosted.endpoint import Endpoint, destination
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.providers.model import Model, in_its_words
@@ -49,6 +50,7 @@ class Providers:
     cluster: Any = None
     dry_run: Store | None = None  # the store whose calls its estimates come from
     run_keys: Keys | None = None  # which learn each key that these providers do
+    batch: bool = False
     # Keyed by id, since models need not be hashable. Holding the model keeps its id from being reused.
     _made: dict[object, tuple[Any, Provider]] = field(default_factory=dict, init=False)
     _tools: dict[object, Tool] = field(default_factory=dict, init=False)
@@ -117,6 +119,10 @@ class Providers:
         return provider
 
     def _for_this_run(self, provider: _Made) -> Provider:
+        if self.batch and not isinstance(provider, SimProvider):
+            if not (isinstance(provider, HostedProvider) and provider.has_batches):
+                raise CannotStart(no_batches(provider.name))
+            provider.batched = True
         if not self._history:
             return provider
         if isinstance(provider, SimProvider):

@@ -22,6 +22,7 @@ CallEnding = Literal["completed", "failed", "cancelled", "skipped"]
 Basis = Literal["similar", "other-model", "other-prompts", "assumed"]
 ReplayMode = Literal["auto", "fresh", "replay-only"]
 ResendReason = Literal["outage", "retry", "cut-off", "refused"]
+BatchStage = Literal["submitting", "searching", "submitted", "cancelling", "ended", "dropped"]
 PhaseEnding = Literal["done", "failed", "skipped"]
 
 # What `Run.stopped_by` says when a phase, and not a budget, halted the run.
@@ -83,6 +84,8 @@ class RunStart(Timed):
     notebook: str | None = None
     stream: bool = False
     matching: int = 1
+    batch: bool = False
+    tool_concurrency: int | None = None  # under `--batch`, the width that was asked for, which only tools keep to
 
     def __post_init__(self) -> None:
         """Checks the names and the start time, since every view relies on them and a journal may come from anywhere."""
@@ -382,6 +385,33 @@ class SlotRetaken(Timed):
 
 
 @event
+class BatchUpdate(Timed):
+    """A batch that `run` submitted has moved on. "submitting" is the intent, and comes before anything is sent.
+
+    It is "searching" if its `id` was lost, and "dropped" if the vendor never had it.
+    """
+
+    type: Literal["batch"] = "batch"
+    batch: str
+    stage: BatchStage
+    id: str | None = None
+    run: str
+    model: str
+    requests: int
+    done: int = 0
+    note: str | None = None
+
+
+@event
+class BatchResult(Timed):
+    """The request that is about to end has its result from this `line` of a batch."""
+
+    type: Literal["batch_result"] = "batch_result"
+    call: int
+    line: str
+
+
+@event
 class Reply(Timed):
     """A reply that the child goes on from. `message` is the provider's own form of it, to be sent back as it came."""
 
@@ -667,6 +697,8 @@ Event = (
     | Throttle
     | Resend
     | Outage
+    | BatchUpdate
+    | BatchResult
     | Slowed
     | SlotLent
     | SlotRetaken

@@ -24,9 +24,12 @@ class Recorder:
     def __init__(self, start: events.RunStart, keys: Keys, index: Index | None = None) -> None:
         self.keys, self.state = keys, fold.begin(start)
         self.samples = Samples(cast(Index, index))
+        self.observer: Callable[[events.Event], None] | None = None  # is given each event once the state has it
 
     def record(self, event: events.Event) -> None:
         fold.apply(self.state, self.keys.redact(event))
+        if self.observer:
+            self.observer(event)
 
     def close(self) -> None:
         """Does nothing, since memory holds no file."""

@@ -35,12 +35,12 @@ class Pools:
 
     def _make(self, name: str, own: Limits | None) -> Pool:
         run, start = self._run, self._run.state.start
-        limits = Limits() if start.dry_run else own or Limits(start.rpm, start.tpm)
+        limits = Limits() if start.dry_run or start.batch else own or Limits(start.rpm, start.tpm)
         width = min(self._width, limits.concurrency or self._width)
         pace = Pace(
             Rates(limits.rpm, limits.tpm),
             width,
-            start.patience_ms / 1000,
+            0 if start.batch else start.patience_ms / 1000,  # lines that fail together are no outage
             on_outage=lambda down: run.record(events.Outage(provider=name, down=down)),
             on_slowed=lambda seconds: run.record(events.Slowed(provider=name, seconds=seconds)),
         )

@@ -9,6 +9,7 @@ from workflow_magics.fingerprint import edits
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records.recorder import Recorder
+from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
 from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
 from workflow_magics.runtime.lifecycle.active_run import RunControl
@@ -38,12 +39,13 @@ def start_script(
         failures=FailureLimit(run, settings.backstops.get("maxFailures")),
         pools=Pools(run, budget.concurrency),
         purchases=Purchases(run, None if settings.dry_run else store),
-        checks=asyncio.Semaphore(budget.concurrency),
+        checks=asyncio.Semaphore(settings.tool_concurrency or budget.concurrency),
+        batcher=Batcher.of(run, store, run.gate.ledger),
     )
     root = Branch(run, shared)
     context = root.context()
     context.run(CALL_CONTEXT.set, CallContext(run.gate, budget, providers, args))
-    context.run(EXECUTOR.set, Executor(budget.concurrency, run.record))
+    context.run(EXECUTOR.set, Executor(settings.tool_concurrency or budget.concurrency, run.record))
     context.run(OWNER.set, None)
     context.run(PHASE.set, None)
     root.task = run.begin(context, settings.backstops.get("sliceMs") or 0)

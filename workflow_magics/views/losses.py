@@ -14,12 +14,15 @@ MAX_ANSWERS = 10
 def plain(losses: Losses, *, deleted: bool, most: int | None = MAX_ANSWERS) -> str:
     will = "will" if deleted else "would"
     paid = sorted((each for each in losses.answers if not each.simulated), key=lambda each: -(each.spend.cost or 0))
-    lines = [f"No paid answer {will} stop replaying."]
+    lines = [] if losses.collected else [f"No paid answer {will} stop replaying."]
     if paid:
         cost = _cost([each.spend for each in paid])
         lines = [f"{counted(len(paid), 'paid answer')} ({cost}) {will} stop replaying:", _table(paid[:most])]
         if hidden := len(paid) - len(paid[:most]):
             lines.append(f"  and {hidden:,} more." + " To list them, add --all." * (not deleted))
+    if losses.collected:
+        answers = counted(losses.collected, "paid answer")
+        lines.append(f"{answers} that a batch brought, and no run has used yet, {will} have to be bought again.")
     if losses.unfinished:
         usage = [turn.usage for turns in losses.unfinished for turn in turns]
         children = counted(len(losses.unfinished), "unfinished child", "unfinished children")

@@ -8,7 +8,7 @@ from typing import Any
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.predictions import dry_run
-from workflow_magics.views.run import summary
+from workflow_magics.views.run import batches, summary
 from workflow_magics.views.templating import templates
 
 _NO_MATHS = r"<!--\begin{money}-->"
@@ -40,7 +40,7 @@ def html(
         now,
         timeline=timeline.timeline(state, now),
         charts=spend_chart.charts(state, now),
-        waits=waiting.reasons(state, now) if state.status == "running" else [],
+        waits=[*batches.live(state), *waiting.reasons(state, now)] if state.status == "running" else [],
         progress=None if stopping else progress.progress(state, now),
         basis=progress.basis(state),
         children=at_work,
@@ -63,6 +63,8 @@ def line(state: RunState, now: float) -> str:
     status = f"{state.status} by {state.stop.axis}" if state.stop and state.end else summary.status(state)
     if state.start.dry_run:
         return f"{status} (DRY RUN): an estimated {summary.headline(state)}"
+    if batches.is_safe_to_close(state):
+        status = "waiting for a batch (safe to close)"
     return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
 
 
@@ -72,8 +74,9 @@ def live_line(state: RunState, now: float) -> str:
 
     parts = [line(state, now)]
     if (ahead := progress.progress(state, now)) and summary.status(state) == "running":
+        closing = "in a batch, so it is safe to close" * batches.is_safe_to_close(state)
         counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
-        parts = [ahead.line, "SIMULATED" * state.simulated, *counts]
+        parts = [closing, ahead.line, "SIMULATED" * state.simulated, *counts]
     return " · ".join(filter(None, [*parts, children.latest_words(state)]))
 
 

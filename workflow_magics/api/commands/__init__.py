@@ -4,7 +4,6 @@ Each imports its own views, so that loading the magics does not.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from workflow_magics.api import lookup
@@ -14,8 +13,7 @@ from workflow_magics.api.commands.show import show
 from workflow_magics.api.handle import Run as Run
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count as parse_count
-from workflow_magics.errors import Refused
-from workflow_magics.records import sizes
+from workflow_magics.records import batches, sizes
 from workflow_magics.spelling import counted as counted
 from workflow_magics.views import render as render
 from workflow_magics.views import runs
@@ -33,6 +31,9 @@ def _runs(given: Given) -> Shown:
     store, most = deployment.store(given.store), given.most(runs.MAX_RUNS)
     entries = lookup.entries(store)
     notes = [f"The store takes {runs.size(sizes.of_store(store))}."] if entries else []
+    if pending := batches.unfinished(store):
+        runs_of = ", ".join(dict.fromkeys(batch.run for batch in pending))
+        notes.append(f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {runs_of}.")
     return Shown(runs.plain(entries, store.path, most, notes), runs.html(entries, store.path, most, notes))
 
 
@@ -52,29 +53,15 @@ def _what_if(given: Given) -> Shown:
 
 
 def _cancel(given: Given) -> Shown:
-    run = lookup.load(*given.words or [_the_live_run(given)], store=given.store)
-    if run.status != "running":
-        return Shown(f"Run {run.id} is not running. Its status is {run.status}.")
-    run.cancel(given.value("--reason", str) or f"{given.door} cancel")
-    return Shown(f"Asked run {run.id} to stop. Its finished answers are kept.")
+    from workflow_magics.api.commands.cancel import cancel
+
+    return cancel(given)
 
 
 def _prune(given: Given) -> Shown:
     from workflow_magics.api.commands.prune import prune
 
     return prune(given)
-
-
-def _the_live_run(given: Given) -> Path:
-    """Finds the one live run, this kernel's own first. It refuses among several, since a guess could be wrong."""
-    store = deployment.store(given.store)
-    own = [path for path in lookup.live() if given.store is None or path.parent == store.path]
-    live = own or [folder.path for folder in map(store.folder, store.run_ids()) if folder.is_live()]
-    if not live:
-        raise Refused(f"No run is running in {store.path}. For another folder, give --store.")
-    if len(live) > 1:
-        raise Refused(f"{len(live)} runs are running. Name one of {', '.join(path.name for path in live)}.")
-    return live[0]
 
 
 COMMANDS = {
@@ -87,7 +74,12 @@ COMMANDS = {
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
     "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
-    "cancel": Command("cancel [RUN] [--reason TEXT]", "Stop a run, here or in another process", _cancel, range(2)),
+    "cancel": Command(
+        "cancel [RUN] [--reason TEXT] [--forget]",
+        "Stop a run, here or in another process, and cancel its batches",
+        _cancel,
+        range(2),
+    ),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",

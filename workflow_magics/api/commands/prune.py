@@ -15,7 +15,7 @@ from workflow_magics.api.commands.parsing import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.records import listing, pruned, sizes
+from workflow_magics.records import batches, listing, pruned, sizes
 from workflow_magics.records.index import Index
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.spelling import counted
@@ -29,15 +29,22 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 def prune(given: Given) -> Shown:
     store, confirmed = deployment.store(given.store), "--yes" in given.flags
-    ids, kept = _chosen(given, store), list[str]()
+    ids, kept, outstanding = _chosen(given, store), list[str](), batches.outstanding(store)
     if "--superseded" in given.flags:
-        ids, kept = _only_superseded(store, ids)
+        holding = {batch.run for batch, unused in outstanding if unused}
+        ids, kept = _only_superseded(store, [run_id for run_id in ids if run_id not in holding])
+    # The requests in a batch may rest on answers that only its run holds, so the next run needs both to join it.
+    waiting = sorted({batch.run for batch, _ in outstanding if not batch.ended}.intersection(ids))
+    kept += [f"Run {run_id} has a batch with the vendor, so it stays." for run_id in waiting]
+    ids = [run_id for run_id in ids if run_id not in waiting]
     chosen = [listing.entry(store.folder(run_id)) for run_id in ids]
     kept += [f"Run {entry.id} is running, so it stays." for entry in chosen if _is_live(entry)]
     going = [entry for entry in chosen if not _is_live(entry)]
     if not going:
         return Shown("\n".join([*kept, "There is nothing to prune."]))
-    lost = losses(store, {entry.id for entry in going})
+    lost = losses(store, going_ids := {entry.id for entry in going})
+    collected = {batch.name: unused for batch, unused in outstanding if batch.run in going_ids}
+    lost.collected = sum(collected.values())
     listed = going[: given.most(_MAX_RUNS)]
     size = runs.size(sizes.of_paths(entry.path for entry in going))
     lines = [
@@ -47,7 +54,7 @@ def prune(given: Given) -> Shown:
         losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS)),
         *["Of a damaged run, only what can still be read is counted."] * any(entry.problem for entry in going),
         *kept,
-        _delete(store, going) if confirmed else "Nothing was deleted. To go ahead, add --yes.",
+        _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes.",
     ]
     return Shown("\n".join(lines))
 
@@ -100,7 +107,10 @@ def _is_live(entry: listing.Entry) -> bool:
     return entry.status == "running" or RunFolder(entry.path).is_live()
 
 
-def _delete(store: Store, going: list[listing.Entry]) -> str:
+def _delete(store: Store, going: list[listing.Entry], their_batches: list[str]) -> str:
+    for name in their_batches:
+        with contextlib.closing(batches.BatchStore(store)) as opened:
+            opened.forget(name)
     with contextlib.suppress(OSError):  # a full disk must not keep runs from being deleted
         pruned.remember(store, going)
     for done, entry in enumerate(going):

@@ -86,6 +86,7 @@ class Options(BaseModel):
     patience: DurationOrZero = _option(
         "Model", "T", "How long to wait out an outage or throttling. Default: 5m. 0 turns it off", DEFAULT_PATIENCE_MS
     )
+    batch: StrictBool = _option("Model", "", "Use the vendor's batch API: half the price, within a day", False)
     retries: CountOrZero = _option("Model", "N", "Resends after a 5xx or a failed connection. Default: 0", 0)
     cluster: Any = _option("Model", "ADDRESS", "A Dask cluster, or $client, for functions, commands and steps")
 
@@ -131,6 +132,7 @@ class Options(BaseModel):
     background: StrictBool = _option("Cell", "", "Return at once, and run in a copy of the namespace", False)
     save: Name = _option("Cell", "NAME", "Also save the cell and its flags as workflows/NAME")
     confirm: StrictBool = _option("Cell", "", "Show the budget, and wait for approval before starting", False)
+    trace: StrictBool = _option("Cell", "", "Send OpenTelemetry spans to your tracer provider", False)
     no_operator: StrictBool = _option("Cell", "", "Answer every approval with no", False)
 
 

@@ -1,5 +1,7 @@
 """Turns options into the budget and the providers that a run uses."""
 
+from dataclasses import replace
+
 from workflow_magics.api.host import Host
 from workflow_magics.api.options import Options, deployment
 from workflow_magics.budget import axes
@@ -11,7 +13,12 @@ from workflow_magics.records.keys import Keys
 
 def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:
     requested = {name: getattr(options, name) for name in axes.AXES}
-    return axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
+    budget, raises = axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
+    if options.batch:
+        return replace(budget, concurrency=axes.BATCH_CONCURRENCY), [
+            each for each in raises if each.axis != "concurrency"
+        ]
+    return budget, raises
 
 
 def providers_for(options: Options, run_keys: Keys | None = None) -> Providers:
@@ -25,6 +32,7 @@ def providers_for(options: Options, run_keys: Keys | None = None) -> Providers:
         cluster=options.cluster,
         dry_run=deployment.store(options.store) if options.dry_run else None,
         run_keys=run_keys,
+        batch=options.batch,
     )
     try:
         providers.check()

@@ -41,6 +41,10 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
         own_args = copy.deepcopy(args)
         recorder = DiskRecorder(start, keys, store, script.text)
         documents.FOLDER.set(folder := recorder.folder)
+        if options.trace:
+            from workflow_magics.records.tracing import trace_run
+
+            trace_run(recorder)
         control = start_script(script, recorder, budget, providers, own_args, store.path)
         control.on_settled(held.pop_all().close)
     control.on_settled(folder.watch_for_requests(control.cancel, control.answer))
@@ -88,6 +92,8 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         retries=options.retries,
         account=options.account,
         dry_run=options.dry_run,
+        batch=options.batch,
+        tool_concurrency=(options.concurrency or axes.DEFAULT_CONCURRENCY) if options.batch else None,
         stream=options.stream,
         notebook=Host.current.notebook(),
     )

@@ -59,9 +59,8 @@ class Chat(Conversation):
         return self._usage.bound(feedback)
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
-        while self._shared.ways.is_refused(self._ways[0], self._contract):
-            del self._ways[0]
-        limit = output_limit and min(output_limit, self._extras.own_limit or output_limit)
+        self._skip_refused_ways()
+        limit = self._within_own(output_limit)
         asked, sent = self._with(feedback), datetime.now(UTC)
         show, dialect = LISTENER.get(), self._shared.streams
         self._stream = streams.Stream(dialect, show) if show and dialect else None
@@ -70,6 +69,24 @@ class Chat(Conversation):
                 response = replies.as_sent(await self._request(asked, limit), wire)
             except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
                 return self._failed(error, wire)
+        return self._read(feedback, asked, response, wire, limit, sent)
+
+    def _skip_refused_ways(self) -> None:
+        while self._shared.ways.is_refused(self._ways[0], self._contract):
+            del self._ways[0]
+
+    def _within_own(self, output_limit: int | None) -> int | None:
+        return output_limit and min(output_limit, self._extras.own_limit or output_limit)
+
+    def _read(
+        self,
+        feedback: Feedback,
+        asked: list[messages.ModelMessage],
+        response: messages.ModelResponse,
+        wire: Wire,
+        limit: int | None,
+        sent: datetime,
+    ) -> Turn:
         usage = self._usage.read(response, wire, sent)
         self._usage.check(usage, wire, feedback, limit)
         if wire.error:

@@ -24,7 +24,10 @@ _COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "
 _OLLAMA_URL = "http://localhost:11434/v1"
 # What llama.cpp, Ollama and vLLM all take.
 _COMPATIBLE = OpenAIModelProfile(
-    supports_json_schema_output=True, supports_json_object_output=True, openai_chat_supports_max_completion_tokens=False
+    supports_json_schema_output=True,
+    supports_json_object_output=True,
+    openai_supports_batch_api=True,
+    openai_chat_supports_max_completion_tokens=False,
 )
 
 
@@ -59,6 +62,8 @@ def build_model(endpoint: Endpoint) -> Model:
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries, provider.client.timeout = 0, None
         _use_aiohttp(provider.client)
+        if endpoint.vendor == "anthropic":  # its own spans would count each request again beside those of `--trace`
+            provider.client._set_open_telemetry(False)
     elif endpoint.provider == "bedrock":
         service = "bedrock-runtime"  # boto3 has no option for this on a client that is already built
         provider.client.meta.events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")

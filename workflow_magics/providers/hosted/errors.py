@@ -164,19 +164,19 @@ def _told(error: Exception) -> str:
     """Describes an error, in the server's own words where it sent any."""
     if isinstance(error, exceptions.ModelHTTPError):
         guess = error.suggested_model_id and f"Did you mean {error.suggested_model_id}?"
-        return " ".join(filter(None, [f"HTTP {error.status_code}:", _message(error.body), guess, error.hint]))
+        return " ".join(filter(None, [f"HTTP {error.status_code}:", message_in(error.body), guess, error.hint]))
     if isinstance(error, exceptions.ModelInvalidResponseError):  # whose text may quote a key cut in two
-        return _message(error.body) or "it was blank"
+        return message_in(error.body) or "it was blank"
     return str(error) if isinstance(error, exceptions.AgentRunError | exceptions.UserError) else repr(error)
 
 
-def _message(body: object) -> str:
+def message_in(body: object) -> str:
     if isinstance(body, list) and body:
-        return _message(body[0])
+        return message_in(body[0])
     if not isinstance(body, Mapping):
         return "" if body is None else str(body)
     if not (inner := body.get("error") or body.get("message")):
         return str({name: value for name, value in body.items() if value is not None})
     # OpenRouter's own message is "Provider returned error", and the provider's is beside it.
     upstream = metadata.get("raw") if isinstance(metadata := body.get("metadata"), Mapping) else None
-    return f"{_message(inner)}: {upstream}" if upstream else _message(inner)
+    return f"{message_in(inner)}: {upstream}" if upstream else message_in(inner)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from workflow_magics.budget import prices
 from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, in_a_thread
+from workflow_magics.providers.batches.base import BatchApi, BatchConversation
+from workflow_magics.providers.hosted.batches import vendors
 from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
 from workflow_magics.records.keys import Keys
 
@@ -24,6 +26,7 @@ class HostedProvider(Priced):
         self._source, self._pricing, self._keys = source, pricing, keys
         self._built: Model | None = None
         self._siblings: dict[str, HostedProvider] = {}
+        self.has_batches, self.batched = vendors.has_batches(source), False
         self._loaded = in_a_thread(self._load)
         if isinstance(source, Endpoint):
             self.name, self.model_name = source.name, source.model
@@ -43,9 +46,10 @@ class HostedProvider(Priced):
         return self._resends_unseen
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        if isinstance(self._tariff, prices.Listing):
-            return self._tariff.plain_cost(input_tokens, output_tokens)
-        return prices.cost_at(self._tariff, input_tokens, output_tokens)
+        tariff = prices.in_batches(self._tariff) if self.batched else self._tariff
+        if isinstance(tariff, prices.Listing):
+            return tariff.plain_cost(input_tokens, output_tokens)
+        return prices.cost_at(tariff, input_tokens, output_tokens)
 
     async def prepare(self) -> None:
         """Loads the SDK and prices in a thread, or the imports would hold up the loop, Stop and every other child."""
@@ -67,6 +71,15 @@ class HostedProvider(Priced):
             pricing = Pricing(fallback=self._pricing.fallback)
             self._siblings[name] = HostedProvider(Renamed(self._model(), name), pricing, self._keys)
         return self._siblings[name]
+
+    def open_for_batches(self, prompt: Prompt) -> BatchConversation:
+        from workflow_magics.providers.hosted.batches.chat import BatchChat
+
+        return BatchChat(self.shared, prompt, self.batch_api)
+
+    @functools.cached_property
+    def batch_api(self) -> BatchApi:
+        return vendors.api_of(self._model(), self._source, self._keys)
 
     async def close(self) -> None:
         """Closes the client if we built it. A user's own `Model` outlives the run."""
@@ -102,7 +115,9 @@ class HostedProvider(Priced):
     def shared(self) -> "Shared":
         from workflow_magics.providers.hosted.chat import Shared
 
-        return Shared(self._model(), self._tariff, self._keys)
+        shared = Shared(self._model(), self._tariff, self._keys)
+        shared.billing.batched = self.batched
+        return shared
 
     @functools.cached_property
     def _resends_unseen(self) -> str | None:

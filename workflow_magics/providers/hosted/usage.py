@@ -1,5 +1,6 @@
 """What a hosted request may use at most, and what it did use."""
 
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic_ai import messages
 from pydantic_ai.tools import ToolDefinition
 
-from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, reported_cost, unpriced_service
+from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, in_batches, reported_cost, unpriced_service
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Feedback, Prompt
 from workflow_magics.providers.hosted.extras import Extras
@@ -24,13 +25,18 @@ FRAMING = 32  # round each message, tool and tool call
 _TICK = Decimal("1e-10")  # xAI's unit of cost, in USD
 
 
-@dataclass(slots=True)
+@dataclass
 class Billing:
     """How one model is priced, and what its replies in this run have shown that it does unasked."""
 
     tariff: Price | Listing | None
     services: list[dict[str, str]] = field(default_factory=list)  # an account may have a tier or region of its own
     unbounded: str | None = None
+    batched: bool = False  # whether all its requests go in batches
+
+    @functools.cached_property
+    def batch_tariff(self) -> Price | Listing | None:
+        return in_batches(self.tariff)
 
 
 class UsageReader:
@@ -48,7 +54,8 @@ class UsageReader:
         self._so_far += _most(prompt.system, prompt.text, extra_body, *described)
 
     def bound(self, feedback: Feedback) -> Bound:
-        tokens, extras, tariff = self._input(feedback), self._extras, self._billing.tariff
+        tokens, extras = self._input(feedback), self._extras
+        tariff = self._billing.batch_tariff if self._billing.batched else self._billing.tariff
         price: Price | None
         if isinstance(tariff, Listing):
             services = [extras.service, *(extras.service | given for given in self._billing.services)]
@@ -67,7 +74,8 @@ class UsageReader:
 
     def read(self, response: messages.ModelResponse, wire: Wire, sent: datetime) -> Usage | None:
         """Gives a response's usage and cost, or `None` if the server did not count. A reported cost is the bill."""
-        used, tariff = response.usage, self._billing.tariff
+        used, batched = response.usage, (response.provider_details or {}).get("processing") == "batch"
+        tariff = self._billing.batch_tariff if batched else self._billing.tariff
         cost = used.cost if used.cost is not None else cost_on(wire)
         if not _counted(response):
             return None if cost is None else Usage(cost=cost)

@@ -219,6 +219,8 @@ class RunState:
     shared: Counter[str] = field(default_factory=Counter)  # by run, the answers that were waited for
     fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the model that failed, and the next
     fallback_reasons: dict[str, str] = field(default_factory=dict)  # by model, the first failure that was passed on
+    vendor_batches: dict[str, events.BatchUpdate] = field(default_factory=dict)  # the latest of each
+    batch_results: int = 0
     resumed_turns: int = 0
     cached_tokens: int = 0
     replayed_steps: int = 0

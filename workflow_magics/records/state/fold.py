@@ -227,6 +227,7 @@ def _request_start(state: RunState, event: events.RequestStart) -> None:
     state.held_back.discard(event.call)
     state.peaks.turns = max(state.peaks.turns or 0, len(span.kept) + span.turns)
     exchange = Exchange(span, event.bound, event.t, event.limit or span.call.queued.limits.get("maxOutputTokens"))
+    exchange.billed = span.call.simulated or not state.start.batch  # a batch is billed to the run that collects it
     span.call.exchanges += (exchange,)
     for spend in _spends(state, span.call):
         spend.requests += 1
@@ -286,6 +287,10 @@ def _slot_retaken(state: RunState, event: events.SlotRetaken) -> None:
     state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
 
 
+def _batch_result(state: RunState, _: events.BatchResult) -> None:
+    state.batch_results += 1
+
+
 def _reply(state: RunState, event: events.Reply) -> None:
     call = state.calls[event.call]
     paid = call.exchanges[-1]
@@ -336,7 +341,8 @@ def _asks_for(turn: events.KeptTurn, use: events.ToolUse) -> bool:
 def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     call = state.calls[event.call]
     if call.in_flight:  # its child was abandoned, or its process died
-        _request_end(state, events.RequestEnd(t=event.t, call=event.call, abandoned=True))
+        lost = call.exchanges[-1].billed
+        _request_end(state, events.RequestEnd(t=event.t, call=event.call, abandoned=lost, billed=lost))
     if span := state.running.pop(event.call, None):
         state.work.count_time(event.t, len(state.running) + 1)
         span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
@@ -466,6 +472,8 @@ _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Throttle: _resend,
     events.Resend: _resend,
     events.Outage: _outage,
+    events.BatchUpdate: lambda state, event: state.vendor_batches.update({event.batch: event}),
+    events.BatchResult: _batch_result,
     events.Slowed: lambda state, event: state.slowed_until.update({event.provider: event.t + event.seconds}),
     events.SlotLent: lambda state, event: state.lent_slots.add(event.call),
     events.SlotRetaken: _slot_retaken,

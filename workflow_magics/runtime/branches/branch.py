@@ -14,6 +14,7 @@ from workflow_magics.budget.output_limit import ServerLimits
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
+from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.window import BATCH, Window
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
@@ -45,6 +46,7 @@ class Shared:
     pools: Pools
     purchases: Purchases
     checks: asyncio.Semaphore  # keeps the `wf.reads` checks of replays to the run's width
+    batcher: Batcher | None
     kinds: dict[object, tuple[str, object]] = field(default_factory=dict)  # the cache of `kind_of`
     server_limits: dict[str, ServerLimits] = field(default_factory=lambda: defaultdict(ServerLimits))  # by model
     checked_fallbacks: set[object] = field(default_factory=set)  # the providers that were found ready

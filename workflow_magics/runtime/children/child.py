@@ -186,6 +186,10 @@ class Child:
             raise self._over_limit("toolCalls", "tool-calls", f"it needed more than {counted(limit, 'tool call')}")
         self._tool_calls += 1
 
+    def count_as_sent(self) -> None:
+        """Has the request that it was `waiting` for billed after all, since that will go on without it."""
+        self._task.awaits_reply = True
+
     # What the executor uses
 
     @contextlib.contextmanager

@@ -12,6 +12,7 @@ from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
+from workflow_magics.runtime.children.in_batch import InBatch
 from workflow_magics.runtime.children.spec import CallSpec
 
 SUBMISSIONS = 2  # the first answer, and one after a clarification
@@ -35,9 +36,12 @@ class TurnLoop:
         if not (provider.simulated or self._branch.run.state.start.dry_run):  # a simulation starts no tool's server
             for tool in prompt.tools:
                 await tool.open()
-        self._conversation = provider.open(prompt, queued.sample, queued.earlier_failures + queued.attempt - 1)
+        batched, failures = InBatch.of(self._branch, self._spec, queued), queued.earlier_failures + queued.attempt - 1
+        self._conversation = batched or provider.open(prompt, queued.sample, failures)
         for kept in self._kept:
             self._restore(kept)
+        if batched:
+            await batched.prepare(self._feedback)
         return self._conversation.bound(self._feedback)
 
     async def run(self, child: Child) -> Answer:

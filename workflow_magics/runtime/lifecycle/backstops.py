@@ -20,6 +20,10 @@ class FailureLimit:
         if len(self._early) < EARLY_CALLS:
             self._early.add(call)
 
+    def excuse(self, call: int) -> None:
+        """Keeps a failure that cost nothing, such as a batch's expired line, from counting as an early one."""
+        self._early.discard(call)
+
     def add(self, detail: str, call: int | None = None) -> None:
         """Counts a failed call, or a branch that raised."""
         if self._run.stage is not Stage.RUNNING or (self._allowed is None and call not in self._early):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from workflow_magics.budget.axes import SPEND_AXES
+from workflow_magics.budget.axes import SPEND_AXES, UNBOUNDED
 from workflow_magics.records.state import RunState, Tally
 from workflow_magics.views import text
 from workflow_magics.views.run import spend
@@ -47,9 +47,9 @@ def axes(state: RunState, now: float) -> list[Axis]:
     if (carried := state.start.carried) and carried.agents:
         children = carried.agents + state.total.fresh
         used["totalAgents"] = (children, text.count(children), "fresh children, with those of the recovered run")
-    rows = []
+    rows, limits = [], state.start.budget | ({"concurrency": UNBOUNDED} if state.start.batch else {})
     for name, (amount, shown, measure) in used.items():
-        cap = state.start.budget.get(name, text.NOT_RECORDED)
+        cap = limits.get(name, text.NOT_RECORDED)
         if isinstance(cap, str):
             rows.append(Axis(name, cap, shown, measure, None, stopped=False))
         elif name in SPEND_AXES:

@@ -53,7 +53,7 @@ def basis(state: RunState) -> str:
 
 def _outlook(state: RunState, rest: Projection) -> str:
     about, total, parts = "about" if rest.whole else "at least about", state.total.spend, []
-    if rest.seconds:
+    if rest.seconds and not state.vendor_batches:  # one batch says nothing of how long the next will take
         parts.append(f"{about} {text.rough_duration(rest.seconds)} left")
     if rest.usd and not state.mixed:
         priced = total.priced + total.unbilled + state.requests_in_flight >= total.requests

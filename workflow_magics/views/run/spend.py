@@ -11,7 +11,7 @@ from workflow_magics.records.state import RunState
 from workflow_magics.records.state.spending import Point
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
-from workflow_magics.views.run import replays
+from workflow_magics.views.run import batches, replays
 
 HALTED = "Budget exceeded — run halted."
 FOR_THE_OLDER = "so that the cap can pay for the older ones to finish. A higher cap runs wider"
@@ -92,6 +92,7 @@ def rules(state: RunState) -> list[str]:
     return [
         *([f"admission {start.admission}"] if capped else []),
         *([f"output limit {state.output_limit:,} tokens"] if state.output_limit else []),
+        *(["in batches"] if start.batch else []),
         *(["output limit fitted"] if state.fitted else []),
         *([f"account {text.line(start.account, 40)}"] if start.account else []),
         *([f"{counted(start.rpm, 'request')} a minute"] if start.rpm else []),
@@ -143,7 +144,7 @@ def notes(state: RunState) -> list[str]:
         found.append(f"For {text.duration(state.held_back_seconds)}, younger children waited {FOR_THE_OLDER}.")
     if state.cached_tokens and "maxTokens" in spending.meters:
         found.append(f"maxTokens leaves out {state.cached_tokens:,} tokens that the provider's cache read or wrote.")
-    return found + _not_paid_twice(state) + _sent_again(state)
+    return found + batches.notes(state) + _not_paid_twice(state) + _sent_again(state)
 
 
 def _not_paid_twice(state: RunState) -> list[str]:

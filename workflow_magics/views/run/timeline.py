@@ -47,7 +47,7 @@ class Timeline:
 
 def timeline(state: RunState, now: float) -> Timeline:
     length = max(now, SHORTEST_SECONDS)
-    width = int(state.start.budget["concurrency"])
+    width = max(1, state.peaks.concurrency) if state.start.batch else int(state.start.budget["concurrency"])
     detailed = state.peaks.lanes <= width <= MAX_LANES and len(state.spans) <= MAX_BARS
     buckets = state.activity.buckets
     return Timeline(

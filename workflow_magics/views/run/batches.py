@@ -1,0 +1,70 @@
+"""A run's batches in words: where they stand, and whether the notebook may be closed."""
+
+from workflow_magics.records.events import BatchUpdate
+from workflow_magics.records.state import RunState
+from workflow_magics.spelling import counted
+from workflow_magics.views import text
+
+SAFE_TO_CLOSE = (
+    "It is safe to close the notebook. The vendor goes on, for up to 24 hours, and running the cell again joins it "
+    "where it is."
+)
+_MOST_NAMED = 3
+
+
+def unfinished(state: RunState) -> list[BatchUpdate]:
+    return [each for each in state.vendor_batches.values() if each.stage not in ("ended", "dropped")]
+
+
+def live(state: RunState) -> list[str]:
+    """Says what each batch that the run waits for is doing."""
+    pending = unfinished(state)
+    found = [_standing(state, each) for each in pending[:_MOST_NAMED]]
+    if rest := len(pending) - len(found):
+        found.append(f"and {counted(rest, 'more batch', 'more batches')}.")
+    latest = next(reversed(state.vendor_batches.values()), None)
+    if latest and latest.stage == "dropped" and latest.note:
+        found.append(f"The vendor did not take the batch ({text.line(latest.note, 200)}). It will be sent again.")
+    if is_safe_to_close(state):
+        found.append(SAFE_TO_CLOSE)
+    return found
+
+
+def is_safe_to_close(state: RunState) -> bool:
+    pending = unfinished(state)
+    return state.status == "running" and bool(pending) and all(each.stage == "submitted" for each in pending)
+
+
+def notes(state: RunState) -> list[str]:
+    batches = [each for each in state.vendor_batches.values() if each.stage != "dropped"]
+    if not batches or state.status == "running":
+        return []
+    found = []
+    if pending := unfinished(state):
+        requests = counted(sum(each.requests for each in pending), "request")
+        which = counted(len(pending), "batch", "batches")
+        found.append(
+            f"When this run ended, the vendor {'still had' if all(each.id for each in pending) else 'may have had'} "
+            f"{requests} in {which}, which it bills although they are not counted here. Run it again to collect them "
+            f"without paying twice, or cancel them with `%workflow cancel {state.start.id}`."
+        )
+    if ended := [each for each in batches if each.stage == "ended"]:
+        joined = sum(each.run != state.start.id for each in ended)
+        earlier = f", of which earlier runs had submitted {joined:,}" if joined else ""
+        results = counted(state.batch_results, "result")
+        found.append(f"{results} came at batch prices from {counted(len(ended), 'batch', 'batches')}{earlier}.")
+    return found
+
+
+def _standing(state: RunState, batch: BatchUpdate) -> str:
+    requests, model = counted(batch.requests, "request"), text.line(batch.model, 60)
+    note = f": {text.line(batch.note, 200)}" if batch.note else ""
+    if batch.stage == "submitting":
+        return f"Submitting a batch of {requests} to {model}."
+    if batch.stage == "searching":
+        return f"Looking for a batch of {requests} whose submission was cut short, so as not to pay twice{note}."
+    if batch.stage == "cancelling":
+        return f"Cancelling batch {text.line(batch.id, 60)}, to collect what has finished. That can take minutes{note}."
+    done = f", {batch.done:,} done" if batch.done else ""
+    joined = "" if batch.run == state.start.id else f", joined from run {batch.run}"
+    return f"Batch {text.line(batch.id, 60)} is with {model}: {requests}{done}{joined}{note}."
