@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from typing import Any
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
@@ -103,6 +104,16 @@ async def test_one_object_is_read_with_one_request_and_anything_doubtful_is_aske
 
 async def test_a_choice_is_read_with_one_request_and_anything_doubtful_is_asked_again():
     assert await read_in_a_run(CHOICES, "bugs", choice=OPTIONS) == CHOICES
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", ["{a", "[1,", "[1] ", "a<think>b</think>", "```json\n"])
+async def test_ten_megabytes_of_brackets_or_tags_are_read(server, unit):
+    """A reader that went back over the text would take days."""
+    text = unit * (10**7 // len(unit)) + '\n{"n": 3}'
+    server.respond = lambda request: text if len(request.told) == 1 else '{"n": 3}'
+    run = await wf.run(lambda: wf.agent("Count", schema={"type": "object"}), model="m", base_url=server.url)
+    assert (run.value, run.calls[0].detail) == (N, None)
 
 
 class Line(BaseModel):

@@ -41,6 +41,8 @@ def chat(server):
         ("\n<think>\n\n</think>\n\nParis\n", "Paris\n", None),
         ("<think>a</think><think>b</think>Paris", "Paris", "a\n\nb"),
         ("[THINK]Maybe Lyon.[/THINK]Paris", "Paris", "Maybe Lyon."),
+        ("\ufeff<think>a</think>\n\n    return 1", "    return 1", "a"),
+        ("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>Paris", "Paris", "a"),
         ("Maybe Lyon. No.</think>\n\nParis", "Paris", "Maybe Lyon. No."),
         ("Maybe Lyon.\r\n</think> \r\nParis", "Paris", "Maybe Lyon."),
         ("Maybe Lyon.</think>", "", "Maybe Lyon."),
@@ -90,6 +92,8 @@ def test_reasoning_from_a_field_or_from_the_text_goes_to_the_turn(server, client
 
 def test_a_reply_is_an_answer_only_if_it_ended_by_itself(server, chat):
     for reason in [None, "", " ", "STOP", "eos", "eos_token", "end_turn", "stop_sequence", "COMPLETE", "tool_use"]:
+        assert outcome(server, chat, ending(reason)).truncated is False, reason
+    for reason in ["null", "FINISH_REASON_STOP"]:
         assert outcome(server, chat, ending(reason)).truncated is False, reason
     for reason in ["length", "LENGTH", "MAX_TOKENS", "model_length", "max_output_tokens"]:
         assert outcome(server, chat, ending(reason)).truncated, reason

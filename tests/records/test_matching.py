@@ -51,6 +51,25 @@ async def test_a_step_is_matched_on_its_arguments_types_and_order():
     assert "4 steps, of which 4 replayed" in run.report
 
 
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+async def test_a_polars_or_arrow_table_is_data_to_a_step_and_to_a_function(library):
+    arrow, module = pytest.importorskip("pyarrow"), pytest.importorskip(library)
+    kinds = (arrow.int32(), arrow.int64(), arrow.timestamp("ns"))
+    columns = [(name, n, kind) for name, n in (("a", 1), ("a", 2), ("b", 1)) for kind in kinds]
+
+    async def fresh(name, n, kind):
+        table = getattr(module, "from_arrow", arrow.table)(arrow.table({name: arrow.array([n], kind)}))
+
+        async def script():
+            await wf.step(len, table)
+            await wf.agent("How long?", model=lambda _: str(len(table)))
+
+        run = await wf.run(script)
+        return run.fresh, "of which 1 replayed" not in run.report
+
+    assert [await fresh(*each) for each in [*columns, columns[0]]] == [(1, True)] * len(columns) + [(0, False)]
+
+
 async def test_settings_that_cannot_change_an_answer_cost_nothing_and_are_still_recorded():
     await ask(settings={"temperature": 0})
     run = await ask(settings={"temperature": 0.0, "service_tier": "flex", "cache": True, "openai_store": False})

@@ -82,7 +82,7 @@ def _parts_of(value: Any) -> _Parts | None:
             return parts
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
         return _fields
-    # A value can only be a NumPy or pandas one if that library is already imported.
+    # A value can only be one of these libraries' if that library is already imported.
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic | numpy.dtype):
         return _numpy
     if pandas := sys.modules.get("pandas"):
@@ -90,6 +90,12 @@ def _parts_of(value: Any) -> _Parts | None:
             return _pandas
         if kind.__module__.startswith("pandas") and pandas.api.types.is_scalar(value):
             return _printed
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series):
+        return _polars
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(
+        value, arrow.Table | arrow.RecordBatch | arrow.ChunkedArray | arrow.Array
+    ):
+        return _arrow
     return None
 
 
@@ -149,6 +155,19 @@ def _pandas(table: Any) -> list[Any]:
         return [str(table.dtype), table.asi8]
     cells = table.to_numpy(None if isinstance(table, pandas.arrays.NumpyExtensionArray) else object)
     return [str(table.dtype), describe(cells, str)]  # a cell may hold anything, such as a shape on a map
+
+
+def _polars(table: Any) -> list[Any]:
+    if hasattr(table, "get_columns"):
+        return list(table.get_columns())
+    cells = table.to_physical() if table.dtype.is_temporal() else table  # Python's own times have no nanoseconds
+    return [table.name, str(table.dtype), cells.to_list()]
+
+
+def _arrow(table: Any) -> list[Any]:
+    if hasattr(table, "schema"):
+        return [table.schema.names, table.schema.metadata, *table.columns]
+    return [str(table.type), table.to_pylist()]
 
 
 _KINDS: tuple[tuple[type | tuple[type, ...], _Parts], ...] = (

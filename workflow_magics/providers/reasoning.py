@@ -10,10 +10,15 @@ TAGS = {
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",  # Mistral
     "◁think▷": "◁/think▷",  # Kimi
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",  # gpt-oss
 }
 
 _OPENING = "|".join(map(re.escape, TAGS))
-_LEADING = re.compile(rf"\s*({_OPENING})")
+_LEADING = re.compile(rf"[\s\ufeff]*({_OPENING})")
+_BEFORE_THE_ANSWER = re.compile(r"\A(?:\s*\n(?=\t|  )|\s*)")  # which keeps the indent of its first line
 _ANY_TAG = re.compile(rf"(?P<opening>{_OPENING})|(?:{'|'.join(map(re.escape, TAGS.values()))})[ \t\r]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 
@@ -36,7 +41,7 @@ def part_reasoning(text: str) -> Parted:
         position = end + len(closing)
     if not thoughts and (stray := _stray_closing_tag(text)):
         thoughts, position = [text[: stray.start()]], stray.end()
-    return Parted(text[position:].lstrip(), joined(*thoughts)) if thoughts else Parted(text)
+    return Parted(_BEFORE_THE_ANSWER.sub("", text[position:], 1), joined(*thoughts)) if thoughts else Parted(text)
 
 
 def joined(*thoughts: str | None) -> str | None:

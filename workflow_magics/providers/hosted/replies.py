@@ -17,7 +17,7 @@ from workflow_magics.providers.tools import ToolCall
 # The finish reasons that pydantic-ai does not know on every client, in lower case and without separators.
 _ENDED = re.compile(
     r"stop(ped|sequence|word|string)?|eos(token|found)?|end(of)?(turn|text)|completed?|finished|normal"
-    r"|tool(use|calls?)|functioncall"
+    r"|tool(use|calls?)|functioncall|null|none"  # the last two are a missing reason, written as text
 )
 _CUT_OFF = re.compile(r"(max|model)?length|max(output|completion|new)?tokens|tokenlimit")
 _IMPOSSIBLE = -9999.0
@@ -78,7 +78,7 @@ def _was_cut_off(response: ModelResponse, usage: Usage | None) -> bool:
     """Tells a reply that reached a length limit from one that ended by itself. Raises for any other ending."""
     details = response.provider_details or {}
     reason = details.get("finish_reason")
-    spelling = "".join(filter(str.isalnum, str(reason or ""))).lower()
+    spelling = "".join(filter(str.isalnum, str(reason or ""))).lower().removeprefix("finishreason")
     if response.finish_reason in ("content_filter", "error"):
         why = details.get("refusal") or reason or response.finish_reason
         raise ChildFailed("provider-error", f"the provider ended the reply: {why}", usage)
