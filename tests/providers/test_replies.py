@@ -244,6 +244,11 @@ def test_what_each_error_means(server, client):
     assert meanings == ERRORS
 
 
+def test_an_error_in_the_shape_that_aws_uses_gives_its_words(server, chat):
+    body = {"Error": {"Message": "Too long", "Code": "ValidationException"}, "ResponseMetadata": {"RetryAttempts": 0}}
+    assert outcome(server, chat, Say(raw=json.dumps(body), status=400)).detail == "HTTP 400: Too long"
+
+
 def test_geminis_error_in_a_list_gives_its_words_and_its_pause(server, chat):
     body = [{"error": {"code": 429, "message": "Please retry in 57.2s.", "status": "RESOURCE_EXHAUSTED"}}]
     failure = outcome(server, chat, Say(raw=json.dumps(body), status=429))

@@ -175,7 +175,7 @@ def message_in(body: object) -> str:
         return message_in(body[0])
     if not isinstance(body, Mapping):
         return "" if body is None else str(body)
-    if not (inner := body.get("error") or body.get("message")):
+    if not (inner := next(filter(None, map(body.get, ("error", "message", "Error", "Message"))), None)):
         return str({name: value for name, value in body.items() if value is not None})
     # OpenRouter's own message is "Provider returned error", and the provider's is beside it.
     upstream = metadata.get("raw") if isinstance(metadata := body.get("metadata"), Mapping) else None

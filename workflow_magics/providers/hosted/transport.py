@@ -6,6 +6,7 @@ never made. The ledger would then count as free a request that may have been bil
 
 import contextlib
 import functools
+import io
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import NamedTuple
@@ -55,7 +56,7 @@ class Transport(httpx2.AsyncBaseTransport):
                 envelope.method,
                 envelope.url,
                 headers=envelope.headers,
-                data=body or None,
+                data=io.BytesIO(body) if len(body) > aiohttp.payload.TOO_LARGE_BYTES_BODY else body or None,
                 timeout=envelope.timeout,
                 ssl=self._trusted if envelope.url.scheme == "https" else True,
                 allow_redirects=False,
