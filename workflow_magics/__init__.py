@@ -27,6 +27,7 @@ from workflow_magics.runtime.approvals import approve
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.documents import publish
 from workflow_magics.runtime.fan_outs import parallel, pipeline
+from workflow_magics.runtime.patches import apply
 from workflow_magics.runtime.progress import current_args as _current_args
 from workflow_magics.runtime.progress import log, phase
 from workflow_magics.runtime.steps import step
@@ -46,6 +47,7 @@ __all__ = [
     "Run",
     "Sim",
     "agent",
+    "apply",
     "approve",
     "diff",
     "fusion",

@@ -11,10 +11,12 @@ import pytest
 
 def required(*names):
     """Gives the path of the first of these that is installed. A test that calls this is marked `slow`."""
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return give_up(f"{names[0]} is not installed")
+    return next(filter(None, map(shutil.which, names)), None) or unavailable(f"{names[0]} is not installed")
+
+
+def unavailable(reason):
+    """Skips the test, or in CI fails it."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def has_ended(pid):

@@ -5,7 +5,7 @@ from typing import Any
 from workflow_magics.flows.definition.plan import Plan
 from workflow_magics.flows.phases import perform
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
-from workflow_magics.flows.runner import FlowRun
+from workflow_magics.flows.runner import FlowRun, is_coding_agent
 from workflow_magics.runtime.branches.branch import PHASE, current_branch
 from workflow_magics.runtime.progress import log
 
@@ -27,9 +27,10 @@ async def invoked(plan: Plan) -> Any:
 
 
 async def _value_of(flow: FlowRun) -> Any:
-    warning = f"warning: ignored, as only a coding host has them: {', '.join(flow.plan.ignored)}."
+    ignored = [each.name for each in flow.plan.ignored if not (each.for_coding and is_coding_agent(each.model))]
+    warning = f"warning: ignored, as only a coding host has them: {', '.join(dict.fromkeys(ignored))}."
     logs = current_branch("A flow").run.state.logs
-    if flow.plan.ignored and all(each.message != warning for each in logs):
+    if ignored and all(each.message != warning for each in logs):
         log(warning)
     try:
         await flow.run()

@@ -15,6 +15,11 @@ class PhaseFailed(Exception):
     """Ends a phase, or one item of it, as failed."""
 
 
+def fail_phase(message: str) -> None:
+    """Fails the phase for a missing placeholder, since nothing should be run on half of what it was meant to get."""
+    raise PhaseFailed(message)
+
+
 class FlowFailed(Exception):
     """A phase that was not optional failed."""
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.flows import conditions, fingerprints, placeholders, schema
-from workflow_magics.flows.definition import shapes
+from workflow_magics.flows.definition import coding, shapes
 from workflow_magics.flows.definition.plan import Plan, waits
 from workflow_magics.flows.placeholders import Path
-from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, joined, why_stopped
+from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, fail_phase, joined, why_stopped
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
 from workflow_magics.records.state.flows import by_claim_to_output
@@ -25,6 +25,7 @@ UPSTREAM = "Upstream dependency not satisfied"
 UNMET = "Condition not met"
 # A phase that a gate sends back runs inside the gate, and must not take these from it.
 _SET_BY_A_PHASE = ("fresh", "max_age", "retry")
+_CODING_OPTIONS = ("cwd", "worktree", "settings")
 
 # Does one phase's work, given its branch, its call options and a place for its warnings.
 Perform = Callable[["FlowRun", schema.Phase, Branch, dict[str, Any], dict[str, None]], Awaitable[Result]]
@@ -78,7 +79,7 @@ class FlowRun:
             await self.run()
 
     def child(self, plan: Plan, phase: schema.Phase, options: dict[str, Any]) -> "FlowRun":
-        inherited = {name: value for name, value in options.items() if name != "tools"}
+        inherited = {name: value for name, value in options.items() if name not in ("tools", "permissions")}
         return FlowRun(plan, self._behaviour, f"{self.prefix}{phase.id}/", inherited)
 
     @property
@@ -193,7 +194,19 @@ class FlowRun:
         tools = [self.plan.tools[name] for name in dict.fromkeys(phase.tools) if name in self.plan.tools]
         own = {"model": phase.model, "timeout_ms": phase.timeout, "key": key or None, "tools": tools or None}
         own |= {} if phase.idempotent else {"idempotent": False}
-        return self._inherited | {name: value for name, value in own.items() if value is not None}
+        options = self._inherited | {name: value for name, value in own.items() if value is not None}
+        # A flow inside this phase may have coding agents of its own.
+        if is_coding_agent(options.get("model")) or phase.type in ("flow", "expand"):
+            return options | self._coding_options(phase)
+        return {name: value for name, value in options.items() if name not in _CODING_OPTIONS}
+
+    def _coding_options(self, phase: schema.Phase) -> dict[str, Any]:
+        options: dict[str, Any] = {"settings": {"thinking": phase.thinking}} if phase.thinking else {}
+        if phase.cwd == coding.WORKTREE:
+            options["worktree"] = True
+        elif isinstance(phase.cwd, str):  # no answer may choose where an agent works
+            options["cwd"] = placeholders.fill(phase.cwd, {"args": self.plan.args}, fail_phase)
+        return options | {"permissions": coding.permissions_for(() if self.plan.origin.generated else phase.tools)}
 
     def _settle(self, phase: schema.Phase, result: Result, warnings: tuple[str, ...] = ()) -> None:
         self.results[phase.id], self.steps[phase.id] = result, result.as_step()
@@ -219,6 +232,23 @@ class FlowRun:
                     call_context().providers.get(phase.model, None)
             except CannotStart as error:
                 raise PhaseFailed(f"phase {phase.id} cannot start its model: {error.sentence}") from None
+            if problem := self._coding_problem(phase):
+                raise PhaseFailed(f"phase {phase.id} cannot run on a coding agent: {problem}.")
+
+    def _coding_problem(self, phase: schema.Phase) -> str | None:
+        if not is_coding_agent(phase.model or self._inherited.get("model")):
+            return None
+        if functions := [name for name in phase.tools if name in self.plan.tools]:
+            return f"{functions[0]} is a function of the notebook's, and it has only its own tools"
+        return coding.problem_with(phase.cwd, phase.thinking)
+
+
+def is_coding_agent(model: Any) -> bool:
+    """Whether this model, or else the run's, is one. A model that cannot start is reported where it is used."""
+    try:
+        return call_context().providers.get(model, None).is_coding_agent
+    except CannotStart:
+        return False
 
 
 def _context_fields(phase: schema.Phase) -> dict[str, Any]:

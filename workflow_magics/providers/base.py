@@ -13,6 +13,7 @@ from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.contracts import Contract
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
+from workflow_magics.providers.workspaces import Workspace
 from workflow_magics.records.events import Basis, Kind, Margin
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Prompt:
     settings: dict[str, Any] = field(default_factory=dict)
     max_output_tokens: int | None = None
     kind: Kind | None = None  # only for a dry run's estimate
+    workspace: Workspace | None = None  # for a coding agent
 
 
 @dataclass(slots=True)
@@ -51,6 +53,7 @@ class Turn:
     reasoning: str | None = None
     logprobs: Any = None
     answered_by: str | None = None  # the model's name in the reply
+    patch: str | None = None  # from a simulated coding agent
     allowances: Sequence[Allowance] = ()  # what the reply says of the provider's rate limits
 
     @property
@@ -93,6 +96,7 @@ class Provider(Protocol):
     identity: str  # changes whenever the answers could, and never with a key
     fingerprint: Fingerprint | None = None  # stands for `identity` in replay, if the model holds users' code
     simulated: bool = False
+    is_coding_agent: bool = False
     contract: Contract | None = None  # for a call that asks for none, if it has an output type of its own
     holds_loop: bool = False  # whether it is an `OwnLoop`, or stands for one in a dry run
     lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce

@@ -37,6 +37,7 @@ class DryRunProvider(Provider):
         self.name, self.identity, self.pool = real.name, real.identity, real.pool
         self.lacks, self.fingerprint = real.lacks, real.fingerprint
         self.holds_loop, self.contract = real.holds_loop, real.contract
+        self.is_coding_agent = real.is_coding_agent
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
         self._guides: dict[Hashable, tuple[Guide, Tasks]] = {}
         self._estimators: dict[Tasks, _Estimator] = {}

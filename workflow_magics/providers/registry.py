@@ -11,6 +11,8 @@ from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Priced, Pricing, Provider, in_a_thread
 from workflow_magics.providers.cluster.client import Cluster
+from workflow_magics.providers.coding.models import CodingModel, model_behind
+from workflow_magics.providers.coding.provider import CodingProvider
 from workflow_magics.providers.executor import Workers
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.function import FunctionProvider, check_signature
@@ -137,16 +139,31 @@ class Providers:
             raise CannotStart(NO_MODEL)
         if isinstance(model, str) and (declared := COMMAND.fullmatch(model)):
             return CommandProvider(declared, self.price, self.keys, self.workers)
+        if coding := CodingModel.parse(model, own_server=bool(self.base_url)):
+            return self._for_coding(coding, own=model == self.model)
         if model is None or isinstance(model, str):
             name = self._full_name(model or "sim", provider)
             own = isinstance(self.model, str | None) and name == self._full_name(self.model or "sim", None)
-            fills_gap = any(self.price or ()) or self.model is None or self._same_vendor(name)
-            return self._for_name(name, Pricing(self.price if own else None, self.price if fills_gap else None))
+            return self._for_name(name, self._pricing(name, own=own))
         if isinstance(model, Metered):
             return MeteredProvider(model.fn, self.upstream(model.model, own=model is self.model))
         if provider:
             raise CannotStart("provider goes with a model's name, not with a model object")
         return self._for_object(model, Pricing(self.price if model is self.model else None, self.price))
+
+    def _pricing(self, name: str, *, own: bool) -> Pricing:
+        fills_gap = any(self.price or ()) or self.model is None or self._same_vendor(name)
+        return Pricing(self.price if own else None, self.price if fills_gap else None)
+
+    def _for_coding(self, coding: CodingModel, *, own: bool) -> _Made:
+        endpoint = Endpoint.parse(coding.hosted, self.base_url) if coding.hosted else None
+        if endpoint and self._same_vendor(coding.hosted or ""):
+            endpoint = replace(endpoint, api_key_env=self.api_key_env)
+        elif own and self.api_key_env:
+            raise CannotStart(
+                f"--api-key-env needs to know whose key it is. Write {coding.program.scheme}://VENDOR/MODEL"
+            )
+        return CodingProvider(coding, endpoint, self._pricing(coding.hosted or coding.name, own=own), self.keys)
 
     def _for_name(self, name: str, pricing: Pricing) -> _Made:
         if name.partition(":")[0] == "sim":
@@ -195,7 +212,8 @@ class Providers:
 
     def _same_vendor(self, name: str) -> bool:
         """Whether the name has the run's vendor or server. No other is sent its key, or inherits a zero price."""
-        return destination(name, None, self.base_url) == destination(self.model, self.provider, self.base_url)
+        own = destination(model_behind(self.model), self.provider, self.base_url)
+        return destination(name, None, self.base_url) == own
 
 
 def _history(store: Store) -> "UsageHistory":

@@ -8,9 +8,10 @@ import random
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import CountOrZero
@@ -22,11 +23,21 @@ from workflow_magics.providers.failures import ChildFailed, failure_of
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
+from workflow_magics.providers.workspaces.workplace import write_files
 
 CHARACTERS_PER_TOKEN = 4
 _BEFORE_THE_FIRST_WORD, _PIECES = 0.2, 20  # of a streamed answer: a share of its latency, and a number
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[Decimal, Field(ge=0)]
+
+
+def _inside(path: str) -> str:
+    if PurePath(path).anchor or ".." in PurePath(path).parts or not PurePath(path).name:
+        raise ValueError(f"must name files inside cwd (got {path!r})")
+    return path
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
 
 
 class Sim(BaseModel):
@@ -37,6 +48,7 @@ class Sim(BaseModel):
     price: `(in, out)`, in USD per million tokens.
     failure_rate: the chance that a child fails, with the cause `transport`.
     reply: a function from the prompt to the answer. By default, a placeholder that fits the contract.
+    edits: paths and their new text, which it writes in a call's `cwd` if the `permissions` allow.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -47,6 +59,7 @@ class Sim(BaseModel):
     price: tuple[Rate, Rate] | None = (Decimal(1), Decimal(5))
     failure_rate: Annotated[float, Field(ge=0, le=1)] = 0.0
     reply: Callable[[str], Any] | None = None
+    edits: dict[Inside, str] | None = None
     seed: int = 0
 
     def __init__(self, **settings: Any) -> None:
@@ -65,14 +78,14 @@ class SimProvider(Provider):
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
         self._price = pricing.override or (Price(*sim.price) if sim.price else pricing.fallback)
-        settings = sim.model_dump(mode="json", exclude={"reply"})
+        settings = sim.model_dump(mode="json", exclude={"reply"} if sim.edits else {"reply", "edits"})
         if sim.reply:
             self.fingerprint = Fingerprint(lambda scheme: digest(settings, scheme.function(sim.reply)))
         self.identity = self.fingerprint.digest if self.fingerprint else digest(settings, None)
 
     def hurry(self) -> None:
-        """Removes the latency, for a dry run. Its identity stays, so that its earlier answers replay."""
-        self._sim = self._sim.model_copy(update={"latency": 0})
+        """Removes the latency and the edits, for a dry run. Its identity stays, so that its earlier answers replay."""
+        self._sim = self._sim.model_copy(update={"latency": 0, "edits": None})
 
     def unmeasured(self, axis: str) -> str | None:
         return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
@@ -123,6 +136,8 @@ class _Simulation(Conversation):
             reply = Turn(answer, self._usage(text, output_limit))
             if output_limit and _tokens(sim.output_tokens, text) > output_limit:
                 return Turn(text[: output_limit * CHARACTERS_PER_TOKEN], reply.usage, truncated=True)
+            if sim.edits and prompt.workspace:
+                reply.patch = await write_files(prompt.workspace, sim.edits)
         self.restore(feedback, reply, None)
         return reply
 

@@ -96,6 +96,7 @@ class Call:
     reasoning: str | None = None  # of its last reply
     logprobs: Any = None  # likewise, if the settings asked for them
     answered_by: str | None = None  # the model's name in that reply, if the server gave one
+    patch: str | None = None  # what a coding agent changed in its worktree
 
     # The call as it failed on each earlier model. The fields above are those of the last model alone.
     fell_back_from: "tuple[Call, ...]" = ()
@@ -261,6 +262,7 @@ class Call:
         uses = [*(use for turn in self.resumed for use in turn.uses), *self.tool_uses]
         original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(uses))
         original.answered_by, original.reasoning, original.logprobs = self.answered_by, self.reasoning, self.logprobs
+        original.patch = self.patch
         paid: list[events.KeptTurn | Exchange] = [*self.resumed, *(each for each in self.exchanges if each.billed)]
         for number, each in enumerate(paid):
             original.usage.append(each.usage)

@@ -252,6 +252,8 @@ class AgentQueued(Timed):
     kind: str = ""
     prompt: str
     key: Any = None
+    cwd: str | None = None  # of a coding agent
+    worktree: bool = False
     limits: dict[str, int] = field(default_factory=dict)
     fitted: bool = False
     # Replay: which request this is, which sample of it, and the branch that the sample belongs to.
@@ -502,6 +504,7 @@ class Original:
     readings: tuple[Reading, ...] = ()
     cut_off: tuple[int, ...] = ()
     answered_by: str | None = None
+    patch: str | None = None
     reasoning: str | None = None
     logprobs: Any = None
 
@@ -527,6 +530,7 @@ class AgentEnd(Timed):
     received: tuple[str, ...] = ()
     reasoning: str | None = None  # of its last reply
     logprobs: Any = None  # likewise
+    patch: str | None = None  # what it changed in its worktree
     replayed: Original | None = None
     abandoned: bool = False
 

@@ -22,7 +22,7 @@ class Keys:
     """The keys in the environment, in the variable `named`, and any that are added. `outer` learns each one too."""
 
     def __init__(self, named: str | None = None, outer: "Keys | None" = None) -> None:
-        self._named, self._outer = named, outer
+        self.named, self._outer = named, outer
         self._known: list[str] = []
         self._read_environment()
 
@@ -64,9 +64,7 @@ class Keys:
         return value
 
     def _read_environment(self) -> None:
-        self._variables = [
-            name for name in os.environ if name == self._named or name in NAMED or _VARIABLE.search(name)
-        ]
+        self._variables = [name for name in os.environ if name == self.named or name in NAMED or _VARIABLE.search(name)]
         self._last_read = self._environment()
         for name in self._variables:
             self.add(os.environ.get(name))

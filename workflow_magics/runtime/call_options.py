@@ -4,6 +4,7 @@ import functools
 import reprlib
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
@@ -13,6 +14,7 @@ from workflow_magics.errors import Refused, validation_problems
 from workflow_magics.providers.choices import offered, spelling
 from workflow_magics.providers.options import NOT_SETTINGS, Settings, as_json
 from workflow_magics.providers.tools import is_tool
+from workflow_magics.providers.workspaces import Permissions
 from workflow_magics.spelling import did_you_mean, snake_case
 
 NO_SIZE_LIMIT = "was removed: nothing limits an answer's size. State a length in the prompt"
@@ -95,6 +97,9 @@ class CallOptions(BaseModel):
     max_turns: Count | None = None
     max_tool_calls: Count | None = None
     max_output_tokens: Count | None = None
+    cwd: Path | None = None
+    permissions: Permissions | None = None
+    worktree: StrictBool = False
     idempotent: StrictBool = True
     fresh: StrictBool = False
     key: Annotated[Any, BeforeValidator(as_json)] = None

@@ -34,6 +34,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
                  required (raise wf.CallFailed in place of None), details (give the whole call)
     The model:   model, provider, system, settings, tools (Python functions or toolsets),
                  fallback (models to ask in turn if that one fails)
+    Coding:      cwd, permissions ("read", "edit" or "all"), worktree
     Limits:      attempts, retries, timeout_ms, max_turns, max_tool_calls, max_output_tokens
     Replay:      fresh, idempotent, key
     The report:  label, phase, tags
@@ -54,6 +55,8 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         while fallbacks.applies(found.spec, call.cause) and (found.replayed or not branch.stopping):
             try:
                 found = found.following or await look_up(branch, fallbacks.next_spec(branch, found.spec))
+            except Refused as error:
+                await branch.fault(f"agent() {error}")
             except CannotStart as error:
                 await branch.fault(cannot_start(error))
             call, answer = await _ask(branch, found, caller, call)
@@ -169,6 +172,8 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         setup=spec.setup,
         prompt=spec.prompt.text,
         key=options.key,
+        cwd=str(spec.prompt.workspace.cwd) if spec.prompt.workspace else None,
+        worktree=options.worktree,
         limits=limits | {"maxOutputTokens": output_limit} if output_limit else limits,
         fitted=spec.fitted,
         request=match.request,

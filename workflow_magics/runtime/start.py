@@ -8,6 +8,7 @@ from workflow_magics.budget.axes import Budget
 from workflow_magics.fingerprint import edits
 from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
 from workflow_magics.providers.registry import Providers
+from workflow_magics.providers.workspaces.scratch import clear_leftovers
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
@@ -27,6 +28,8 @@ def start_script(
 
     It shares what it buys with the other live runs of its `store`.
     """
+    if store:  # a what-if has none
+        clear_leftovers()
     run, settings = Execution(script, recorder, budget), recorder.state.start
     run.close_later(providers.closers)
     run.on_settled(edits.catch_up)

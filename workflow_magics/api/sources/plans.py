@@ -12,6 +12,7 @@ from workflow_magics.api.host import Host
 from workflow_magics.api.options import CONTRADICTIONS, Options
 from workflow_magics.api.sources import prompts, saved
 from workflow_magics.errors import Refused
+from workflow_magics.providers.coding.models import model_behind
 from workflow_magics.providers.hosted.endpoint import destination
 from workflow_magics.runtime import script
 from workflow_magics.runtime.script import Script
@@ -42,7 +43,10 @@ def over(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]
 
 def _left_behind(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> set[str]:
     """Names the earlier options that no longer apply: a key stays with its server, and a price with its model."""
-    was, goes = (destination(*map(each.get, ("model", "provider", "base_url"))) for each in (earlier, now))
+    was, goes = (
+        destination(model_behind(each.get("model")), each.get("provider"), each.get("base_url"))
+        for each in (earlier, now)
+    )
     if was and was != goes:
         return {"api_key_env", "price"}
     return {"price"} if was and earlier.get("model") not in (None, now.get("model")) else set()

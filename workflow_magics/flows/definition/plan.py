@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from workflow_magics.errors import Refused
 from workflow_magics.flows import placeholders
-from workflow_magics.flows.definition import arguments, source
+from workflow_magics.flows.definition import arguments, coding, source
+from workflow_magics.flows.definition.coding import Ignored
 from workflow_magics.flows.definition.context import is_file, looks_like_a_path
 from workflow_magics.flows.definition.problems import described, json_path
 from workflow_magics.flows.definition.references import ROOTS, Links, strings
@@ -24,7 +25,7 @@ _PROBLEMS_SHOWN = 50
 # These mean something only in a coding host.
 _HOST_FLOW_FIELDS = ("agentScope", "contextSharing", "idleTimeout", "incremental", "scriptCwd", "strictInterpolation")
 _HOST_PHASE_FIELDS = ("cwd", "idleTimeout", "shareContext", "thinking")
-_HOST_TOOLS = ("bash", "edit", "find", "glob", "grep", "ls", "multiedit", "read", "webfetch", "websearch", "write")
+_CODING_FIELDS = ("cwd", "thinking")  # of those, the ones that a phase on a coding agent keeps
 
 
 class SavedFlow(NamedTuple):
@@ -88,7 +89,7 @@ class Plan:
     args: dict[str, Any]
     needs: dict[str, list[str]]
     tools: dict[str, Any]
-    ignored: list[str]
+    ignored: list[Ignored]
 
 
 def load(definition: Any, args: Mapping[str, Any], origin: Origin) -> Plan:
@@ -116,7 +117,7 @@ def as_flow(inline: Any, name: str) -> Any:
 @dataclass(slots=True)
 class _Check:
     problems: list[str] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
 
     def flow(self, definition: Any, given: Mapping[str, Any], origin: Origin) -> Plan | None:
         root = origin.root
@@ -124,7 +125,7 @@ class _Check:
             self.problems.append(problem)
             return None
         phases = definition["phases"] if isinstance(definition.get("phases"), list) else []
-        flow = self._shape(definition, root)
+        flow = self._shape(definition, origin)
         args = arguments.resolve(definition.get("args"), given, root, self.problems)
         needs = Links(phases, args, root, self.problems).needs
         objects = {json_path(root, "phases", n): phase for n, phase in enumerate(phases) if isinstance(phase, dict)}
@@ -142,7 +143,7 @@ class _Check:
         tools = self._tools(objects, origin)
         if flow is None:
             return None
-        return Plan(flow, definition, origin, args, needs, tools, list(dict.fromkeys(self.ignored)))
+        return Plan(flow, definition, origin, args, needs, tools, list(self.ignored))
 
     def _tools(self, phases: dict[str, dict[str, Any]], origin: Origin) -> dict[str, Any]:
         """Finds the tools that phases name. A model's plan gets none, as a tool could do all that the plan may not."""
@@ -151,8 +152,9 @@ class _Check:
             for steps, name in strings(phase.get("tools")):
                 if name in known:
                     found[name] = known[name]
-                elif origin.generated or name.lower().replace("_", "") in _HOST_TOOLS:
-                    self.ignored.append(f"the tool {name:.60}")
+                elif origin.generated or coding.is_built_in(name):
+                    for_coding = bool(coding.needed_by(name)) and not origin.generated
+                    self.ignored.append(Ignored(f"the tool {name:.60}", for_coding, phase.get("model")))
                 else:
                     hint = did_you_mean(name[:80], known) or " Define a function of that name in the notebook."
                     self.problems.append(
@@ -160,21 +162,21 @@ class _Check:
                     )
         return found
 
-    def _shape(self, definition: dict[str, Any], root: str) -> Flow | None:
-        ours = self._without(_HOST_FLOW_FIELDS, definition)
+    def _shape(self, definition: dict[str, Any], origin: Origin) -> Flow | None:
+        ours, kept = self._without(_HOST_FLOW_FIELDS, definition), () if origin.generated else _CODING_FIELDS
         if isinstance(ours.get("phases"), list):
-            ours["phases"] = [self._without(_HOST_PHASE_FIELDS, phase) for phase in ours["phases"]]
+            ours["phases"] = [self._without(_HOST_PHASE_FIELDS, phase, kept) for phase in ours["phases"]]
         try:
             return Flow.model_validate(ours)
         except ValidationError as error:
-            self.problems += described(error, root)
+            self.problems += described(error, origin.root)
             return None
 
-    def _without(self, names: tuple[str, ...], part: Any) -> Any:
+    def _without(self, names: tuple[str, ...], part: Any, kept: tuple[str, ...] = ()) -> Any:
         if not isinstance(part, dict):
             return part
-        self.ignored += [name for name in part if name in names]
-        ours = {name: value for name, value in part.items() if name not in names}
+        self.ignored += [Ignored(name, name in kept, part.get("model")) for name in part if name in names]
+        ours = {name: value for name, value in part.items() if name not in names or name in kept}
         if isinstance(ours.get("branches"), list):
             ours["branches"] = [self._without(_HOST_PHASE_FIELDS, branch) for branch in ours["branches"]]
         return ours
@@ -183,7 +185,7 @@ class _Check:
         """Checks whatever is known of a sub-flow now, before its parent has spent anything."""
         given = phase["with"] if isinstance(phase.get("with"), dict) else {}
         args = {name: arguments.NOT_YET_KNOWN if is_filled_in(value) else value for name, value in given.items()}
-        name, inline = phase.get("use"), phase.get("def")
+        name, inline, first = phase.get("use"), phase.get("def"), len(self.ignored)
         try:
             if isinstance(name, str) and not origin.generated:
                 saved, inner = origin.library.read(name), origin.saved(name)
@@ -193,6 +195,7 @@ class _Check:
                 self.flow(as_flow(source.read(inline), "inline"), args, origin.inline(f"{place}.def", phase))
         except Refused as refusal:
             self.problems.append(f"{place}.{'def' if name is None else 'use'} cannot be run. {refusal}")
+        self.ignored[first:] = [each._replace(model=each.model or phase.get("model")) for each in self.ignored[first:]]
 
 
 def _unworkable(definition: Any, origin: Origin) -> str | None:

@@ -2,11 +2,12 @@
 
 import asyncio
 import functools
+import os
 
 from workflow_magics.flows import placeholders, schema
 from workflow_magics.flows.answers import HoldsJson
 from workflow_magics.flows.phases.work import Work
-from workflow_magics.flows.results import PhaseFailed, Result
+from workflow_magics.flows.results import PhaseFailed, Result, fail_phase
 from workflow_magics.providers.contracts import Mismatch
 from workflow_magics.providers.failures import CannotStart, ChildFailed
 from workflow_magics.providers.processes.process import run_command
@@ -23,9 +24,11 @@ async def script(work: Work[schema.Script]) -> Result:
         return Result(output="")
 
     def filled(template: str) -> str:
-        return placeholders.fill(template, work.values, _fail)
+        return placeholders.fill(template, work.values, fail_phase)
 
     words = ["/bin/sh", "-c", phase.run] if isinstance(phase.run, str) else list(map(filled, phase.run))
+    if cwd := work.options.get("cwd"):  # in the words, so that the step of a script without one is as it was recorded
+        words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', os.path.expanduser(cwd), *words]  # noqa: ASYNC240, PTH111
     command = (words, filled(phase.input or ""), phase.timeout or DEFAULT_TIMEOUT_MS)
     cached = phase.idempotent and "cache" in phase.model_fields_set
     run = functools.partial(step, _output_of, key=work.options.get("key")) if cached else _output_of
@@ -38,11 +41,6 @@ async def script(work: Work[schema.Script]) -> Result:
             if pause is None or not await work.may_retry_after(pause):
                 raise
         attempt += 1
-
-
-def _fail(message: str) -> None:
-    """Fails the phase, since a command should not be run on half of what it was meant to get."""
-    raise PhaseFailed(message)
 
 
 async def _output_of(words: list[str], text: str, timeout_ms: int) -> str:

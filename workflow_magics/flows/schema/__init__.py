@@ -62,6 +62,9 @@ class Phase(Part):
     final: bool = False
     concurrency: Count | None = None
     cache: Cache = Field(default_factory=Cache)
+    # These two are checked only where the model is a coding agent, since any other ignores them.
+    cwd: Any = None
+    thinking: Any = None
 
     @property
     def gives_json(self) -> bool:

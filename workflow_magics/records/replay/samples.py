@@ -253,7 +253,8 @@ class _Nearest:
             return None
         prompt, key = prompt_and_key(queued)
         if asked := self._index.asked(prompt, key):
-            return self._least(setup, [(other, ["key"] * (other_key != key)) for other_key, other in asked])
+            differs = self._least(setup, [(other, ["key"] * (other_key != key)) for other_key, other in asked])
+            return differs or (queued.cwd and "cwd")  # whose content is all that is left
         if setup.id not in self._new_prompt:
             others = [setup.id] if self._index.setup(setup.id) else self._latest_setups
             rest = self._least(setup, [(other, []) for other in others])

@@ -352,6 +352,8 @@ def _agent_end(state: RunState, event: events.AgentEnd) -> None:
     call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
     call.reasoning, call.logprobs = event.reasoning, event.logprobs
+    unchanged = "" if call.queued.worktree and event.status == "completed" else None  # as in a dry run
+    call.patch = event.replayed.patch if event.replayed else unchanged if event.patch is None else event.patch
     if event.replayed and event.call in state.sharing:
         state.shared[event.replayed.run] += 1
     _waits_no_more(state, event.call)

@@ -331,6 +331,8 @@ class Child:
         answer = turn.answer = redact(turn.answer if isinstance(turn.answer, str) else to_json(turn.answer, "answer"))
         turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
         self._last_reply = {"reasoning": turn.reasoning, "logprobs": turn.logprobs}
+        if turn.patch:
+            self.results["patch"] = turn.patch
         if not turn.is_blank:
             self._received += (answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False),)
         if self._stopped_by or self._task.cancelling:

@@ -7,6 +7,7 @@ from workflow_magics.records.index_rows import Recorded
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children import fallbacks, matching, replay
 from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.children.workspace import with_content
 
 
 class Found(NamedTuple):
@@ -20,6 +21,8 @@ class Found(NamedTuple):
 
 async def look_up(branch: Branch, spec: CallSpec) -> Found:
     """Takes a sample for the call. A failure replays if a fallback answered in its place. Raises `CannotStart`."""
+    if spec.prompt.workspace:
+        spec.digests = await with_content(spec.digests, spec.prompt.workspace)
     match = matching.find(branch, spec.digests)
     checked, following = await replay.check(branch, spec, match.recorded), None
     if isinstance(checked, Answer):

@@ -20,6 +20,7 @@ from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.children.matching import Digests
+from workflow_magics.runtime.children.workspace import workspace_for
 
 _NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
 
@@ -74,7 +75,12 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
         settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
     )
-    if provider.lacks:
+    if provider.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
+        prompt.workspace = workspace_for(provider, parsed, prompt.settings)
+        prompt.settings = {} if provider.is_coding_agent else prompt.settings
+        if prompt.workspace.edits_in_place:
+            parsed = parsed.model_copy(update={"idempotent": False})
+    if provider.lacks or prompt.workspace:
         check_honoured(provider, prompt)
     limits, raised = around.budget.overridden(parsed.own_limits)
     setup, digests = _identify(branch, provider, prompt, parsed.key)
@@ -85,6 +91,11 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
 
 
 def check_honoured(provider: Provider, prompt: Prompt) -> None:
+    if prompt.workspace and not (provider.is_coding_agent or (provider.simulated and not provider.holds_loop)):
+        raise CannotStart(
+            f"cwd, permissions and worktree are for a coding agent, and {provider.name} is not one. "
+            "Drop them, or use a model such as claude-code://claude-haiku-5-5"
+        )
     if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
@@ -122,6 +133,8 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
     model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
     tools = [tool.fingerprint.read() for tool in prompt.tools]
     given = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}  # may hold a key
+    if prompt.workspace:
+        given |= prompt.workspace.settings
     matched, present = given and matched_settings(given), [tool.now for tool in tools]
     setup = _setup(prompt, model.now, present, given)
     if setup not in branch.run.state.setups:

@@ -63,6 +63,8 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "label": clipped(queued.label, 200),
         "prompt": clipped(queued.prompt, length),
         "answer": clipped(as_text(call.answer), length) if call.status == "completed" else None,
+        "cwd": clipped(queued.cwd, 200),
+        "patch": clipped(call.patch, length),
         "cause": call.cause,
         "detail": clipped(call.detail, length),
         "key": clipped(queued.key, 200),
@@ -122,7 +124,7 @@ def clipped(value: Any, length: int) -> str | None:
 
 
 def _texts(call: Call) -> Iterable[Any]:
-    yield from filter(None, (call.prompt, call.answer, call.detail))
+    yield from filter(None, (call.prompt, call.answer, call.detail, call.patch))
     entries, unplaced = conversation(call)
     yield from unplaced
     for entry in entries:

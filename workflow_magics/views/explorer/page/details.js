@@ -23,6 +23,7 @@ const details = (() => {
       Phase: view.run.phases[call.phase],
       Time: attempts && joined(duration(call.seconds), waited >= 0.0005 && `after ${duration(waited)} in the queue`),
       Spent: attempts && joined(`tokens ${call.tokens}`, `cost ${call.cost}`),
+      Folder: call.cwd,
       Key: call.key,
       Limits: call.limits,
     };
@@ -51,6 +52,13 @@ const details = (() => {
     );
   }
 
+  function patch(whole) {
+    const kinds = { file: /^(diff|index|---|\+\+\+|@@) /, added: /^\+/, removed: /^-/ };
+    const kindOf = (row) => Object.keys(kinds).find((kind) => kinds[kind].test(row)) ?? "";
+    const rows = whole.replace(/\n$/, "").split("\n");
+    return element("pre", { class: "patch" }, ...rows.map((row) => element("div", { class: kindOf(row) }, ...highlighted(row || " "))));
+  }
+
   function attemptRow({ lane, start, end, status, cause, worker }, index) {
     return [index + 1, joined(lane + 1, worker), duration(start), duration(end - start), joined(status ?? "completed", cause)];
   }
@@ -69,6 +77,7 @@ const details = (() => {
       ...text("Prompt", call.prompt),
       ...section("Conversation", call.conversation && element("ol", {}, ...call.conversation.map(entry))),
       ...text("Answer", call.answer),
+      ...section("Patch", call.patch === "" ? aside("It changed nothing.") : call.patch && patch(call.patch)),
       ...section("Received, but not the answer", ...(call.received ?? []).map(verbatim)),
       ...section("Attempts", grid(["#", "Lane", "Began", "Took", "Ended"], call.attempts?.map(attemptRow))),
       ...section(

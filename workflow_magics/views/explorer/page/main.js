@@ -2,11 +2,11 @@
 
 function searched(call) {
   if (!call.searched) {
-    const { label, prompt, answer, cause, detail, because, key, received = [], conversation = [] } = call;
+    const { label, prompt, answer, cause, detail, because, key, patch, received = [], conversation = [] } = call;
     const ofTool = ({ name, given, result, error }) => [name, given, result, error];
     const used = conversation.flatMap(({ reasoning, said, sequel, tools = [] }) => [reasoning, said, sequel, ...tools.flatMap(ofTool)]);
     const around = [view.run.phases[call.phase], view.run.setups[call.setup].model];
-    call.searched = [label, prompt, answer, cause, detail, because, key, ...received, ...used, ...around].join("\n").toLowerCase();
+    call.searched = [label, prompt, answer, cause, detail, because, key, patch, ...received, ...used, ...around].join("\n").toLowerCase();
   }
   return call.searched;
 }
