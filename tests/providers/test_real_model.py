@@ -92,3 +92,24 @@ def test_a_child_that_was_cut_short_goes_on_without_its_first_turn_or_tool(cell,
     assert cell(script, "--turns 1") is None
     assert "17" in cell(script)
     assert kernel.value("run.resumed_turns, run.calls[0].turns, open('asked').read()") == (1, 1, "Paris\n")
+
+
+OWN_AGENTS = """
+import openai, pydantic_ai, workflow_magics as wf
+
+def twice(prompt, endpoint):
+    with openai.OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        asked = {"model": endpoint.model, "messages": [{"role": "user", "content": prompt}]}
+        client.chat.completions.create(**asked)
+        chunks = client.chat.completions.create(**asked, stream=True)
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+own = [wf.Metered(twice), pydantic_ai.Agent()]
+"""
+
+
+def test_the_requests_of_users_own_agents_are_metered(cell, kernel):
+    kernel.ok(OWN_AGENTS)
+    ask = 'agent("What is the capital of France? Answer briefly.", model=each, settings=steady)'
+    assert ["Paris" in answer for answer in cell(f"return [await {ask} for each in own]")] == [True, True]
+    assert kernel.value("[call.turns for call in run.calls]") == [2, 1]

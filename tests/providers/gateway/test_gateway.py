@@ -64,8 +64,8 @@ def chunk(**fields):
     return f"data: {json.dumps({'choices': []} | fields)}\n\n".encode()
 
 
-FIRST = chunk(choices=[{"index": 0, "delta": {"content": "Hel"}}])
-REST = chunk(choices=[{"index": 0, "delta": {"content": "lo"}, "finish_reason": "stop"}])
+FIRST = chunk(choices=[{"index": 0, "delta": {"content": "Well, "}}])
+REST = chunk(choices=[{"index": 0, "delta": {"content": "hello"}, "finish_reason": "stop"}])
 REST += chunk(usage={"prompt_tokens": 500, "completion_tokens": 100}) + b"data: [DONE]\n\n"
 
 
@@ -82,6 +82,7 @@ def in_two_parts(between):
     return handler
 
 
+@pytest.mark.slow
 async def test_a_request_that_may_not_pass_is_refused_and_nothing_is_forwarded(server):
     ended = []
 
@@ -137,6 +138,7 @@ async def test_the_list_of_models_and_token_counts_pass_and_are_not_turns(server
 
 @pytest.mark.parametrize("model", ["m", "anthropic:m"])
 @pytest.mark.parametrize("kind", ["chat", "messages"])
+@pytest.mark.slow
 async def test_the_server_gets_the_real_key_and_the_child_only_a_token(server, monkeypatch, model, kind):
     monkeypatch.setenv("MY_KEY", KEY)
     seen = []
@@ -177,6 +179,7 @@ async def test_a_whole_reply_that_our_limit_cut_off_is_asked_again(server):
     assert (run.value, run.calls[0].turns, run.cost) == ("x", 1, bill(server))
 
 
+@pytest.mark.slow
 async def test_a_stream_that_our_limit_cut_off_is_no_answer_but_one_that_the_agents_did_is(server):
     server.respond = lambda request: Say("Half a", truncated=True)
     streams = EVERY_KIND["messages-streamed"]
@@ -196,6 +199,7 @@ async def test_a_side_request_is_billed_at_its_own_models_price(server, monkeypa
 
 
 @pytest.mark.parametrize("kind", ["chat-streamed", "responses", "messages-streamed"])
+@pytest.mark.slow
 async def test_cached_input_is_read_from_each_protocol(server, kind):
     server.respond = lambda request: Say("Hi", usage=(1000, 100), cached=800)
     (usage,) = (await run_on(server, EVERY_KIND[kind])).calls[0].usage
@@ -209,22 +213,27 @@ async def test_a_request_with_no_worst_case_is_refused_under_hard(server):
 
 
 async def test_a_stream_reaches_the_agent_before_it_has_ended(server):
-    got_first = asyncio.Event()
+    got_first, shown = asyncio.Event(), []
 
     async def agent(prompt, endpoint):
         async with calling(endpoint, json=HELLO | {"stream": True}) as reply:
             first = await reply.content.readuntil(b"\n\n")
+            shown.extend(run.state.streams.values())
             got_first.set()
             return (first + await reply.read()).decode()
 
     async with serving(in_two_parts(lambda _: got_first.wait())) as url:
-        run = await run_on(server, agent, base_url=url, timeout_ms=60_000)
+        options = {"base_url": url, "price": PRICE, "timeout_ms": 60_000, "stream": True}
+        run = wf.start("return await agent('Go')", model=wf.Metered(agent, "m"), **options)
+        await run
+    assert shown == ["Well, "]
     assert run.value.startswith(FIRST.decode())
     assert "usage" not in run.value  # which it did not ask for
     assert run.cost == Decimal("0.01")
 
 
 @pytest.mark.parametrize("rest_comes", [True, False])
+@pytest.mark.slow
 async def test_a_stream_that_the_agent_leaves_is_read_on_for_its_bill_or_else_held(server, monkeypatch, rest_comes):
     monkeypatch.setattr(relay, "LINGER_SECONDS", 60 if rest_comes else 0.01)
     left = asyncio.Event()
@@ -260,6 +269,7 @@ async def test_a_rejected_key_ends_the_run(server):
     assert "the key was rejected" in run.error
 
 
+@pytest.mark.slow
 async def test_a_blocking_client_in_an_async_function_is_told_so_and_does_not_hang(server, monkeypatch):
     monkeypatch.setattr(gateway, "BLOCKED_SECONDS", 0.01)
 
@@ -297,6 +307,7 @@ async def test_only_the_protocols_own_headers_are_sent_on(server):
     ]
 
 
+@pytest.mark.slow
 async def test_a_calls_settings_fill_in_what_a_request_leaves_out(server):
     script = "return await agent('Go', settings=args)"
     settings = {"temperature": 0.5, "top_p": 0.5, "extra_body": {"top_k": 3}, "extra_headers": {"x-team": "red"}}
@@ -306,6 +317,7 @@ async def test_a_calls_settings_fill_in_what_a_request_leaves_out(server):
     assert "'thinking' cannot reach" in (await run_on(server, posts(HELLO), script, args={"thinking": "low"})).error
 
 
+@pytest.mark.slow
 async def test_what_a_vendor_bills_outside_its_totals_is_counted(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     compaction = {"type": "compaction", "input_tokens": 9000, "output_tokens": 900}

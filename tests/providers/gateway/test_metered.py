@@ -16,7 +16,13 @@ from tests.support.agents import after_tools, bill, run_on
 from tests.support.server import KEY, Say
 
 CHAT = agents.EVERY_KIND["chat"]
-every_kind = pytest.mark.parametrize("function", agents.EVERY_KIND.values(), ids=agents.EVERY_KIND)
+every_kind = pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(function, id=kind, marks=() if kind == "chat-streamed" else pytest.mark.slow)
+        for kind, function in agents.EVERY_KIND.items()
+    ],
+)
 
 
 @every_kind
@@ -81,6 +87,7 @@ async def test_the_answer_that_passes_the_cap_is_kept(server):
 
 
 @pytest.mark.parametrize(("admission", "most"), [("reserve", "0.31"), ("hard", "0.30")])
+@pytest.mark.slow
 async def test_eight_at_once_share_one_cap(server, admission, most):
     def respond(request):
         server.wait_until(lambda: len(server.requests) >= 2 or request.prompt.startswith("pilot"))
@@ -96,6 +103,7 @@ async def test_eight_at_once_share_one_cap(server, admission, most):
     assert Decimal("0.2") < run.cost == bill(server) <= Decimal(most)
 
 
+@pytest.mark.slow
 async def test_requests_made_side_by_side_are_admitted_one_by_one(server):
     async def fan_out(prompt, endpoint):
         return " ".join(await asyncio.gather(*(CHAT(prompt, endpoint) for _ in range(6))))
@@ -105,6 +113,7 @@ async def test_requests_made_side_by_side_are_admitted_one_by_one(server):
     assert (run.status, len(server.requests), run.cost) == ("blocked", 3, bill(server))
 
 
+@pytest.mark.slow
 async def test_a_timeout_ends_the_agent_and_holds_its_request(server):
     server.respond = lambda request: server.hold()
     run = await run_on(server, CHAT, timeout_ms=1500, max_usd=5)
@@ -159,12 +168,14 @@ async def test_a_rerun_replays_until_the_function_or_its_model_changes(server):
     assert (await run_on(server, CHAT, model="other")).fresh == 1
 
 
+@pytest.mark.slow
 async def test_throttling_is_waited_out_where_the_agent_does_not_see_it(server):
     server.respond = lambda _: Say(status=429, headers={"retry-after": "0.01"}) if len(server.requests) < 2 else "fine"
     run = await run_on(server, agents.chat(True), patience=0)
     assert (run.value, run.calls[0].turns, run.state.throttles) == ("fine", 1, 1)
 
 
+@pytest.mark.slow
 async def test_any_other_error_reaches_the_agent_as_the_server_sent_it(server):
     async def recovers(prompt, endpoint):
         try:
@@ -207,6 +218,7 @@ async def test_an_agent_that_a_cap_cut_short_pays_for_no_turn_twice(server, func
     assert (await run_on(server, function)).saved == bill(server)
 
 
+@pytest.mark.slow
 async def test_kept_turns_are_used_only_while_the_agent_asks_the_same(server, monkeypatch):
     server.respond = after_tools(4)
     await run_on(server, CHAT, turns=3)
@@ -215,6 +227,7 @@ async def test_kept_turns_are_used_only_while_the_agent_asks_the_same(server, mo
     assert (run.resumed_turns, run.calls[0].turns) == (2, 3)
 
 
+@pytest.mark.slow
 async def test_the_reply_that_an_agent_failed_on_is_not_given_to_it_again(server):
     async def parses(prompt, endpoint):
         return str(int(await CHAT(prompt, endpoint)))
@@ -240,6 +253,7 @@ async def test_a_what_if_plays_every_request_of_an_agent(server, replayed):
     assert (capped.status, capped.cost) == ("blocked", Decimal("0.04"))
 
 
+@pytest.mark.slow
 async def test_a_dry_run_runs_no_agent_and_learns_from_a_pilot(server):
     server.respond = after_tools(1)
     script = "return await parallel([agent(f'Row {n}') for n in args])"
@@ -262,6 +276,7 @@ async def test_a_model_with_its_own_server_price_and_limits_keeps_them_behind_an
     )
 
 
+@pytest.mark.slow
 async def test_an_agent_that_waits_for_its_model_keeps_no_thread_from_another_call(server):
     def blocking(prompt, endpoint):
         return asyncio.run(CHAT(prompt, endpoint))
@@ -275,6 +290,7 @@ async def test_an_agent_that_waits_for_its_model_keeps_no_thread_from_another_ca
     assert (await wf.run(script, concurrency=1, timeout_ms=60_000)).value == ["done", "plain"]
 
 
+@pytest.mark.slow
 async def test_a_stop_while_kept_turns_are_given_again_loses_none_of_them(server, monkeypatch):
     server.respond = after_tools(4)
     await run_on(server, CHAT, turns=3)

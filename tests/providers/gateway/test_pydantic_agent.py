@@ -35,6 +35,7 @@ def ask(agent, script="return await agent('Go')", **options):
     return wf.run(script, model=agent, price=PRICE, **options)
 
 
+@pytest.mark.slow
 async def test_each_request_is_a_turn_and_each_tool_call_is_recorded(server, client):
     server.respond = after_tools(2)
     agent = Agent(client, tools=[look_up], instructions="Be brief.")
@@ -62,6 +63,7 @@ async def test_an_endless_agent_ends_within_one_request(server, limit, requests,
 
 
 @pytest.mark.parametrize("output_type", [City, NativeOutput(City)])
+@pytest.mark.slow
 async def test_the_script_gets_its_output_type_fresh_replayed_and_in_a_dry_run(server, output_type):
     server.respond = lambda request: '{"name": "Oslo", "people": 7}'
     agent, got = Agent(MODEL, output_type=output_type), []
@@ -134,6 +136,7 @@ def built(model=MODEL, suffix="!", hook="a", **options):
         ({"output_type": [str, City]}, 1),
     ],
 )
+@pytest.mark.slow
 async def test_an_agent_that_is_built_again_replays_unless_it_would_act_differently(server, change, fresh):
     assert (await ask(built())).value == "On Go"
     assert (await ask(built(**change))).fresh == fresh
@@ -151,6 +154,7 @@ async def test_an_agent_with_no_model_takes_the_runs_and_sim_calls_none_of_its_t
         await ask(agent)
 
 
+@pytest.mark.slow
 async def test_an_agent_that_was_cut_short_pays_for_no_turn_twice(server, client):
     server.respond = after_tools(4)
     await ask(Agent(client, tools=[look_up]), turns=3)
@@ -158,6 +162,7 @@ async def test_an_agent_that_was_cut_short_pays_for_no_turn_twice(server, client
     assert (run.value, run.resumed_turns, run.cost, len(server.requests)) == ("done", 3, Decimal("0.02"), 5)
 
 
+@pytest.mark.slow
 async def test_an_agent_that_listens_to_its_stream_is_metered_too(server):
     heard = []
 
@@ -188,6 +193,7 @@ async def test_its_output_limit_is_lowered_and_a_reply_that_we_cut_off_is_asked_
         (City | None, None, None),
     ],
 )
+@pytest.mark.slow
 async def test_plain_output_types_come_back_as_they_are(server, output_type, said, expected):
     server.respond = lambda request: said or Say(tools=[(request.tools[-1], {"response": None})])
     got = []
