@@ -7,6 +7,7 @@ import pytest
 
 from notebooks.execute import executed
 from tests.support import ROOT
+from tests.support.server import KEY, Server
 
 NOTEBOOKS = {
     path.stem: path for path in sorted(ROOT.glob("notebooks/**/[!.]*.ipynb")) if ".ipynb_checkpoints" not in path.parts
@@ -29,6 +30,9 @@ assert __import__("workflow_magics").runs()[-1].state.start.replay == "replay-on
 assert __import__("workflow_magics").runs()[-1].status == "completed" """,
     "refine-draft": """
 assert (run.status, run.fresh, [call.turns for call in run.calls].count(2)) == ("completed", 9, 1)""",
+    "evaluate-models": """
+assert (run.fresh, again.fresh, again.replayed, list(table.marked)) == (240, 0, 240, [20] * 6)
+assert results(again).equals(table) and table.notna().all(axis=None) and 0 < table.cost.sum() < run.cost""",
     "1-width": """
 assert (flat.fresh, flat.peak_concurrency, nested.fresh, nested.peak_concurrency) == (10, 4, 15, 4)
 assert nested.what_if(concurrency=24).peak_concurrency == 12""",
@@ -58,7 +62,7 @@ def results(notebook):
     found = []
     for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
         if output.output_type == "stream":
-            found.append(output.text.partition("| Run |")[0])  # a printed report goes on to its id and times
+            found.append(re.split(r"\| Run \||^Exported run", output.text)[0])  # which go on to an id and times
         elif "workflow-run " in output.data.get("text/html", ""):
             found.append(output.data["text/plain"].partition("\n")[0].rpartition(" in ")[0])
     return found
@@ -76,6 +80,22 @@ def test_it_runs_and_gives_what_it_shows(name, workspace):
     assert (bool(results(committed)), bool(results(ran))) == (not is_lesson, True)
     if not is_lesson and name != "review-code":  # where a cap falls among calls of random length depends on the clock
         assert results(ran) == results(committed)
+
+
+@pytest.mark.slow
+def test_the_evaluation_runs_on_two_servers_by_its_one_flag(server, workspace, monkeypatch):
+    notebook = nbformat.read(NOTEBOOKS["evaluate-models"], as_version=4)
+    for cell in notebook.cells:  # one question is enough
+        cell.source = cell.source.replace("REAL = False", "REAL = True").replace("range(4)", "range(1)")
+    notebook.cells.append(nbformat.v4.new_code_cell("assert results(again).equals(table) and table.cost.all()"))
+    nbformat.write(notebook, workspace / "real.ipynb")
+    server.respond = lambda request: "yes" if "Right number" in request.prompt else "602"
+    with Server().serving() as other:
+        for name, value in {"BASE_URL": other.root, "API_KEY": KEY}.items():
+            monkeypatch.setenv(f"ANTHROPIC_{name}", value)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        executed(workspace / "real.ipynb")
+    assert (len(server.requests), len(other.requests)) == (45, 15)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

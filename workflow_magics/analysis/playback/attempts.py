@@ -65,8 +65,13 @@ def _of_span(span: Span, timeout: float, own_loop: bool) -> Attempt:
         _go_on_until_the_last(attempt, wanted_more=span.cause in ("budget", "turns"), ended=span.status == "completed")
     if "fallbacks" in span.call.queued.limits and span.cause == "provider-error" and _was_waiting(attempt):
         return [*attempt, _turned_away(span.cause, span.detail, 0.0)]
-    if not attempt or span.status == "completed":
-        return attempt
+    if attempt and span.status != "completed":
+        _end_as(span, attempt, timeout)
+    return attempt
+
+
+def _end_as(span: Span, attempt: Attempt, timeout: float) -> None:
+    """Has the last reply of a child that got no answer end it as it ended on record."""
     last = attempt[-1]
     if span.cause == "timeout" and (span.detail or "").startswith("stopped by budget"):
         # It lasted for the whole timeout, even if a busy loop sent it late.
@@ -82,7 +87,6 @@ def _of_span(span: Span, timeout: float, own_loop: bool) -> Attempt:
         last.cause, last.detail = span.cause or "", span.detail or ""
     elif last.ending == "answer":
         last.ending = "unknown"
-    return attempt
 
 
 def _was_waiting(attempt: Attempt) -> bool:

@@ -58,6 +58,12 @@ def _cancel(given: Given) -> Shown:
     return cancel(given)
 
 
+def _export(given: Given) -> Shown:
+    from workflow_magics.api.commands.export import export
+
+    return export(given)
+
+
 def _prune(given: Given) -> Shown:
     from workflow_magics.api.commands.prune import prune
 
@@ -80,6 +86,7 @@ COMMANDS = {
         _cancel,
         range(2),
     ),
+    "export": Command("export RUN DIR", "Copy a run's answers to a small store, to commit", _export, range(2, 3)),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",

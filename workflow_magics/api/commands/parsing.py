@@ -77,7 +77,8 @@ class Command:
                 problems += [f"{word} is given twice. Keep one."] * (word in given.flags)
                 given.flags[word] = rest.pop(0) if takes[word] else True
         if not (problems or open_ended or len(given.words) in self.words):
-            problems.append(f"That is too {'few' if len(given.words) < self.words.start else 'many'} runs.")
+            what = "arguments" if self.usage.endswith("DIR") else "runs"
+            problems.append(f"That is too {'few' if len(given.words) < self.words.start else 'many'} {what}.")
         refuse_all(problems and [*problems, f"Usage: {door} {self.usage}"])
         return given
 

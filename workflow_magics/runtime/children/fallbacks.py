@@ -24,9 +24,9 @@ def applies(spec: CallSpec, cause: str | None) -> bool:
 def next_spec(branch: Branch, spec: CallSpec) -> CallSpec:
     """Gives the same call, put to its first fallback. Raises `CannotStart`."""
     model, *rest = spec.options.fallback
-    same = {name: getattr(spec.options, name) for name in CallOptions.model_fields}
-    options = CallOptions.model_construct(**same | {"model": model, "provider": None, "fallback": rest})
-    return specify(branch, spec.prompt.text, options)
+    options = {name: getattr(spec.options, name) for name in CallOptions.model_fields}
+    options.update(model=model, provider=None, fallback=rest)
+    return specify(branch, spec.prompt.text, CallOptions.model_construct(**options))
 
 
 def continue_as(queued: events.AgentQueued, failed: Call) -> None:
