@@ -10,6 +10,7 @@ from PIL import Image
 from pydantic_ai import BinaryContent, ToolReturn
 
 import workflow_magics as wf
+from tests.support.pictures import files_in
 from tests.support.programs import has_ended
 from tests.support.server import Say
 
@@ -122,12 +123,13 @@ async def test_mcp_tools_get_names_that_vendors_take_and_an_image_is_not_sent_as
     server.respond = lambda request: "Seen" if request.told[1:] else Say(tools=[(name, {}) for name in names(request)])
     await reading(over_stdio(PICTURES), "await agent('Look', tools=[tool])")
     assert re.fullmatch(r"screen_shot files_read_\w{6} files_read", " ".join(names(server.requests[0])))
-    shot, *texts = server.requests[1].told[1:]
-    assert json.loads(shot) == ["The login page", "[Left out, since a tool's result can only be text: image/png]"]
+    shot, *texts, _ = server.requests[1].told[1:]
+    assert re.search(r"The login page.*\[Attached: image/png", shot)
+    assert files_in(server.requests[1].body) == [("image_url", "image/png", b"\x89PNG" * 999)]
     assert texts == ["dotted", "plain"]
 
 
-async def test_binary_data_in_a_functions_result_is_left_out_and_the_rest_is_kept(reading):
+async def test_files_anywhere_in_a_functions_result_are_attached_and_other_bytes_are_left_out(reading, server):
     def read(path: str):
         picture = BinaryContent(b"\x89PNG", media_type="image/png")
         return {
@@ -137,6 +139,8 @@ async def test_binary_data_in_a_functions_result_is_left_out_and_the_rest_is_kep
             "more": ToolReturn(1, content=[picture]),
         }
 
-    told = json.loads((await reading(read)).value[0])
+    await reading(read, "await agent('a', tools=[tool])")
+    told = json.loads(json.loads(server.requests[1].told[1])[0])
     assert (told["text"], told["more"]["return_value"]) == ("words", 1)
-    assert all(part.startswith("[Left out") for part in (told["raw"], told["scan"], *told["more"]["content"]))
+    notes = [part.partition(":")[0] for part in (told["raw"], told["scan"], *told["more"]["content"])]
+    assert (notes, len(files_in(server.requests[1].body))) == (["[Left out", "[Attached", "[Attached"], 2)

@@ -136,7 +136,7 @@ class Messages:
         parts = [part for each in body["messages"] if each["role"] == "user" for part in each["content"]]
         return (
             _text(body.get("system")),
-            [part.get("text") or _text(part["content"]) for part in parts],
+            [part.get("text") or _text(part["content"]) for part in parts if "source" not in part],
             [tool["name"] for tool in body.get("tools", ()) if "name" in tool],
             body["max_tokens"],
         )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
@@ -59,6 +59,7 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: Usd | None = None
+    cache_saving: Usd = field(default=Decimal(0), compare=False)  # how much dearer it would have been with no cache
 
     @classmethod
     def total(cls, usages: "Sequence[Usage | None]") -> "Usage":
@@ -72,8 +73,9 @@ class Usage:
             figures = [figure for usage in known if (figure := getattr(usage, name)) is not None]
             return sum(figures) if figures else None
 
+        saving = summed("cache_saving") or Decimal(0)
         cached = summed("cache_read_tokens") or 0, summed("cache_write_tokens") or 0
-        return cls(summed("input_tokens"), summed("output_tokens"), *cached, summed("cost"))
+        return cls(summed("input_tokens"), summed("output_tokens"), *cached, summed("cost"), saving)
 
     @property
     def cached_tokens(self) -> int | None:

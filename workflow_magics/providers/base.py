@@ -12,9 +12,13 @@ from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.fingerprint import Fingerprint
 from workflow_magics.providers.contracts import Contract
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.files import Attachment
+from workflow_magics.providers.reuse import Reuse
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.providers.workspaces import Workspace
 from workflow_magics.records.events import Basis, Kind, Margin
+from workflow_magics.records.files import File
 
 T = TypeVar("T")
 
@@ -36,6 +40,8 @@ class Prompt:
     max_output_tokens: int | None = None
     kind: Kind | None = None  # only for a dry run's estimate
     workspace: Workspace | None = None  # for a coding agent
+    files: tuple[Attachment, ...] = ()
+    reuse: Reuse | None = None  # what a vendor may be asked to cache
 
 
 @dataclass(slots=True)
@@ -106,6 +112,10 @@ class Provider(Protocol):
 
     def unmeasured(self, axis: str) -> str | None:
         """Says why `maxUSD` or `maxTokens` cannot be measured, and the fix."""
+
+    async def check_files(self, files: Sequence[File]) -> None:
+        """Raises `CannotStart` for a file that it cannot take."""
+        raise CannotStart(f"{self.name} cannot honour files, since it takes only text. Use another model")
 
     async def prepare(self) -> None:
         """Does what is slow about a first `open`, without holding up the loop. Raises `CannotStart`."""

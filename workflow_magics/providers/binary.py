@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import io
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ _CLASSES = {
     ("IPython.core.display", "Image"): "an image",
     ("mcp.types", "ImageContent"): "an image",
     ("pydantic_ai.messages", "BinaryContent"): "a file",
+    ("pydantic_ai.messages", "FileUrl"): "a file",
 }
 _MAX_DEPTH = 6
 
@@ -29,18 +30,23 @@ def binary_kind(value: object, depth: int = _MAX_DEPTH) -> str | None:
     )
 
 
-def without_binary(value: Any, depth: int = _MAX_DEPTH) -> Any:
-    """Gives a tool's result with a note in place of each binary part. Bytes that are really text stay, as text."""
+def is_binary(value: object) -> bool:
+    """Whether a value is itself binary data, and does not just hold some."""
+    return _own_kind(value) is not None
+
+
+def without_binary(value: Any, note: Callable[[Any], str], depth: int = _MAX_DEPTH) -> Any:
+    """Gives a tool's result with a `note` in place of each binary part. Bytes that are really text stay, as text."""
     if not binary_kind(value, depth):
         return value
-    if not (kind := _own_kind(value)):
-        parts = {key: without_binary(part, depth - 1) for key, part in _parts(value).items()}
+    if not is_binary(value):
+        parts = {key: without_binary(part, note, depth - 1) for key, part in _parts(value).items()}
         return list(parts.values()) if isinstance(value, list | tuple) else parts
-    media_type = getattr(value, "media_type", "")
-    if isinstance(data := value.data if media_type.startswith("text/") else value, bytes | bytearray):
+    data = value.data if hasattr(value, "data") and getattr(value, "media_type", "").startswith("text/") else value
+    if isinstance(data, bytes | bytearray) and not data.startswith(b"%PDF-"):
         with contextlib.suppress(UnicodeDecodeError):
             return data.decode()
-    return f"[Left out, since a tool's result can only be text: {media_type or kind}]"
+    return note(value)
 
 
 def _own_kind(value: object) -> str | None:

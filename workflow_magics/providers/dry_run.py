@@ -1,7 +1,7 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Margin
+from workflow_magics.records.files import File
 from workflow_magics.records.replay.forecast import Forecast
 from workflow_magics.records.replay.history import (
     ASSUMED_OUTPUT_TOKENS,
@@ -44,6 +45,9 @@ class DryRunProvider(Provider):
 
     def unmeasured(self, axis: str) -> str | None:
         return self._real.unmeasured(axis)
+
+    async def check_files(self, files: Sequence[File]) -> None:
+        await self._real.check_files(files)
 
     async def prepare(self) -> None:
         self._history = await self._loading()
@@ -87,7 +91,7 @@ class _Estimator:
     def estimate(self, prompt: Prompt, output_limit: int | None) -> tuple[Usage, Margin]:
         forecast, guide = self._forecast, self.guide
         most_written = (output_limit or float("inf")) * forecast.requests
-        sent = max(1, round(forecast.input.at(characters(prompt.text, prompt.system, prompt.contract.record))))
+        sent = max(1, round(forecast.input.at(_told(prompt))))
         written = round(min(forecast.output.at(len(prompt.text)), most_written))
         cost = self._cost(sent, written)
 
@@ -170,8 +174,12 @@ def _billed(usages: list[Usage]) -> Decimal:
     return sum((usage.cost or Decimal(0) for usage in usages), Decimal(0))
 
 
+def _told(prompt: Prompt) -> int:
+    return characters(prompt.text, prompt.system, prompt.contract.record, [each.file for each in prompt.files])
+
+
 def _assumed(prompt: Prompt) -> Guide:
-    told = characters(prompt.text, prompt.system, prompt.contract.record)
+    told = _told(prompt)
     usage = Usage(told // CHARACTERS_PER_TOKEN, ASSUMED_OUTPUT_TOKENS)
     answer = "." * ASSUMED_OUTPUT_TOKENS * CHARACTERS_PER_TOKEN
     return Guide([PastCall("", None, len(prompt.text), told, answer, [usage])], "assumed", exact=False)

@@ -6,7 +6,7 @@ import json
 import math
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Annotated, Any
@@ -20,10 +20,12 @@ from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.fingerprint import Fingerprint, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.failures import ChildFailed, failure_of
+from workflow_magics.providers.files import recorded
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
 from workflow_magics.providers.workspaces.workplace import write_files
+from workflow_magics.records.files import File, estimated_tokens
 
 CHARACTERS_PER_TOKEN = 4
 _BEFORE_THE_FIRST_WORD, _PIECES = 0.2, 20  # of a streamed answer: a share of its latency, and a number
@@ -44,7 +46,7 @@ class Sim(BaseModel):
     """A simulated model. The same settings and request always give the same answer.
 
     latency: seconds a request, or a `(shortest, longest)` range.
-    input_tokens, output_tokens: a request's usage. By default, one token for four characters.
+    input_tokens, output_tokens: a request's usage. By default, one token for four characters, and more for files.
     price: `(in, out)`, in USD per million tokens.
     failure_rate: the chance that a child fails, with the cause `transport`.
     reply: a function from the prompt to the answer. By default, a placeholder that fits the contract.
@@ -93,6 +95,9 @@ class SimProvider(Provider):
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         return cost_at(self._price, input_tokens, output_tokens)
 
+    async def check_files(self, files: Sequence[File]) -> None:
+        """Takes them all."""
+
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         return _Simulation(self._sim, self._price, prompt, sample, failures)
 
@@ -104,6 +109,9 @@ class _Simulation(Conversation):
         self._sim, self._price, self._prompt, self._failures = sim, price, prompt, failures
         self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.text)
         self._seed = digest(sim.seed, prompt.system, prompt.text, sample)
+        if files := recorded(prompt.files):
+            self._sent += estimated_tokens(files) if sim.input_tokens is None else 0
+            self._seed = digest(self._seed, [file.digest for file in files])
         self._turns = 0
         self._read: list[str] = []
         self._placeholders: dict[str, Any] = {}

@@ -18,6 +18,7 @@ from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.binary import without_binary
 from workflow_magics.providers.executor import EXECUTOR, is_async
 from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.files import Attachment
 
 if TYPE_CHECKING:
     import pydantic_ai
@@ -40,6 +41,7 @@ class ToolResult:
     call: ToolCall
     content: str
     failed: bool = False
+    files: tuple[Attachment, ...] = ()
 
 
 class Tool(Protocol):
@@ -148,15 +150,27 @@ class FunctionTool(Tool):
 
 
 async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], *, threaded: bool) -> ToolResult:
-    """Runs a tool, and gives its result or its exception as text. `threaded` says that it may need a thread."""
+    """Runs a tool, and gives its result or its exception as text and files. It may need a thread if `threaded`."""
+    files: list[Attachment] = []
     try:
         async with _executor_threads(call.name) if threaded else contextlib.nullcontext():
-            result = without_binary(await run(call))
+            result = without_binary(await run(call), functools.partial(_attach, files))
         if not isinstance(result, str):
             result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
     except Exception as error:
         return ToolResult(call, f"{type(error).__name__}: {error}", failed=True)
-    return ToolResult(call, result)
+    return ToolResult(call, result, files=tuple(files))
+
+
+def _attach(files: list[Attachment], part: Any) -> str:
+    """Adds part of a tool's result to its files, and gives a note that changes whenever the file does."""
+    from workflow_magics.providers.files import reading
+
+    try:
+        files.append(reading.read(reading.drawn(part)))
+    except Refused as error:
+        return f"[Left out: {str(error).partition('. ')[0].rstrip('.')}]"
+    return f"[Attached: {files[-1].file.media_type} {files[-1].file.digest[:12]}]"
 
 
 @contextlib.asynccontextmanager

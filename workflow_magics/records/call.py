@@ -9,6 +9,7 @@ from typing import Any, Literal
 from workflow_magics.budget.usage import Bill, Bound, Charge, Spend, Usage
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
+from workflow_magics.records.files import File
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
 
@@ -125,6 +126,10 @@ class Call:
     @property
     def prompt(self) -> str:
         return self.queued.prompt
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self.queued.files
 
     @property
     def tags(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from workflow_magics.budget.ledger import Admission
 from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
+from workflow_magics.records.files import File
 
 FORMAT = 1
 MATCHING = 2  # the version of the digests that replay matches on
@@ -77,6 +78,7 @@ class RunStart(Timed):
     tpm: int | None = None
     patience_ms: int = DEFAULT_PATIENCE_MS
     retries: int = 0
+    prompt_cache: Literal["auto", "off"] = "off"
     account: str | None = None
     recovers: str | None = None
     carried: Carried | None = None
@@ -251,6 +253,7 @@ class AgentQueued(Timed):
     setup: str
     kind: str = ""
     prompt: str
+    files: tuple[File, ...] = ()
     key: Any = None
     cwd: str | None = None  # of a coding agent
     worktree: bool = False
@@ -436,6 +439,7 @@ class ToolUse(Timed):
     arguments: Any = None
     result: str | None = None
     error: str | None = None
+    files: tuple[File, ...] = ()
     reads: bool = False
     interrupted: bool = False
     id: str = ""  # of the call, where an agent may have made other requests since the reply that asked for it

@@ -88,6 +88,7 @@ class CallOptions(BaseModel):
     fallback: Annotated[list[Any], BeforeValidator(_models)] = Field(default_factory=list)
     system: str | None = None
     settings: Settings = Field(default_factory=dict)
+    files: Any = None  # see `attachments`
     shape: Any = None
     choice: Annotated[list[Any], BeforeValidator(_choices)] | None = None
     tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)

@@ -9,10 +9,11 @@ from workflow_magics.errors import Halt, Refused
 from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer
 from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
-from workflow_magics.runtime import sites
+from workflow_magics.runtime import attachments, sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import fallbacks, matching, replay
 from workflow_magics.runtime.children.child import Child, cannot_start
@@ -32,6 +33,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
 
     The answer:  schema (a type or a JSON Schema), choice (strings, numbers or an enum),
                  required (raise wf.CallFailed in place of None), details (give the whole call)
+    Its input:   files (images and PDFs: paths, bytes, PIL images, figures or URLs)
     The model:   model, provider, system, settings, tools (Python functions or toolsets),
                  fallback (models to ask in turn if that one fails)
     Coding:      cwd, permissions ("read", "edit" or "all"), worktree
@@ -45,6 +47,8 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         try:
             if unexpected:
                 raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
+            if options.get("files") is not None:
+                options["files"] = await attachments.attach(branch, options["files"], options)
             found = await look_up(branch, resolve(branch, prompt, options))
         except Refused as error:
             where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""
@@ -171,6 +175,7 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         phase=options.phase or PHASE.get(),
         setup=spec.setup,
         prompt=spec.prompt.text,
+        files=files_of(spec.prompt.files) if spec.prompt.files else (),
         key=options.key,
         cwd=str(spec.prompt.workspace.cwd) if spec.prompt.workspace else None,
         worktree=options.worktree,

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from workflow_magics.analysis.losses import losses
@@ -15,7 +16,7 @@ from workflow_magics.api.commands.parsing import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.records import batches, listing, pruned, sizes
+from workflow_magics.records import batches, files, listing, pruned, sizes
 from workflow_magics.records.index import Index
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.spelling import counted
@@ -46,9 +47,11 @@ def prune(given: Given) -> Shown:
     collected = {batch.name: unused for batch, unused in outstanding if batch.run in going_ids}
     lost.collected = sum(collected.values())
     listed = going[: given.most(_MAX_RUNS)]
-    size = runs.size(sizes.of_paths(entry.path for entry in going))
+    spare = files.unused(store.path, set(store.run_ids()) - going_ids)
+    size = runs.size(_freed(store, going, spare))
+    with_files = f" and {counted(len(spare), 'stored file')}" * bool(spare)
     lines = [
-        f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')} ({size}):",
+        f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')}{with_files} ({size}):",
         runs.table(listed) + f"\nand {len(going) - len(listed):,} more." * (len(listed) < len(going)),
         "",
         losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS)),
@@ -57,6 +60,12 @@ def prune(given: Given) -> Shown:
         _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes.",
     ]
     return Shown("\n".join(lines))
+
+
+def _freed(store: Store, going: list[listing.Entry], spare: list[Path]) -> int:
+    """Gives the bytes that go with these runs, which leaves out the files that other runs use too."""
+    pool = set((store.path / files.POOL).glob("*"))
+    return sizes.of_paths([*pool, *(entry.path for entry in going)]) - sizes.of_paths(pool.difference(spare))
 
 
 def _chosen(given: Given, store: Store) -> list[str]:
@@ -119,6 +128,8 @@ def _delete(store: Store, going: list[listing.Entry], their_batches: list[str]) 
         except OSError as error:
             _scrub(store)
             raise Refused(f"Deleted {counted(done, 'run')}, but cannot delete {entry.id}: {error.strerror}.") from None
+    for path in files.unused(store.path, store.run_ids()):  # asked again, since a live run may have taken one up
+        path.unlink(missing_ok=True)
     if _scrub(store):
         return "Their text is gone from the replay index too."
     return f"Their text may still be in {store.index}*, which is busy. Delete those files once no run is live."

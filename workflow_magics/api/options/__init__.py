@@ -4,7 +4,7 @@ import keyword
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StrictBool, ValidationError
 
@@ -48,6 +48,12 @@ def _policy(value: object) -> str:
     return policy
 
 
+def _auto_or_off(value: object) -> str:
+    if (choice := str(value).strip().lower()) not in ("auto", "off"):
+        raise ValueError(f"must be auto or off (got {value!s:.40})")
+    return choice
+
+
 def _name(value: object) -> str:
     name = getattr(value, "id", value)  # a Run stands for its id
     if not isinstance(name, str) or not name.strip():
@@ -88,6 +94,9 @@ class Options(BaseModel):
     )
     batch: StrictBool = _option("Model", "", "Use the vendor's batch API: half the price, within a day", False)
     retries: CountOrZero = _option("Model", "N", "Resends after a 5xx or a failed connection. Default: 0", 0)
+    prompt_cache: Annotated[Literal["auto", "off"], PlainValidator(_auto_or_off)] = _option(
+        "Model", "auto|off", "Ask the vendor to cache input that is sent again. Default: auto", "auto"
+    )
     cluster: Any = _option("Model", "ADDRESS", "A Dask cluster, or $client, for functions, commands and steps")
 
     concurrency: Annotated[int, PlainValidator(_concurrency)] | None = _option(

@@ -90,6 +90,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         tpm=options.tpm,
         patience_ms=options.patience,
         retries=options.retries,
+        prompt_cache=options.prompt_cache,
         account=options.account,
         dry_run=options.dry_run,
         batch=options.batch,

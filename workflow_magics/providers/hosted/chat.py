@@ -3,6 +3,7 @@
 We use its single-request API, not its `Agent`, whose loop makes requests of its own accord.
 """
 
+import functools
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -16,7 +17,8 @@ from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
-from workflow_magics.providers.hosted import errors, rate_limits, replies, streams
+from workflow_magics.providers.files import MOST_BYTES
+from workflow_magics.providers.hosted import caching, errors, files, rate_limits, replies, streams
 from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
 from workflow_magics.providers.hosted.settings import settings_for
@@ -43,20 +45,27 @@ class Shared:
 class Chat(Conversation):
     def __init__(self, shared: Shared, prompt: Prompt) -> None:
         self._shared, self._prompt, self._contract = shared, prompt, prompt.contract
-        self._tools, self._settings = _tools(prompt), settings_for(shared.model, prompt)
+        self._tools, self._given_settings = _tools(prompt), settings_for(shared.model, prompt)
         self._system = _paragraphs(prompt.system, *(tool.instructions for tool in prompt.tools))
         self._ways = shared.ways.for_contract(prompt.contract, tools=bool(self._tools))
-        settings = {**(shared.members[0].settings or {}), **self._settings}
+        settings = {**(shared.members[0].settings or {}), **self._given_settings}
         self._extras, self._extra_body = extras_of(shared.members[0], settings), body_of(settings)
         whole = replace(prompt, system=self._system)
         self._usage = UsageReader(whole, self._tools, self._extra_body, self._extras, shared.billing)
+        self._usage.may_cache = caching.may_ask(shared.members[0], prompt, settings)
+        self._usage.most_for = functools.partial(files.most_tokens, shared.members[0])
+        self._room = MOST_BYTES - sum(each.file.size for each in prompt.files)  # for files from tools
         self._stream: streams.Stream | None = None  # of its latest request
         self._sent_old_name = False  # for the output limit, in its latest request
         self._messages: list[messages.ModelMessage] = []
         self._answer_calls: list[messages.ToolCallPart] = []
 
+    @property
+    def _settings(self) -> ModelSettings:
+        return self._given_settings | caching.marks(self._prompt) if self._usage.may_cache else self._given_settings
+
     def bound(self, feedback: Feedback) -> Bound:
-        return self._usage.bound(feedback)
+        return self._usage.bound(self._fitted(feedback))
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         self._skip_refused_ways()
@@ -155,15 +164,22 @@ class Chat(Conversation):
             failure.usage = usage
         raise failure from None
 
+    def _fitted(self, feedback: Feedback) -> Feedback:
+        return feedback and files.fitted(self._shared.model, feedback, self._room)
+
     def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
         told = self._ways[0] == "text" and self._contract.schema is not None
         instructions = _encodable(_paragraphs(self._system, self._contract.instruction if told else None))
-        return [*self._messages, messages.ModelRequest(_sendable(self._parts(feedback)), instructions=instructions)]
+        return [
+            *self._messages,
+            messages.ModelRequest(_sendable(self._parts(self._fitted(feedback))), instructions=instructions),
+        ]
 
     def _add(self, feedback: Feedback, asked: list[messages.ModelMessage], response: messages.ModelResponse) -> None:
         response = replace(response, parts=_sendable(response.parts))
         self._messages, self._answer_calls = [*asked, response], self._answers_in(response)
-        self._usage.add(feedback, response)
+        self._usage.add(feedback := self._fitted(feedback), response)
+        self._room -= sum(file.size for file in files.in_results(feedback))
 
     def _answers_in(self, response: messages.ModelResponse) -> list[messages.ToolCallPart]:
         structured = self._contract.schema is not None
@@ -171,7 +187,8 @@ class Chat(Conversation):
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
         if feedback is None:
-            return [messages.UserPromptPart(self._prompt.text)]
+            text, attached = self._prompt.text, self._prompt.files
+            return [messages.UserPromptPart([*files.contents(attached), text] if attached else text)]
         # Every tool call needs a reply, the one that carried an answer included.
         note = feedback if isinstance(feedback, str) else "Read the tool results, then answer."
         parts: list[messages.ModelRequestPart] = [
@@ -182,7 +199,10 @@ class Chat(Conversation):
             return parts or [messages.UserPromptPart(feedback)]
         return parts + [
             messages.ToolReturnPart(
-                result.call.name, result.content, result.call.id, outcome="failed" if result.failed else "success"
+                result.call.name,
+                [result.content, *files.contents(result.files)] if result.files else result.content,
+                result.call.id,
+                outcome="failed" if result.failed else "success",
             )
             for result in feedback
         ]

@@ -1,6 +1,7 @@
 """A model that pydantic-ai talks to. Importing that takes a second, so it waits for the first fresh call."""
 
 import functools
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,10 @@ from workflow_magics.budget import prices
 from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, in_a_thread
 from workflow_magics.providers.batches.base import BatchApi, BatchConversation
+from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.batches import vendors
 from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
+from workflow_magics.records.files import File
 from workflow_magics.records.keys import Keys
 
 if TYPE_CHECKING:
@@ -55,6 +58,16 @@ class HostedProvider(Priced):
         """Loads the SDK and prices in a thread, or the imports would hold up the loop, Stop and every other child."""
         if isinstance(self._source, Endpoint):
             await self._loaded()
+
+    async def check_files(self, files: Sequence[File]) -> None:
+        await self.prepare()
+        from workflow_magics.providers.hosted.files import check
+
+        try:
+            model = self._model()
+        except CannotStart:  # it has no key, which only a fresh call needs
+            return
+        check(model, self.name, files)
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat

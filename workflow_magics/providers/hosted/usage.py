@@ -1,8 +1,9 @@
 """What a hosted request may use at most, and what it did use."""
 
+import copy
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -10,16 +11,21 @@ from typing import Any
 
 from pydantic_ai import messages
 from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
 
-from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, cost_at, in_batches, reported_cost, unpriced_service
+from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, in_batches, reported_cost, unpriced_service
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Feedback, Prompt
+from workflow_magics.providers.hosted.caching import READ_FACTOR, WRITE_FACTOR
 from workflow_magics.providers.hosted.extras import Extras
+from workflow_magics.providers.hosted.files import in_results
 from workflow_magics.providers.hosted.wire import Wire
+from workflow_magics.records.files import File
 
 # No token is shorter than a byte. These allow, in tokens, for what a server adds to the bytes that we send.
 CHAT_TEMPLATE = 256
 TOOL_PROMPT = 1024  # a vendor's own instructions for tools or a schema
+FILE_FRAMING = 256  # round each file, which from a tool may need a message of its own
 FRAMING = 32  # round each message, tool and tool call
 
 _TICK = Decimal("1e-10")  # xAI's unit of cost, in USD
@@ -46,6 +52,9 @@ class UsageReader:
         self, prompt: Prompt, tools: list[ToolDefinition], extra_body: Any, extras: Extras, billing: Billing
     ) -> None:
         self._extras, self._billing = extras, billing
+        self.may_cache = False  # whether we may ask the vendor to
+        self.most_for: Callable[[File], int | None] = lambda _: None  # the most tokens for a file
+        self._uncounted = [each.file for each in prompt.files]  # the files that no reply's usage has covered yet
         self._most_output = extras.own_limit if prompt.max_output_tokens else None
         described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
         if schema := prompt.contract.schema:
@@ -57,17 +66,25 @@ class UsageReader:
         tokens, extras = self._input(feedback), self._extras
         tariff = self._billing.batch_tariff if self._billing.batched else self._billing.tariff
         price: Price | None
+        unbounded_file = None
+        for file in self._uncounted + in_results(feedback):
+            if (most := self.most_for(file)) is None:
+                unbounded_file = f"there is no documented limit to the tokens of a file of type {file.media_type}"
+            tokens += (most or 0) + FILE_FRAMING
         if isinstance(tariff, Listing):
             services = [extras.service, *(extras.service | given for given in self._billing.services)]
             price, unpriced = tariff.ceiling(tokens, services), tariff.unlisted(extras.service)
         else:
             price, unpriced = tariff, tariff and unpriced_service(extras.service)
-        why = extras.unbounded or self._billing.unbounded or unpriced
+            if price and self.may_cache:
+                price = price._replace(input=price.input * WRITE_FACTOR)
+        why = extras.unbounded or self._billing.unbounded or unpriced or unbounded_file
         return Bound(None if why else tokens, self._most_output, price, extras.least_limit, extras.extra_output, why)
 
     def add(self, feedback: Feedback, response: messages.ModelResponse) -> None:
         """Counts a request and its response as part of what later requests send."""
         used = response.usage
+        self._uncounted = [] if _counted(response) and used.input_tokens else self._uncounted + in_results(feedback)
         # The reply is split into tokens afresh when it is sent back, and its hidden reasoning may go with it.
         self._so_far = ((_counted(response) and used.input_tokens) or self._input(feedback)) + used.output_tokens
         self._so_far += _most(*map(_written, response.parts))
@@ -79,18 +96,27 @@ class UsageReader:
         cost = used.cost if used.cost is not None else cost_on(wire)
         if not _counted(response):
             return None if cost is None else Usage(cost=cost)
+        read, written, plain = used.cache_read_tokens, used.cache_write_tokens, None
         if isinstance(tariff, Listing):
             service = self._service_given(wire.usage | (response.provider_details or {}))
-            cost = tariff.cost(used, service, sent) if cost is None else cost
-        elif cost is None:
-            cost = cost_at(tariff, used.input_tokens, used.output_tokens)
-        return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)
+            if cost is None:
+                cost = tariff.cost(used, service, sent)
+                plain = tariff.cost(_without_cache(used), service, sent) if read or written else None
+        elif cost is None and tariff:
+            cost = plain = tariff.of(used.input_tokens, used.output_tokens)
+            if self.may_cache:  # the vendor's factors apply to whatever its price is
+                cost += tariff.of(written, 0) * (WRITE_FACTOR - 1) - tariff.of(read, 0) * (1 - READ_FACTOR)
+        saving = plain - cost if plain and cost is not None else Decimal(0)
+        return Usage(used.input_tokens, used.output_tokens, read, written, cost, saving)
 
     def check(self, usage: Usage | None, wire: Wire, feedback: Feedback, limit: int | None) -> None:
         """Gives the model no more worst cases in this run if a request has passed its own."""
+        sent = (usage and usage.input_tokens) or 0
         received, cost = (usage and usage.output_tokens) or 0, cost_on(wire)
         if limit and received > limit + self._extras.extra_output + FRAMING:
             self._billing.unbounded = f"it was billed {received:,} output tokens under a limit of {limit:,}"
+        elif (self._uncounted or in_results(feedback)) and sent > (self.bound(feedback).input_tokens or sent):
+            self._billing.unbounded = f"it was billed {sent:,} input tokens, which is more than its files should take"
         elif cost and cost > self.bound(feedback).worst(limit).usd:
             self._billing.unbounded = f"it reported a cost of ${cost:f}, which is more than its price allows"
 
@@ -120,6 +146,12 @@ def cost_on(wire: Wire) -> Decimal | None:
         # With the user's own upstream key, OpenRouter's cost is only its fee.
         return cost + (reported_cost(details.get("upstream_inference_cost")) or 0)
     return cost
+
+
+def _without_cache(used: RequestUsage) -> RequestUsage:
+    plain = copy.copy(used)
+    plain.cache_read_tokens = plain.cache_write_tokens = plain.cache_write_1h_tokens = plain.cache_audio_read_tokens = 0
+    return plain
 
 
 def _counted(response: messages.ModelResponse) -> bool:

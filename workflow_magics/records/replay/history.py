@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from workflow_magics.budget.usage import Usage
 from workflow_magics.records import listing
 from workflow_magics.records.call import Call
 from workflow_magics.records.events import Basis
+from workflow_magics.records.files import File, estimated_tokens
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.siblings import Template, siblings
 from workflow_magics.records.state import RunState
@@ -22,6 +23,7 @@ ENOUGH_CALLS = 20  # with this many from the latest runs, older runs are left ou
 # So that a large store does not make a dry run slow.
 MOST_RUNS = 50
 MOST_CALLS = 5000
+_CHARACTERS_A_TOKEN = 4
 _EVENTS_A_RUN = 6 * MOST_CALLS
 _END_CHARACTERS = 400
 
@@ -68,8 +70,10 @@ class _Batch:
     words: set[str]
 
 
-def characters(prompt: str, system: str | None, contract: dict[str, Any] | None) -> int:
-    return len(prompt) + len(system or "") + (len(json.dumps(contract)) if contract else 0)
+def characters(prompt: str, system: str | None, contract: dict[str, Any] | None, files: Iterable[File] = ()) -> int:
+    """Measures what a call is told at first. Its files count as the text that would take as many tokens."""
+    text = len(prompt) + len(system or "") + (len(json.dumps(contract)) if contract else 0)
+    return text + _CHARACTERS_A_TOKEN * estimated_tokens(files)
 
 
 def prompt_ends(prompt: str) -> str:
@@ -132,7 +136,8 @@ class UsageHistory:
         if not (original.spend.counted and original.spend.tokens_complete):
             return None
         self._seen.add(sample)
-        told, usage = characters(call.prompt, setup.system, setup.contract), [each for each in original.usage if each]
+        told = characters(call.prompt, setup.system, setup.contract, call.files)
+        usage = [each for each in original.usage if each]
         return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
 
 

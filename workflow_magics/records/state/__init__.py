@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from workflow_magics.budget.kinds import KindUsage
@@ -223,6 +224,7 @@ class RunState:
     batch_results: int = 0
     resumed_turns: int = 0
     cached_tokens: int = 0
+    cache_saving: Decimal = Decimal(0)  # less what writing to the cache added
     replayed_steps: int = 0
     edited_replays: int = 0  # calls and steps whose records are from before an edit in place
     answered_by: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)  # by a model's name and digest

@@ -246,6 +246,7 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
     kind = state.kinds[call.kind]
     if usage := event.usage:
         state.cached_tokens += usage.cache_read_tokens + usage.cache_write_tokens
+        state.cache_saving += usage.cache_saving
         for tally in kind.tallies:
             tally.add_reply(usage)
     elif event.abandoned:

@@ -46,6 +46,8 @@ async def check(branch: Branch, spec: CallSpec) -> None:
             check_honoured(
                 provider, replace(spec.prompt, settings=options.settings, max_output_tokens=options.max_output_tokens)
             )
+            if spec.prompt.files and start.replay != "replay-only":
+                await provider.check_files([each.file for each in spec.prompt.files])
             for axis in spec.context.gate.capped_axes:
                 if problem := provider.unmeasured(axis):
                     raise CannotStart(f"{axis} cannot be enforced: {problem}")

@@ -1,14 +1,17 @@
 """Decides whether a recorded answer still stands in for a fresh child, and which kept turns it goes on from."""
 
+import itertools
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.fingerprint.edits import Running
 from workflow_magics.providers.contracts import Answer, Mismatch
+from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records import events
 from workflow_magics.records.index_rows import Recorded
+from workflow_magics.runtime import attachments
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec
 
@@ -70,6 +73,8 @@ async def still_good(branch: Branch, spec: CallSpec, kept: Turns) -> Turns:
     async with branch.shared.checks:
         for number, turn in enumerate(kept):
             uses = tuple([await _refreshed(branch, spec.prompt.tools, use) for use in turn.uses])
+            # A tool whose files are gone from the store is run again.
+            uses = tuple(itertools.takewhile(lambda use: attachments.carry_over(use.files, turn.run), uses))  # noqa: B023
             if uses != turn.uses:
                 kept = (*kept[:number], replace(turn, uses=uses))
                 break
@@ -88,7 +93,8 @@ def _is_older(branch: Branch, run_id: str, max_age: float | None) -> bool:
 async def _refreshed(branch: Branch, tools: tuple[Tool, ...], use: events.ToolUse) -> events.ToolUse:
     if use.reads and (now := await _read_again(branch, tools, use.name, use.arguments)):
         result, error = _outcome(now)
-        return replace(use, result=result, error=error)
+        if (result, error) != (use.result, use.error):
+            return replace(use, result=result, error=error, files=files_of(attachments.keep(branch, now.files)))
     return use
 
 

@@ -74,12 +74,16 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
         tools,
         settings,
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
+        files=parsed.files or (),
     )
     if provider.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
         prompt.workspace = workspace_for(provider, parsed, prompt.settings)
         prompt.settings = {} if provider.is_coding_agent else prompt.settings
         if prompt.workspace.edits_in_place:
             parsed = parsed.model_copy(update={"idempotent": False})
+    # A token cap leaves cached tokens out, so caching would let the run use more than the user meant.
+    if (tools or prompt.system) and branch.run.state.start.prompt_cache == "auto" and not around.budget.max_tokens:
+        prompt.reuse = around.system_prompts.reuse(provider.name, prompt.system, conversation=bool(tools))
     if provider.lacks or prompt.workspace:
         check_honoured(provider, prompt)
     limits, raised = around.budget.overridden(parsed.own_limits)
@@ -127,8 +131,10 @@ def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
 def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
     """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
 
+    files = [each.file.digest for each in prompt.files]
+
     def request(model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
-        return digest(_setup(prompt, model, tools, settings), prompt.text, key)
+        return digest(_setup(prompt, model, tools, settings), prompt.text, key, *files)
 
     model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
     tools = [tool.fingerprint.read() for tool in prompt.tools]
@@ -152,7 +158,7 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 limits=provider.limits,
             )
         )
-    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key)
+    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key, *files)
     if not (provider.fingerprint or tools or given):
         return setup, Digests(now, now)
     data, released = sum((tool.data for tool in tools), model.data), None

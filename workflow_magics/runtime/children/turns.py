@@ -8,8 +8,10 @@ from workflow_magics.budget.usage import Bound
 from workflow_magics.providers.base import Feedback, Turn
 from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
 from workflow_magics.providers.failures import ChildFailed
+from workflow_magics.providers.files import recorded
 from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
+from workflow_magics.runtime import attachments
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
 from workflow_magics.runtime.children.in_batch import InBatch
@@ -92,7 +94,7 @@ class TurnLoop:
         self._conversation.restore(self._feedback, turn, kept.reply.message)
         if calls:
             self._feedback = [
-                ToolResult(call, use.error or use.result or "", failed=use.error is not None)
+                ToolResult(call, use.error or use.result or "", use.error is not None, attachments.found(use.files))
                 for call, use in zip(calls, kept.uses, strict=False)
             ]
             self._unrun = calls[len(kept.uses) :]
@@ -110,6 +112,8 @@ class TurnLoop:
             elif tool := next((tool for tool in self._spec.prompt.tools if tool.offers(call.name)), None):
                 result, use.reads = await tool.run(call), tool.reads
                 result.content = self._branch.shared.keys.redact(result.content)  # a key is not meant for the model
+                result.files = attachments.keep(self._branch, result.files)
+                use.files = recorded(result.files)
             else:
                 result = ToolResult(call, f"There is no tool named {call.name}.", failed=True)
             use.result, use.error = (None, result.content) if result.failed else (result.content, None)

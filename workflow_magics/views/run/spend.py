@@ -144,7 +144,14 @@ def notes(state: RunState) -> list[str]:
         found.append(f"For {text.duration(state.held_back_seconds)}, younger children waited {FOR_THE_OLDER}.")
     if state.cached_tokens and "maxTokens" in spending.meters:
         found.append(f"maxTokens leaves out {state.cached_tokens:,} tokens that the provider's cache read or wrote.")
-    return found + batches.notes(state) + _not_paid_twice(state) + _sent_again(state)
+    return found + batches.notes(state) + _prompt_cache(state) + _not_paid_twice(state) + _sent_again(state)
+
+
+def _prompt_cache(state: RunState) -> list[str]:
+    if (saving := state.cache_saving) > 0:
+        return [f"The prompt cache saved {text.dollars(saving)}, against the price of sending all input anew."]
+    advice = " For this job, --prompt-cache off may be cheaper." * (state.start.prompt_cache == "auto")
+    return [f"The prompt cache cost {text.dollars(-saving)} more than it saved.{advice}"] if saving else []
 
 
 def _not_paid_twice(state: RunState) -> list[str]:

@@ -1,0 +1,183 @@
+"""Files through the real clients: their form on the wire, their worst case, and those that tools return."""
+
+import io
+import math
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from pydantic_ai import BinaryContent, DocumentUrl, ImageUrl
+
+import workflow_magics as wf
+from tests.support.pictures import files_in, pdf, picture, sound
+from tests.support.server import KEY, Say
+
+PARTS = {
+    "openai-chat": ("image_url", "file"),
+    "openai": ("input_image", "input_file"),
+    "anthropic": ("image", "document"),
+}
+LUNA, CHAT, HAIKU = "openai:gpt-6-luna", "openai-chat:gpt-6-luna", "anthropic:claude-haiku-4-5"
+NOWHERE = "http://127.0.0.1:9"  # it is never asked
+
+
+@pytest.fixture(autouse=True)
+def keys(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+
+
+async def ask_each(*files, tools=(), **options):
+    async def script():
+        return await wf.parallel(wf.agent("Read it", files=each, tools=tools) for each in files)
+
+    return await wf.run(script, **options)
+
+
+async def test_files_arrive_as_the_vendors_own_parts_without_their_names(client, server):
+    Path("secret-name.png").write_bytes(photo := picture(kind="JPEG"))
+    run = await ask_each(["secret-name.png", document := pdf()], model=client)
+    image, file = PARTS[client.partition(":")[0]]
+    (request,) = server.requests
+    assert files_in(request.body) == [(image, "image/jpeg", photo), (file, "application/pdf", document)]
+    assert (run.status, b"secret-name" in request.content, b"Read it" in request.content) == ("completed", False, True)
+    assert (run.path / "journal.jsonl").read_text().count("base64") == 0
+
+
+async def test_a_url_is_passed_on_for_the_provider_to_fetch(client, server):
+    urls = [f"{NOWHERE}/a.PNG?v=2", ImageUrl(f"{NOWHERE}/picture")]
+    if not client.startswith("openai-chat"):
+        urls += [f"{NOWHERE}/a.pdf", DocumentUrl(f"{NOWHERE}/document")]
+    runs = [await ask_each(urls, model=client) for _ in range(2)]
+    assert [url for *_, url in files_in(server.requests[0].body)] == [getattr(url, "url", url) for url in urls]
+    assert [run.fresh for run in runs] == [1, 0]
+
+
+async def test_audio_and_an_images_detail_reach_a_model_that_takes_them(server):
+    rough = BinaryContent(picture(), media_type="image/png", vendor_metadata={"detail": "low"})
+    run = await ask_each([sound(), rough], [sound(), picture()], model="omni", base_url=server.url, concurrency=1)
+    assert (run.fresh, files_in(server.requests[0].body)[0]) == (2, ("input_audio", "wav", sound()))
+    assert [b'"low"' in request.content for request in server.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("model", "file", "problem"),
+    [
+        (HAIKU, sound(), "cannot take audio files. Use another model"),
+        (LUNA, picture(kind="TIFF"), "cannot take image/tiff files. Open it with PIL"),
+        (CHAT, f"{NOWHERE}/a.pdf", "cannot take a PDF as a URL. Download it"),
+        (HAIKU, BinaryContent(b"?", media_type="chemical/x-pdb"), "cannot take chemical/x-pdb files"),
+    ],
+    ids=["audio", "tiff", "url", "other"],
+)
+@pytest.mark.parametrize("dry_run", [False, True])
+async def test_a_file_that_the_model_cannot_take_is_refused_before_any_request(server, model, file, problem, dry_run):
+    run = await ask_each(picture(), picture("blue"), [file], model=model, dry_run=dry_run)
+    assert (run.status, server.requests, problem in run.error) == ("error", [], True)
+
+
+async def test_a_replay_needs_no_key(server, monkeypatch):
+    first = await ask_each(picture(), model=HAIKU)
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert (await ask_each(picture(), model=HAIKU)).value == first.value != [None]
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens"),
+    [
+        (HAIKU, 1568),
+        ("anthropic:claude-opus-5", 4784),
+        (LUNA, math.ceil(125 * 94 * 1.2)),
+        ("openai-chat:gpt-4o-mini", 2833 + 4 * 5667),
+    ],
+)
+async def test_hard_holds_when_a_small_file_is_billed_as_a_large_image(server, model, tokens):
+    server.respond = lambda request: Say("Read", usage=(tokens + 20, 5))
+    Image.new("1", (4000, 3000)).save("photo.png")
+    cap = 7 * tokens
+    run = await ask_each(
+        *["photo.png"] * 9, model=model, max_tokens=cap, admission="hard", max_output_tokens=9, concurrency=9
+    )
+    assert (run.status, run.tokens) == ("blocked", server.tokens)
+    assert 2 * tokens < server.tokens <= cap
+    assert "more than was reserved" not in run.report
+
+
+@pytest.mark.parametrize(
+    ("model", "file"), [(HAIKU, pdf()), (LUNA, pdf()), ("openai:loopback", picture())], ids=range(3)
+)
+async def test_a_file_with_no_documented_bound_is_refused_by_hard_and_goes_alone_under_reserve(server, model, file):
+    server.respond = lambda request: Say("Read", usage=(10_000, 0))
+    options = {"model": model, "max_usd": "0.025", "price": "1/1"}
+    refused = await ask_each(*[file] * 6, admission="hard", **options)
+    assert (server.requests, "no documented limit" in refused.error) == ([], True)
+    run = await ask_each(*[file] * 6, **options)
+    assert (run.status, run.cost) == ("blocked", Decimal("0.03"))
+
+
+async def test_hard_is_refused_from_then_on_if_an_image_is_billed_past_its_bound(server):
+    server.respond = lambda request: Say("Read", usage=(20_000, 1))
+    run = await ask_each(picture(), picture("blue"), model=HAIKU, max_usd=1, admission="hard", concurrency=1)
+    assert (len(server.requests), "billed 20,000 input tokens" in run.error) == (1, True)
+
+
+def scan() -> list:
+    """Scans the page."""
+    with Path("scans").open("a") as scans:
+        scans.write("|")
+    return ["The page", Image.open("page.png").copy(), BinaryContent(sound(), media_type="audio/x-odd")]
+
+
+def looking(request):
+    return "Seen" if files_in(request.body) else Say(tools=[("scan", {})])
+
+
+async def test_a_tools_image_is_shown_to_the_model_and_a_kept_turn_goes_on_with_it(client, server):
+    server.respond = looking
+    Path("page.png").write_bytes(picture())
+    cut_short = await ask_each([], tools=[scan], model=client, turns=1)
+    shutil.rmtree("workflow-runs/.files")
+    run = await ask_each([], tools=[scan], model=client)
+    assert (cut_short.value, run.value, run.resumed_turns, Path("scans").read_text()) == ([None], ["Seen"], 1, "|")
+    _, second = server.requests
+    assert files_in(second.body) == [(PARTS[client.partition(":")[0]][0], "image/png", picture())]
+    assert b"is left out: you cannot take" in second.content
+    assert picture() in [path.read_bytes() for path in (run.path / "files").iterdir()]
+
+
+async def test_a_kept_turn_whose_files_are_gone_runs_its_tool_again_and_is_not_bought_again(server):
+    server.respond = looking
+    Path("page.png").write_bytes(picture())
+    cut_short = await ask_each([], tools=[scan], model=HAIKU, turns=1)
+    for folder in ("workflow-runs/.files", cut_short.path / "files"):
+        shutil.rmtree(folder)
+    run = await ask_each([], tools=[scan], model=HAIKU)
+    assert (run.value, len(server.requests), Path("scans").read_text()) == (["Seen"], 2, "||")
+
+
+async def test_a_call_is_fresh_when_a_tool_that_reads_gives_another_image(server):
+    server.respond, fresh = looking, []
+    for colour, limit in [("red", {"turns": 1}), ("blue", {}), ("blue", {}), ("green", {})]:
+        Path("page.png").write_bytes(picture(colour))
+        fresh.append((await ask_each([], tools=[wf.reads(scan)], model=HAIKU, **limit)).fresh)
+    assert fresh == [1, 1, 0, 1]
+    assert [data for *_, data in files_in([each.body for each in server.requests])] == [
+        picture("blue"),
+        picture("green"),
+    ]
+
+
+async def test_a_dry_run_scales_a_pilot_by_the_size_of_each_image(server):
+    def billed(request):
+        ((*_, data),) = files_in(request.body)
+        return Say(
+            "Read", usage=(10 + math.prod(math.ceil(side / 28) for side in Image.open(io.BytesIO(data)).size), 5)
+        )
+
+    server.respond = billed
+    photos = [picture(size=(side, side)) for side in range(200, 1100, 100)]
+    await ask_each(*photos[:3], model=HAIKU)
+    estimate, real = [await ask_each(*photos, model=HAIKU, dry_run=dry_run) for dry_run in (True, False)]
+    assert estimate.tokens == pytest.approx(real.tokens, rel=0.15)

@@ -1,0 +1,126 @@
+"""`--prompt-cache`, against a server that caches only what is marked, and bills as the vendors do."""
+
+import json
+from decimal import Decimal
+
+import pytest
+
+import workflow_magics as wf
+from tests.support.server import KEY, Say
+
+HAIKU, SOL, SOL_CHAT = "anthropic:claude-haiku-4-5", "openai:gpt-6-sol", "openai-chat:gpt-6-sol"
+INPUT_RATES = {"claude-haiku-4-5": 1, "gpt-6-sol": 2}
+RULES = "Follow the rules. " * 400
+
+
+class Vendor:
+    """Bills a token for each character of the system prompt, and ten for the rest."""
+
+    def __init__(self, server):
+        self.cached, self.bill, self.plain = set(), Decimal(0), Decimal(0)
+        server.respond = self.respond
+
+    def respond(self, request):
+        system = len(RULES) * (RULES.strip().encode() in request.content)
+        read = system * (is_marked(request) and bool(self.cached))
+        written = system * (is_marked(request) and not read)
+        self.cached |= {written} - {0}
+        rate = Decimal(INPUT_RATES[request.body["model"]]) / 10**6
+        self.bill += rate * (10 + system - read - written + written * Decimal("1.25") + read * Decimal("0.1"))
+        self.plain += rate * (10 + system)
+
+        def add_writes(reply):
+            usage = reply["usage"]
+            if details := usage.get("prompt_tokens_details") or usage.get("input_tokens_details"):
+                details["cache_write_tokens"] = written
+            else:
+                usage.update(input_tokens=usage["input_tokens"] - written, cache_creation_input_tokens=written)
+
+        return Say("Done", usage=(system + 10, 0), cached=read, edit=add_writes)
+
+
+@pytest.fixture
+def vendor(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    return Vendor(server)
+
+
+def is_marked(request):
+    return b"cache_control" in request.content or b"prompt_cache_breakpoint" in request.content
+
+
+def rows(count=3, **options):
+    async def script():
+        return await wf.parallel(wf.agent(f"Row {row}", **{"system": RULES} | options) for row in range(count))
+
+    return script
+
+
+def look() -> str:
+    """Looks."""
+    return "Nothing"
+
+
+@pytest.mark.parametrize(("model", "price"), [(HAIKU, None), (SOL, None), (SOL_CHAT, None), (HAIKU, "1/5")])
+async def test_a_long_shared_system_prompt_is_marked_and_priced_as_it_is_billed(server, vendor, model, price):
+    run = await wf.run(rows(), model=model, price=price, concurrency=1, max_usd=1, admission="hard")
+    assert all(map(is_marked, server.requests))
+    assert not any(
+        "cache" in json.dumps(each.body.get("messages", each.body.get("input"))[-1]) for each in server.requests
+    )
+    assert run.cost == vendor.bill < vendor.plain / 2
+    assert f"The prompt cache saved ${float(vendor.plain - vendor.bill):.3g}" in run.report
+    assert (await wf.run(rows(), model=model, prompt_cache="off")).replayed == 3
+
+
+async def test_the_worst_case_covers_a_write_at_a_flat_price(server, vendor):
+    cap = Decimal(len(RULES) * 1.2) / 10**6
+    run = await wf.run(rows(), model=HAIKU, price="1/0", max_usd=cap, admission="hard")
+    assert (run.status, server.requests) == ("blocked", [])
+
+
+async def test_the_report_says_so_when_writes_cost_more_than_reads_saved(server, vendor):
+    run = await wf.run(rows(1, tools=[look]), model=HAIKU)
+    assert "The prompt cache cost $0.0018 more than it saved" in run.report
+
+
+@pytest.mark.parametrize(
+    ("script", "options"),
+    [
+        (rows(), {"prompt_cache": "OFF"}),
+        (rows(tools=[look]), {"max_tokens": 10**6}),
+        (rows(system="Be brief."), {}),
+        (rows(1), {}),
+        (rows(settings={"cache": False}), {}),
+    ],
+    ids=["off", "maxTokens", "short", "alone", "own setting"],
+)
+async def test_nothing_is_marked(server, vendor, script, options):
+    run = await wf.run(script, model=HAIKU, **options)
+    assert (run.status, any(map(is_marked, server.requests)), "prompt cache" in run.report) == (
+        "completed",
+        False,
+        False,
+    )
+
+
+async def test_a_subflows_token_cap_turns_it_off_for_that_part(server, vendor):
+    async def script():
+        async with wf.subflow(max_tokens=10**6):
+            await wf.agent("Inside", tools=[look])
+        await wf.agent("Outside", tools=[look])
+
+    await wf.run(script, model=HAIKU)
+    assert list(map(is_marked, server.requests)) == [False, True]
+
+
+async def test_each_request_of_a_tool_loop_is_cached_to_its_end(server, vendor):
+    server.respond = lambda request: "Done" if request.told[2:] else Say(tools=[("look", {})])
+    await wf.run(rows(1, system=None, tools=[look]), model=HAIKU)
+    assert [request.body["cache_control"]["type"] for request in server.requests] == ["ephemeral"] * 3
+
+
+async def test_a_misspelt_value_is_refused():
+    with pytest.raises(wf.Refused, match="must be auto or off"):
+        await wf.run(rows(), model="sim", prompt_cache="of")

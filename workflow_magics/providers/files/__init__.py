@@ -1,0 +1,36 @@
+"""Images, PDFs and audio on their way to a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from workflow_magics.records.files import File, RunFiles
+from workflow_magics.records.keys import Keys
+
+MOST_BYTES = 50_000_000  # in one request
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file and where its content is: a URL, a path in the store, or its bytes until they are stored."""
+
+    file: File
+    source: str | Path | bytes = field(repr=False)
+
+    def stored_in(self, files: RunFiles, keys: Keys) -> "Attachment":
+        """Gives the same file, kept with this run and not in memory, and fit to be recorded. Raises `OSError`."""
+        file = replace(self.file, name=keys.redact(self.file.name), url=keys.redact(self.file.url))
+        if isinstance(self.source, str) or not file.stored:
+            return Attachment(file, self.source)
+        if isinstance(self.source, Path) and files.run in self.source.parents:
+            return self
+        return Attachment(file, files.add(file.stored, self.read()))
+
+    def read(self) -> bytes:
+        """Gives the bytes of one that is not a URL. Raises `OSError`."""
+        assert not isinstance(self.source, str)
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
+
+def recorded(attachments: Iterable[Attachment]) -> tuple[File, ...]:
+    return tuple(each.file for each in attachments)

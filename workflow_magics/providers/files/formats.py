@@ -1,0 +1,74 @@
+"""Tells what a file is from its bytes, whatever it is called, and whether it is whole."""
+
+import io
+import re
+import threading
+from typing import NamedTuple
+
+import pypdfium2
+from PIL import Image, UnidentifiedImageError
+
+PDF = "application/pdf"
+PDFIUM = threading.Lock()  # that library may not be used by two threads at once
+
+_IMAGES = ("PNG", "JPEG", "GIF", "WEBP", "AVIF", "TIFF", "BMP")
+_SIGNATURES = {
+    "audio/wav": rb"RIFF....WAVE",
+    "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    "audio/flac": rb"fLaC",
+    "audio/ogg": rb"OggS",
+    "audio/mp4": rb"....ftypM4A",
+    "image/heic": rb"....ftyp(hei[cx]|mif1)",
+}
+
+
+class Damaged(ValueError):
+    """A file cannot be read. The message continues a sentence that begins with its name."""
+
+
+class Format(NamedTuple):
+    media_type: str
+    pixels: tuple[int, int] | None = None
+    pages: int | None = None
+
+
+def format_of(data: bytes) -> Format | None:
+    """Recognises an image, a PDF or audio. Raises `Damaged`."""
+    if image := _image(data):
+        return image
+    if b"%PDF-" in data[:1024]:
+        return _pdf(data)
+    return next((Format(kind) for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.DOTALL)), None)
+
+
+def open_image(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=_IMAGES)
+
+
+def _image(data: bytes) -> Format | None:
+    try:
+        with open_image(data) as image:
+            # A phone's photo may be an MPO, which is a JPEG with more pictures after it.
+            kind = "jpeg" if image.format == "MPO" else str(image.format).lower()
+            found = Format(f"image/{kind}", image.size)
+            if kind == "jpeg" and not data.endswith(b"\xff\xd9"):  # cut short, or only followed by something else
+                image.load()
+            else:
+                image.verify()
+    except UnidentifiedImageError:
+        return None
+    except Exception as error:  # Pillow has no one error for a bad file
+        raise Damaged(f"is a damaged image ({error})") from None
+    return found
+
+
+def _pdf(data: bytes) -> Format:
+    try:
+        with PDFIUM, pypdfium2.PdfDocument(data) as document:
+            return Format(PDF, pages=len(document))
+    except pypdfium2.PdfiumError as error:
+        if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:
+            raise Damaged("is a PDF that needs a password. Save a copy without one") from None
+        if b"%%EOF" not in data[-1024:]:
+            raise Damaged("is a PDF that was cut short") from None
+    return Format(PDF)  # it is whole, and the provider's reader may make more of it

@@ -1,0 +1,34 @@
+"""Asks a vendor to cache what later requests will send again, where it has to be asked."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from pydantic_ai.models import Model
+from pydantic_ai.settings import CacheConfig, ModelSettings
+
+from workflow_magics.providers.base import Prompt
+from workflow_magics.providers.hosted.extras import body_of
+
+# What Anthropic and OpenAI bill for a token that is written or read, times the price of input. Some reads cost less.
+WRITE_FACTOR, READ_FACTOR = Decimal("1.25"), Decimal("0.1")
+
+_OWN_CHOICE = re.compile(r"cache(?!_(key|retention|diagnostics|salt)$)")
+
+
+def may_ask(model: Model, prompt: Prompt, settings: Mapping[str, Any]) -> bool:
+    """Whether a call's requests may be marked for caching. The user's own cache settings stand."""
+    if not (prompt.reuse and model.profile.get("supports_cache")):
+        return False
+    if any(map(_OWN_CHOICE.search, [*settings, *body_of(settings)])):
+        return False
+    return prompt.reuse.long_system or not model.profile.get("openai_supports_prompt_cache_breakpoints")
+
+
+def marks(prompt: Prompt) -> ModelSettings:
+    """Gives the settings that mark a request. A write costs extra, so what will not be sent again is left unmarked."""
+    assert prompt.reuse
+    if prompt.reuse.conversation:
+        return ModelSettings(cache=True)
+    return ModelSettings(cache=CacheConfig(messages=False)) if prompt.reuse.system_is_shared() else ModelSettings()
