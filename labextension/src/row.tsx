@@ -69,7 +69,13 @@ function Bar({ share, done, outlook, warning }: Progress): JSX.Element {
       <span className="wm-run-bar" aria-hidden>
         <span style={{ width: `${100 * share}%` }} />
       </span>
-      <b>{done}</b> {outlook && `· ${outlook}`} {warning && <b className="wm-run-warning">⚠ {warning}</b>}{" "}
+      <b>{done}</b>{" "}
+      {outlook.split(" · ").map((estimate) => (
+        <span className="wm-run-estimate" key={estimate}>
+          {estimate}{" "}
+        </span>
+      ))}
+      {warning && <b className="wm-run-warning">⚠ {warning}</b>}{" "}
     </span>
   );
 }

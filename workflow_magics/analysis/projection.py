@@ -56,7 +56,7 @@ def project(state: RunState, now: float) -> Projection:
         unmade=round(rest.unmade),
         usd=need.usd or None,
         tokens=need.tokens or None,
-        seconds=need.seconds / width or None,
+        seconds=None if state.start.batch else need.seconds / width or None,  # a vendor takes as long as it likes
         whole=rest.whole,
         stop=min(_stops(state, now, rest, width), key=lambda stop: stop.call, default=None),
     )

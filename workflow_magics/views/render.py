@@ -55,8 +55,7 @@ def html(
 
 def markdown(state: RunState, now: float) -> str:
     """Renders the report. Its dollar signs stay as they are, to be read raw, and so must be kept from MathJax."""
-    title, _, body = _BLOCK.sub(_unpaired, _fill("report.md", state, now)).partition("\n")
-    return f'{title}\n<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>\n'
+    return _BLOCK.sub(_unpaired, _fill("report.md", state, now))
 
 
 def line(state: RunState, now: float) -> str:
