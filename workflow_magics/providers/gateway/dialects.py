@@ -110,6 +110,8 @@ class Responses(Dialect):
         kind = data.get("type")
         if kind in ("response.output_item.added", "response.output_item.done"):
             self._read_item(as_object(data.get("item")), reading, done=kind.endswith("done"))
+        elif kind == "response.output_text.delta":
+            reading.text += as_string(data.get("delta"))
         elif kind == "error":
             reading.error = data.get("error") or data
         elif kind in (None, "response.completed", "response.done", "response.incomplete", "response.failed"):
@@ -126,7 +128,8 @@ class Responses(Dialect):
             arguments = next(filter(None, map(item.get, ("arguments", "input", "action", "operation"))), None)
             reading.add_call(call_id, call_id, item.get("name") or item.get("type"), arguments, whole=True)
         elif done and item.get("type") == "message":
-            reading.text += text_of(item.get("content"))
+            text = text_of(item.get("content"))
+            reading.text += "" if reading.text.endswith(text) else text  # it may have come in pieces already
         elif done and item.get("type") == "reasoning":
             reading.reasoning += text_of(item.get("summary") or item.get("content"))
         elif done and item.get("type") == "web_search_call":
