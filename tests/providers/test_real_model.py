@@ -113,3 +113,24 @@ def test_the_requests_of_users_own_agents_are_metered(cell, kernel):
     ask = 'agent("What is the capital of France? Answer briefly.", model=each, settings=steady)'
     assert ["Paris" in answer for answer in cell(f"return [await {ask} for each in own]")] == [True, True]
     assert kernel.value("[call.turns for call in run.calls]") == [2, 1]
+
+
+def test_plain_types_come_back_as_those_types_fresh_and_replayed(cell, kernel):
+    kernel.ok(
+        "import dataclasses, enum\n"
+        "Colour = enum.Enum('Colour', {'BLUE': 'blue', 'RED': 'red'})\n"
+        "Person = dataclasses.make_dataclass('Person', [('name', str), ('age', int)])\n"
+        "asks = [\n"
+        "    ('Ada is 36 years old. How old is Ada?', {'schema': int}),\n"
+        "    ('Is Paris in France?', {'schema': bool}),\n"
+        "    ('List the two fruits in this sentence: I ate an apple and a pear.', {'schema': list[str]}),\n"
+        "    ('Ada is 36 years old. Give her name and age.', {'schema': Person}),\n"
+        "    ('What colour is a clear sky?', {'choice': Colour}),\n"
+        "    ('How many legs has a dog?', {'choice': [2, 4, 6]}),\n"
+        "]"
+    )
+    for fresh in (6, 0):
+        cell("got = await parallel(agent(text, settings=steady, **contract) for text, contract in asks)")
+        kinds = kernel.value("[type(each).__name__ for each in got]")
+        assert kinds == ["int", "bool", "list", "Person", "Colour", "int"]
+        assert kernel.value("run.fresh, got[0], got[3] == Person('Ada', 36)") == (fresh, 36, True)

@@ -1,5 +1,6 @@
 """A run's calls, or the differences between two runs, as a DataFrame."""
 
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,7 @@ def diff_frame(diff: "Diff") -> "pandas.DataFrame":
     return frame_of("wf.diff()", columns)
 
 
-def frame_of(asker: str, columns: dict[str, _Column]) -> "pandas.DataFrame":
+def frame_of(asker: str, columns: Mapping[str, _Column]) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError:
