@@ -13,6 +13,7 @@ from workflow_magics.api.launch import run, start
 from workflow_magics.api.listed import runs
 from workflow_magics.api.lookup import load
 from workflow_magics.errors import CallFailed, Refused
+from workflow_magics.patterns.chat import chat
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.patterns.loop import loop
 from workflow_magics.patterns.map import map
@@ -49,6 +50,7 @@ __all__ = [
     "agent",
     "apply",
     "approve",
+    "chat",
     "diff",
     "fusion",
     "invoke",

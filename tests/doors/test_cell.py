@@ -280,6 +280,7 @@ def test_help_has_an_example_and_every_flag(kernel):
         ("%workflow defaults --con", "--concurrency"),
         ("%%workflow\nx = await para", "parallel"),
         ("%%workflow\nawait agent('a', sche", "schema="),
+        ("%%workflow\nawait tutor.ask('a', deta", "details="),
     ],
 )
 def test_flags_and_given_names_complete(kernel, typed, offered):

@@ -33,6 +33,11 @@ assert (run.status, run.fresh, [call.turns for call in run.calls].count(2)) == (
     "evaluate-models": """
 assert (run.fresh, again.fresh, again.replayed, list(table.marked)) == (240, 0, 240, [20] * 6)
 assert results(again).equals(table) and table.notna().all(axis=None) and 0 < table.cost.sum() < run.cost""",
+    "interview": """
+assert (opening.fresh, forks.fresh, wider.replayed, wider.fresh) == (4, 10, 10, 5)
+assert len(researcher.messages) == len(customer.messages) == 4
+price, trust, _ = endings
+assert price["said"][:4] == trust["said"][:4] and not set(price["said"][4:]) & set(trust["said"][4:])""",
     "1-width": """
 assert (flat.fresh, flat.peak_concurrency, nested.fresh, nested.peak_concurrency) == (10, 4, 15, 4)
 assert nested.what_if(concurrency=24).peak_concurrency == 12""",

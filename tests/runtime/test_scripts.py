@@ -88,6 +88,6 @@ async def test_runs_side_by_side_cannot_corrupt_each_other(model):
 
 def test_the_public_names():
     assert " ".join(wf.__all__) == (
-        "CallFailed Metered Model Refused Reply Run Sim agent apply approve diff fusion invoke load log loop map parallel "
-        "phase pipeline publish race reads run runs start step subflow tournament"
+        "CallFailed Metered Model Refused Reply Run Sim agent apply approve chat diff fusion invoke load log loop map "
+        "parallel phase pipeline publish race reads run runs start step subflow tournament"
     )

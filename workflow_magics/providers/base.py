@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from workflow_magics.budget.rates.allowances import Allowance
 from workflow_magics.budget.rates.limits import Limits
@@ -28,6 +28,14 @@ Feedback = Sequence[ToolResult] | str | None
 NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
 
 
+class Message(NamedTuple):
+    """One message of a history. `id` is a hash of it and of all that come before it."""
+
+    role: str
+    content: str
+    id: str
+
+
 @dataclass(slots=True)
 class Prompt:
     """Everything that a model is given for one call. Under a cap, each request gets an output limit of its own."""
@@ -42,6 +50,13 @@ class Prompt:
     workspace: Workspace | None = None  # for a coding agent
     files: tuple[Attachment, ...] = ()
     reuse: Reuse | None = None  # what a vendor may be asked to cache
+    history: tuple[Message, ...] = ()
+
+    @property
+    def transcript(self) -> str:
+        """The history and the text together, for a model that takes one string."""
+        earlier = "".join(f"{message.role.capitalize()}: {message.content}\n\n" for message in self.history)
+        return f"{earlier}User: {self.text}" if earlier else self.text
 
 
 @dataclass(slots=True)

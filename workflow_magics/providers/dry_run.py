@@ -175,7 +175,8 @@ def _billed(usages: list[Usage]) -> Decimal:
 
 
 def _told(prompt: Prompt) -> int:
-    return characters(prompt.text, prompt.system, prompt.contract.record, [each.file for each in prompt.files])
+    text = "".join([*(message.content for message in prompt.history), prompt.text])
+    return characters(text, prompt.system, prompt.contract.record, [each.file for each in prompt.files])
 
 
 def _assumed(prompt: Prompt) -> Guide:

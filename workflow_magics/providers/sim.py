@@ -107,8 +107,8 @@ class _Simulation(Conversation):
 
     def __init__(self, sim: Sim, price: Price | None, prompt: Prompt, sample: int, failures: int) -> None:
         self._sim, self._price, self._prompt, self._failures = sim, price, prompt, failures
-        self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.text)
-        self._seed = digest(sim.seed, prompt.system, prompt.text, sample)
+        self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.transcript)
+        self._seed = digest(sim.seed, prompt.system, prompt.transcript, sample)
         if files := recorded(prompt.files):
             self._sent += estimated_tokens(files) if sim.input_tokens is None else 0
             self._seed = digest(self._seed, [file.digest for file in files])

@@ -147,6 +147,17 @@ class Expected(Timed):
 
 
 @event
+class Message(Timed):
+    """A message in some calls' history, written once. It follows the message `after`."""
+
+    type: Literal["message"] = "message"
+    id: str
+    after: str | None = None
+    role: str
+    content: str
+
+
+@event
 class PhaseSet(Timed):
     type: Literal["phase"] = "phase"
     title: str
@@ -272,6 +283,7 @@ class AgentQueued(Timed):
     subflow: int | None = None
     panel: int | None = None
     tags: dict[str, Any] | None = None
+    history: str | None = None  # the id of the message before its prompt
 
 
 @event
@@ -685,6 +697,7 @@ Event = (
     RunStart
     | Setup
     | Kind
+    | Message
     | Expected
     | PhaseSet
     | Log

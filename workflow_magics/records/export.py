@@ -16,6 +16,7 @@ _HEADING = "# Exported runs are committed. The index, and the runs that replay t
 _IGNORED = f"{_HEADING}\n/*\n!/.gitignore\n"
 _STRUCTURE = (
     events.Setup,
+    events.Message,
     events.GroupStart,
     events.GroupEnd,
     events.RaceWon,

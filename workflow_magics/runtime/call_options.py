@@ -15,6 +15,7 @@ from workflow_magics.providers.choices import offered, spelling
 from workflow_magics.providers.options import NOT_SETTINGS, Settings, as_json
 from workflow_magics.providers.tools import is_tool
 from workflow_magics.providers.workspaces import Permissions
+from workflow_magics.runtime.history import parse as parse_history
 from workflow_magics.spelling import did_you_mean, snake_case
 
 NO_SIZE_LIMIT = "was removed: nothing limits an answer's size. State a length in the prompt"
@@ -88,6 +89,7 @@ class CallOptions(BaseModel):
     fallback: Annotated[list[Any], BeforeValidator(_models)] = Field(default_factory=list)
     system: str | None = None
     settings: Settings = Field(default_factory=dict)
+    history: Annotated[Any, BeforeValidator(parse_history)] = ()
     files: Any = None  # see `attachments`
     shape: Any = None
     choice: Annotated[list[Any], BeforeValidator(_choices)] | None = None

@@ -13,7 +13,7 @@ from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import Recorded
-from workflow_magics.runtime import attachments, sites
+from workflow_magics.runtime import attachments, history, sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import fallbacks, matching, replay
 from workflow_magics.runtime.children.child import Child, cannot_start
@@ -33,7 +33,8 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
 
     The answer:  schema (a type or a JSON Schema), choice (strings, numbers or an enum),
                  required (raise wf.CallFailed in place of None), details (give the whole call)
-    Its input:   files (images and PDFs: paths, bytes, PIL images, figures or URLs)
+    Its input:   files (images and PDFs: paths, bytes, PIL images, figures or URLs),
+                 history (the messages before the prompt; see wf.chat)
     The model:   model, provider, system, settings, tools (Python functions or toolsets),
                  fallback (models to ask in turn if that one fails)
     Coding:      cwd, permissions ("read", "edit" or "all"), worktree
@@ -192,6 +193,7 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         subflow=spec.context.subflow,
         panel=panel.first_call if panel else None,
         tags=options.tags,
+        history=history.record(branch.run, spec.prompt.history) if spec.prompt.history else None,
     )
 
 

@@ -9,7 +9,7 @@ import itertools
 import linecache
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any, NamedTuple, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,9 +28,13 @@ class _Located(functools.partial[Any]):
     """It is a `partial` because `inspect` sees through one, so that it still counts as a coroutine function."""
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        frame = sys._getframe(1)
-        keywords[CALLER] = None if _is_ours(frame) else Site(frame.f_code, frame.f_lasti)
+        if CALLER not in keywords:  # or else a located function is passing on its own caller
+            frame = sys._getframe(1)
+            keywords[CALLER] = None if _is_ours(frame) else Site(frame.f_code, frame.f_lasti)
         return self.func(*args, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __repr__(self) -> str:
         return repr(self.func)

@@ -124,7 +124,7 @@ class OwnLoop(Priced):
 
 def as_text(prompt: Prompt) -> str:
     """Joins the system prompt, the prompt and the contract, for an agent that takes one string."""
-    return "\n\n".join(part for part in (prompt.system, prompt.text, prompt.contract.instruction) if part)
+    return "\n\n".join(part for part in (prompt.system, prompt.transcript, prompt.contract.instruction) if part)
 
 
 def described(upstream: Upstream, scheme: Scheme) -> str:

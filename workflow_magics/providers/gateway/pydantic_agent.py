@@ -11,7 +11,6 @@ import pydantic_core
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_ai import Agent, RunContext, ToolCallPart, ToolDefinition, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset
 
@@ -24,6 +23,7 @@ from workflow_magics.providers.executor import EXECUTOR
 from workflow_magics.providers.failures import CannotStart, failure_of
 from workflow_magics.providers.gateway.base import Ask, Job, OwnLoop, Upstream, described
 from workflow_magics.providers.gateway.wrapped_model import as_tool_call, model_for
+from workflow_magics.providers.hosted.chat import as_messages
 from workflow_magics.providers.tools import ToolResult
 from workflow_magics.providers.toolsets import Toolset
 from workflow_magics.records.keys import Keys
@@ -57,7 +57,7 @@ class AgentProvider(OwnLoop):
 
     @contextlib.asynccontextmanager
     async def session(self, prompt: Prompt, job: Job) -> AsyncIterator[Ask]:
-        model, history = model_for(self.upstream, job), list[ModelMessage]()
+        model, history = model_for(self.upstream, job), as_messages(prompt.history)
 
         async def ask(correction: str | None) -> Any:
             try:

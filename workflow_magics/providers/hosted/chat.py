@@ -15,7 +15,8 @@ from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.providers.base import Conversation, Feedback, Prompt, Turn
+from workflow_magics.json_data import encodable
+from workflow_magics.providers.base import Conversation, Feedback, Message, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
 from workflow_magics.providers.files import MOST_BYTES
 from workflow_magics.providers.hosted import caching, errors, files, rate_limits, replies, streams
@@ -57,7 +58,7 @@ class Chat(Conversation):
         self._room = MOST_BYTES - sum(each.file.size for each in prompt.files)  # for files from tools
         self._stream: streams.Stream | None = None  # of its latest request
         self._sent_old_name = False  # for the output limit, in its latest request
-        self._messages: list[messages.ModelMessage] = []
+        self._messages = as_messages(prompt.history)
         self._answer_calls: list[messages.ToolCallPart] = []
 
     @property
@@ -169,7 +170,7 @@ class Chat(Conversation):
 
     def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
         told = self._ways[0] == "text" and self._contract.schema is not None
-        instructions = _encodable(_paragraphs(self._system, self._contract.instruction if told else None))
+        instructions = encodable(_paragraphs(self._system, self._contract.instruction if told else None))
         return [
             *self._messages,
             messages.ModelRequest(_sendable(self._parts(self._fitted(feedback))), instructions=instructions),
@@ -208,6 +209,15 @@ class Chat(Conversation):
         ]
 
 
+def as_messages(history: tuple[Message, ...]) -> list[messages.ModelMessage]:
+    return [
+        messages.ModelRequest([messages.UserPromptPart(encodable(each.content))])
+        if each.role == "user"
+        else messages.ModelResponse([messages.TextPart(encodable(each.content))])
+        for each in history
+    ]
+
+
 def _tools(prompt: Prompt) -> list[ToolDefinition]:
     tools = [definition for tool in prompt.tools for definition in tool.definitions()]
     names = [tool.name for tool in tools] + [ANSWER_TOOL] * (prompt.contract.schema is not None)
@@ -223,17 +233,6 @@ def _paragraphs(*texts: str | None) -> str | None:
 def _sendable(parts: Any) -> list[Any]:
     """Gives the parts of a message with text that can be encoded."""
     return [
-        replace(part, **{name: _encodable(vars(part)[name]) for name in ("content", "args") if name in vars(part)})
+        replace(part, **{name: encodable(vars(part)[name]) for name in ("content", "args") if name in vars(part)})
         for part in parts
     ]
-
-
-def _encodable(value: Any) -> Any:
-    """Puts U+FFFD in place of each lone surrogate, as in half of an emoji. UTF-8 has none, so the SDKs would raise."""
-    if isinstance(value, dict):
-        return {_encodable(name): _encodable(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_encodable(item) for item in value]
-    if isinstance(value, str) and not value.isascii():
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return value

@@ -60,7 +60,9 @@ class UsageReader:
         if schema := prompt.contract.schema:
             described += [[schema], [schema]]  # some models get it in their instructions as well
         self._so_far = CHAT_TEMPLATE + (TOOL_PROMPT if described else 0)
-        self._so_far += _most(prompt.system, prompt.text, extra_body, *described)
+        self._so_far += _most(
+            prompt.system, *(each.content for each in prompt.history), prompt.text, extra_body, *described
+        )
 
     def bound(self, feedback: Feedback) -> Bound:
         tokens, extras = self._input(feedback), self._extras

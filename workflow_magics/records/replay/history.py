@@ -136,7 +136,8 @@ class UsageHistory:
         if not (original.spend.counted and original.spend.tokens_complete):
             return None
         self._seen.add(sample)
-        told = characters(call.prompt, setup.system, setup.contract, call.files)
+        text = "".join([*(message.content for message in state.history_of(call)), call.prompt])
+        told = characters(text, setup.system, setup.contract, call.files)
         usage = [each for each in original.usage if each]
         return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
 

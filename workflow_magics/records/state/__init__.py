@@ -176,6 +176,7 @@ class RunState:
     calls: CallLog = field(default_factory=CallLog)
     recent: deque[Call] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
     setups: dict[str, events.Setup] = field(default_factory=dict)
+    messages: dict[str, events.Message] = field(default_factory=dict)
     kinds: dict[str, KindState] = field(default_factory=dict)
     usage_by_race: dict[str, KindUsage] = field(default_factory=dict)
     narrowed_groups: dict[int, OpenGroup] = field(default_factory=dict)
@@ -257,6 +258,14 @@ class RunState:
     @property
     def slots_in_use(self) -> int:
         return len(self.running) - len(self.lent_slots)
+
+    def history_of(self, call: Call) -> list[events.Message]:
+        """Gives the messages before a call's prompt, in order."""
+        found: dict[str, events.Message] = {}
+        last = call.queued.history
+        while last and last not in found and (message := self.messages.get(last)):
+            found[last], last = message, message.after
+        return list(reversed(found.values()))
 
     @property
     def mixed(self) -> bool:

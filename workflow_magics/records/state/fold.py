@@ -455,6 +455,7 @@ def _run_end(state: RunState, event: events.RunEnd) -> None:
 _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Setup: _setup,
     events.Kind: _kind,
+    events.Message: lambda state, event: state.messages.setdefault(event.id, event),
     events.Expected: lambda state, event: state.work.expect(event),
     events.PhaseSet: lambda state, event: _name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),

@@ -15,7 +15,7 @@ from workflow_magics.providers.contracts import TEXT, contract_for
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
-from workflow_magics.runtime import call_options
+from workflow_magics.runtime import call_options, history
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.call_options import CallOptions
@@ -76,6 +76,8 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
         parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
         files=parsed.files or (),
     )
+    if parsed.history:
+        prompt.system, prompt.history = history.split_system(prompt.system, parsed.history)
     if provider.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
         prompt.workspace = workspace_for(provider, parsed, prompt.settings)
         prompt.settings = {} if provider.is_coding_agent else prompt.settings
@@ -131,10 +133,12 @@ def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
 def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
     """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
 
-    files = [each.file.digest for each in prompt.files]
+    rest: list[Any] = [each.file.digest for each in prompt.files]
+    if prompt.history:
+        rest.append({"history": prompt.history[-1].id})
 
     def request(model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
-        return digest(_setup(prompt, model, tools, settings), prompt.text, key, *files)
+        return digest(_setup(prompt, model, tools, settings), prompt.text, key, *rest)
 
     model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
     tools = [tool.fingerprint.read() for tool in prompt.tools]
@@ -158,7 +162,7 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 limits=provider.limits,
             )
         )
-    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key, *files)
+    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key, *rest)
     if not (provider.fingerprint or tools or given):
         return setup, Digests(now, now)
     data, released = sum((tool.data for tool in tools), model.data), None

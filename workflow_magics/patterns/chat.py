@@ -1,0 +1,81 @@
+"""`wf.chat`: calls that each see the exchange so far."""
+
+import asyncio
+import json
+from typing import Any
+
+from workflow_magics.errors import Refused
+from workflow_magics.providers.contracts import contract_for
+from workflow_magics.runtime import call_options, sites
+from workflow_magics.runtime.branches.branch import current_branch
+from workflow_magics.runtime.branches.context import observed
+from workflow_magics.runtime.calls import agent
+from workflow_magics.spelling import counted
+
+_MERGED = ("settings", "tags")
+_CONTRACTS = {"schema", "choice"}
+
+
+class Chat:
+    """A conversation with one model. It holds only its options and messages, so it may outlive a run."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        try:
+            parsed = call_options.parse(options)
+            contract_for(parsed.shape, parsed.choice)
+        except Refused as error:
+            raise Refused(f"wf.chat() {error}") from None
+        self._options = {name: value for name, value in options.items() if name != "history"}
+        self._messages = [{"role": message.role, "content": message.content} for message in parsed.history]
+        self._turn = asyncio.Lock()
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """A copy of the exchange so far, in the form that `history=` takes."""
+        return [dict(message) for message in self._messages]
+
+    @sites.located
+    async def ask(self, prompt: str = "", *unexpected: Any, **options: Any) -> Any:
+        """Make one call that sees the exchange so far, and give what `agent()` gives. `options` are for it alone.
+
+        The prompt and the answer join the chat, unless the call fails. Asks that overlap take turns, in order.
+        """
+        branch = current_branch("chat.ask()")
+        if "history" in options:
+            await branch.fault("chat.ask() has no option history. Begin from one with wf.chat(history=…).")
+        async with self._turn:
+            with observed() as made:
+                answer = await agent(prompt, *unexpected, history=self._messages, **self._with(options))
+            if (call := made[-1]).status == "completed":
+                said = call.answer if isinstance(call.answer, str) and call.answer.strip() else _as_json(call.answer)
+                self._messages += [{"role": "user", "content": prompt}, {"role": "assistant", "content": said}]
+        return answer
+
+    def fork(self, **options: Any) -> "Chat":
+        """Give a chat that goes its own way from here. `options` replace this one's."""
+        return Chat({"history": self._messages} | self._with(options))
+
+    def for_json(self) -> list[dict[str, Any]]:
+        return self.messages
+
+    def __repr__(self) -> str:
+        return f"<Chat of {counted(len(self._messages), 'message')}>"
+
+    def _with(self, options: dict[str, Any]) -> dict[str, Any]:
+        replaced = _CONTRACTS if _CONTRACTS & options.keys() else set()
+        merged = {name: value for name, value in self._options.items() if name not in replaced} | options
+        for name in _MERGED:
+            if isinstance(own := self._options.get(name), dict) and isinstance(options.get(name), dict):
+                merged[name] = own | options[name]
+        return merged
+
+
+def chat(*unexpected: Any, **options: Any) -> Chat:
+    """Begin a conversation, with `await chat.ask(prompt)`. `options` are those of `agent()`, for each of its calls."""
+    if unexpected:
+        raise Refused('wf.chat() takes only keywords, as in wf.chat(system="…"). Give the prompt to chat.ask().')
+    return Chat(options)
+
+
+def _as_json(answer: Any) -> str:
+    return json.dumps(answer, ensure_ascii=False)
