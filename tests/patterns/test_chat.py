@@ -159,6 +159,16 @@ async def test_each_line_that_asks_is_a_kind_of_its_own():
     assert kinds[:2] == kinds[2:] and kinds[0] != kinds[1]
 
 
+async def test_a_dry_run_leaves_a_chat_from_an_earlier_cell_as_it_was(model):
+    chat = wf.chat(history=EARLIER)
+
+    async def script():
+        await chat.ask("a")
+        return len(chat.fork().messages)
+
+    assert ((await wf.run(script, model=model, dry_run=True)).value, chat.messages) == (4, EARLIER)
+
+
 def by_length(prompt) -> wf.Reply:
     return wf.Reply("word " * 200, len(prompt) // 4, 250)
 

@@ -7,7 +7,7 @@ from typing import Any
 from workflow_magics.errors import Refused
 from workflow_magics.providers.contracts import contract_for
 from workflow_magics.runtime import call_options, sites
-from workflow_magics.runtime.branches.branch import current_branch
+from workflow_magics.runtime.branches.branch import CURRENT, current_branch
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.calls import agent
 from workflow_magics.spelling import counted
@@ -26,8 +26,16 @@ class Chat:
         except Refused as error:
             raise Refused(f"wf.chat() {error}") from None
         self._options = {name: value for name, value in options.items() if name != "history"}
-        self._messages = [{"role": message.role, "content": message.content} for message in parsed.history]
+        self._kept = [{"role": message.role, "content": message.content} for message in parsed.history]
+        self._in_dry_runs: dict[str, list[dict[str, Any]]] = {}
         self._turn = asyncio.Lock()
+
+    @property
+    def _messages(self) -> list[dict[str, Any]]:
+        """The list that asks add to. A dry run has one of its own, or its placeholders would be paid for later."""
+        if (branch := CURRENT.get()) and (start := branch.run.state.start).dry_run:
+            return self._in_dry_runs.setdefault(start.id, list(self._kept))
+        return self._kept
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -48,7 +56,7 @@ class Chat:
                 answer = await agent(prompt, *unexpected, history=self._messages, **self._with(options))
             if (call := made[-1]).status == "completed":
                 said = call.answer if isinstance(call.answer, str) and call.answer.strip() else _as_json(call.answer)
-                self._messages += [{"role": "user", "content": prompt}, {"role": "assistant", "content": said}]
+                self._messages.extend([{"role": "user", "content": prompt}, {"role": "assistant", "content": said}])
         return answer
 
     def fork(self, **options: Any) -> "Chat":
