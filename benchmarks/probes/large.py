@@ -1,5 +1,6 @@
 """A `wf.map` over a large table, and what people do with its run afterwards."""
 
+import asyncio
 import contextlib
 import io
 import statistics
@@ -11,22 +12,20 @@ import workflow_magics as wf
 from benchmarks.probes.work import WIDTH, child, measured, peak_mb, prompts
 from workflow_magics import cli
 
-_asked_at: list[float] = []
+_asked = asyncio.Event()
 
 
 async def noting_child(prompt: str) -> str:
-    if not _asked_at:
-        _asked_at.append(time.perf_counter())
+    _asked.set()
     return await child(prompt)
 
 
-async def _mapped(table: pandas.DataFrame, *, until_first: bool = False, **options: str) -> wf.Run:
+def _mapped(table: pandas.DataFrame, **options: str) -> wf.Run:
     async def script() -> list[str]:
         return (await wf.map(table, "Label {text}"))["answer"].tolist()
 
-    _asked_at.clear()
-    agents = 1 if until_first else len(table)
-    return await wf.run(script, model=noting_child, concurrency=WIDTH, total_agents=agents, **options)
+    _asked.clear()
+    return wf.start(script, model=noting_child, concurrency=WIDTH, total_agents=len(table), **options)
 
 
 async def _warmed_up(rows: int) -> pandas.DataFrame:
@@ -49,8 +48,11 @@ async def first_request(rows: int) -> dict[str, float]:
     table, times = await _warmed_up(rows), []
     for store in "abcde":
         began = time.perf_counter()
-        await _mapped(table, until_first=True, store=store)
-        times.append(_asked_at[0] - began)
+        run = _mapped(table, store=store)
+        await _asked.wait()
+        times.append(time.perf_counter() - began)
+        run.cancel()
+        await run
     return {"ms": statistics.median(times) * 1000}
 
 

@@ -8,12 +8,13 @@ from workflow_magics.records.call import Call
 
 FIRST = 1_000  # calls that stay in memory, since lists of calls begin with them
 LATEST = 50_000  # and as many as the explorer shows
+_FINAL = ("completed", "skipped")  # a failed call may yet have another attempt
 
 
 class CallLog(Sequence[Call]):
     """Every call of a run, by its number.
 
-    Once it is told how to `read_again`, it drops each answered call that is neither among the first nor the latest.
+    Once it is told how to `read_again`, it drops each finished call that is neither among the first nor the latest.
     Asking for one that was dropped brings them all back for good, so nothing that every run does may loop over it.
     """
 
@@ -35,7 +36,7 @@ class CallLog(Sequence[Call]):
         self._dropping = False
 
     def in_memory(self) -> Iterator[Call]:
-        """Yields the calls that are in memory, in order. Every call that has no answer is among them."""
+        """Yields the calls that are in memory, in order. Every call that is under way is among them."""
         return filter(None, self._calls)
 
     @property
@@ -67,7 +68,7 @@ class CallLog(Sequence[Call]):
 
     def _drop(self, number: int) -> None:
         call = self._calls[number]
-        if call and call.status == "completed" and number not in self.pinned:
+        if call and call.status in _FINAL and number not in self.pinned:
             self.on_drop(call)
             self._calls[number], self._has_gaps = None, True
             self._dropped_charge = _with_charge(self._dropped_charge, call)
