@@ -23,6 +23,7 @@ from workflow_magics.runtime.subflow import Subflow
 
 # Anything shorter is the runtime's own work, and not the script's.
 _SHORTEST_PAUSE_SECONDS = 0.001
+_LONGEST_BATCH_SECONDS = 0.25  # for a batch of a huge fan-out's branches to begin
 # In these, a call that gives `None` is the last.
 _ENDED_BY_A_FAILURE = ("pipeline", "loop", "phase")
 # For these one answer is enough, and this many call for a judge.
@@ -156,7 +157,11 @@ class Player:
         async def branch(index: int) -> Outcome:
             if kind == "phase":
                 await enter("A flow")
-            return await self.block(fan.branches[index], began[index], kind) if index in fan.branches else Outcome()
+            if (block := fan.branches.get(index)) is None:
+                return Outcome()
+            if call := _lone_call(block, began[index]) if kind in ("parallel", "map") else None:
+                return await self._call(call)
+            return await self.block(block, began[index], kind)
 
         size, width = fan.group.size, None if fan.group.windowed else fan.group.concurrency
         ended = await Group(parent, kind, size, branch, width).run()
@@ -228,6 +233,14 @@ def _options(
     )
 
 
+def _lone_call(block: Block, began: float) -> Call | None:
+    """Gives a branch's call, if that is all that it did. Most of a large run is such, and needs no `Player.block`."""
+    if len(block.steps) == 1 and not block.cut_short and isinstance(call := next(iter(block.steps.values())), Call):
+        start, end = interval(call)
+        return call if max(start - began, block.end - end) < _SHORTEST_PAUSE_SECONDS else None
+    return None
+
+
 def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
     """Whether to play a step. Only a judge is left out, when it has too few answers to judge."""
     if isinstance(step, FanOut) and step.group.kind == "judge" and isinstance(previous, FanOut):
@@ -241,12 +254,19 @@ def _all_answered(step: Step) -> bool:
     return all(map(_all_answered, (step.branches if isinstance(step, FanOut) else step.steps).values()))
 
 
+def _past_queueing(fan: FanOut, index: int, batch_began: float) -> float:
+    """Gives when a branch in a batch began. A short wait for its first step was the others' beginning, and no pause."""
+    block = fan.branches.get(index)
+    first = interval(next(iter(block.steps.values())))[0] if block and block.steps else batch_began
+    return first if first - batch_began < _LONGEST_BATCH_SECONDS else batch_began
+
+
 def _beginnings(fan: FanOut) -> list[float]:
     """Gives when each branch began on record. In a narrowed group, that was when an earlier one made room."""
     began: list[float] = []
     if fan.batches:
         for batch in fan.batches:
-            began += [batch.t] * (batch.begun - len(began))
+            began += (_past_queueing(fan, index, batch.t) for index in range(len(began), batch.begun))
         return began
     free = [fan.start] * min(fan.group.concurrency or fan.group.size, fan.group.size)
     for index in range(fan.group.size):
