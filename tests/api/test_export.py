@@ -95,6 +95,25 @@ async def test_git_takes_the_export_and_nothing_that_replaying_it_leaves(model):
     assert listed.split() == ["answers/.gitignore", f"answers/{run.id}/journal.jsonl"]
 
 
+@pytest.mark.slow
+async def test_a_patch_replays_and_applies_in_a_clone(server, monkeypatch):
+    async def script():
+        coder = wf.Sim(latency=0, edits={"notes.txt": "new\n"})
+        return await wf.apply(await wf.agent("Edit", model=coder, worktree=True, permissions="edit", details=True))
+
+    git = "git -c user.name=test -c user.email=test@example.invalid"
+    commit = f"{git} add . && {git} commit -qm x"
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    Path("notes.txt").write_text("old\n")
+    subprocess.getoutput(f"git init -q && {commit}")  # noqa: ASYNC221
+    export(await wf.run(script), "answers")
+    subprocess.getoutput(f"git checkout notes.txt && {commit} && git clone -q . ../clone")  # noqa: ASYNC221
+    monkeypatch.chdir("../clone")
+    again = await wf.run(script, store="answers", replay_only=True)
+    assert (again.error, again.replayed, Path("notes.txt").read_text()) == (None, 1, "new\n")
+
+
 async def test_it_warns_of_what_will_not_replay(model):
     run = await wf.run(rows(3, fresh=True), model=model, total_agents=2)
     said = export(run, "answers")

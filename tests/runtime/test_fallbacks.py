@@ -9,6 +9,7 @@ import workflow_magics as wf
 from tests.support.billing import CENT, PRICE, answers, named, refusal, rows, step
 from tests.support.pages import Page
 from tests.support.server import Say, Server
+from workflow_magics.api import commands
 
 FIRST, SECOND, THIRD = "first:first", "second:second", "third:third"
 
@@ -37,6 +38,7 @@ async def test_another_server_answers_and_the_call_replays_as_that(server):
         ]
         assert [(each.model[:5], each.cause) for each in run.calls[1].fell_back_from] == [("small", "provider-error")]
         assert run.usage().equals(runs[0].usage())
+        assert "fell back from small at" in commands.execute("show", [run, "--call", "1"]).text
         assert "1 call fell back from small at" in run.report
     assert runs[0].usage()[["calls", "failures"]].to_numpy().tolist() == [[1, 0], [2, 1]]
 

@@ -28,9 +28,11 @@ _STRUCTURE = (
 
 def can_take(store: Store) -> bool:
     """Whether a folder is new, empty or an earlier export. Its .gitignore would hide anything else that is there."""
-    if not store.path.exists() or not any(store.path.iterdir()):
-        return True
-    return _HEADING in _ignored(store)
+    return not store.path.exists() or not any(store.path.iterdir()) or is_export(store.path)
+
+
+def is_export(folder: Path) -> bool:
+    return _HEADING in _ignored(Store(folder))
 
 
 def exported_ids(store: Store) -> list[str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.providers.workspaces.git import Git, root_of
+from workflow_magics.records.export import is_export
 from workflow_magics.records.store import is_run_id
 
 MOST_FILES = 200_000
@@ -57,13 +58,16 @@ def _files(folder: Path, *, by_git: bool) -> Iterator[tuple[Path, os.stat_result
     for name in names:
         if any(map(_is_clutter, name.split("/"))):
             continue
+        if name.endswith(".gitignore") and is_export((folder / name).parent):  # or exporting would make its calls fresh
+            continue
         try:
             status = (path := folder / name).lstat()
         except (FileNotFoundError, NotADirectoryError):  # deleted, and still in git's index
             continue
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             yield path, status
-        elif stat.S_ISDIR(status.st_mode) and not _ignores_itself(path):  # to git, a submodule or another repository
+        elif stat.S_ISDIR(status.st_mode) and not (_ignores_itself(path) or is_export(path)):
+            # To git, it is a submodule or another repository.
             yield from _files(path, by_git=(path / ".git").exists())
 
 

@@ -43,8 +43,9 @@ async def check(branch: Branch, spec: CallSpec) -> None:
         provider = None
         try:
             provider = spec.context.providers.get(model)
+            settings = {} if provider.is_coding_agent else options.settings  # whose workspace takes them
             check_honoured(
-                provider, replace(spec.prompt, settings=options.settings, max_output_tokens=options.max_output_tokens)
+                provider, replace(spec.prompt, settings=settings, max_output_tokens=options.max_output_tokens)
             )
             if spec.prompt.files and start.replay != "replay-only":
                 await provider.check_files([each.file for each in spec.prompt.files])

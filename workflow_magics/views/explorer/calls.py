@@ -47,6 +47,7 @@ def details(state: RunState, number: int, now: float) -> str:
         "fresh because": call.get("because"),
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
         "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
+        "fell back from": call.get("fell_back"),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
         **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed", "prompt")},
         "conversation": "\n".join(map(_entry, call.get("conversation", ()))),
@@ -79,8 +80,8 @@ def _csv_row(state: RunState, call: Call) -> list[Any]:
         data.is_made_up(state, call),
         *(getattr(call, name) for name in _MEASURES),
         None if call.cost is None else f"{call.cost:f}",
-        call.spend.tokens_complete and call.spend.cost_complete,
-        f"{call.seconds_in_run:.3f}",
+        call.whole_spend.tokens_complete and call.whole_spend.cost_complete,
+        f"{sum(each.seconds_in_run for each in call.by_model):.3f}",
         *map(_as_text, (call.prompt, answer)),
     ]
 

@@ -30,7 +30,7 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
         limits.append(f"Texts are shown and searched up to {length:,} characters each.")
     return {
         "seconds": now,
-        "lanes": state.peaks.concurrency,
+        "lanes": state.peaks.lanes,
         "phases": [text.line(title, 60) for title in phases],
         "setups": {name: setup_data(state, name) for name in state.setups},
         "calls": [
@@ -77,13 +77,15 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "conversation": [_entry(entry, length) for entry in entries] or None,
         "usage": [_usage(usage) for usage in (original.usage if original else call.usage)] or None,
     }
-    if call.spans:
+    if call.fell_back_from:
+        found["fell_back"] = "\n".join(_failure(each, length) for each in call.fell_back_from)
+    if spans := [span for each in call.by_model for span in each.spans]:
         found |= {
             "because": queued.fresh_because or _unexplained(state),
-            "attempts": [_attempt(span, now) for span in call.spans],
-            "seconds": round(sum((now if span.end is None else span.end) - span.start for span in call.spans), 4),
-            "tokens": text.tokens(call.spend),
-            "cost": text.cost(call.spend),
+            "attempts": [_attempt(span, now) for span in spans],
+            "seconds": round(sum((now if span.end is None else span.end) - span.start for span in spans), 4),
+            "tokens": text.tokens(call.whole_spend),
+            "cost": text.cost(call.whole_spend),
         }
     if call.resumed:
         found["resumed"] = f"{counted(call.resumed_turns, 'turn')} that an earlier run had paid for"
@@ -140,6 +142,10 @@ def _fitting(lengths: list[int], room: int) -> int:
             return min(max(share, _SHORTEST_CLIP), LONGEST_TEXT)
         room -= length
     return LONGEST_TEXT
+
+
+def _failure(failed: Call, length: int) -> str:
+    return f"{text.line(failed.model, 200)} ({failed.cause}: {text.line(failed.detail or '', length)})"
 
 
 def _unexplained(state: RunState) -> str:

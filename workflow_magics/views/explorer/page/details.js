@@ -20,6 +20,7 @@ const details = (() => {
       "Went on from": call.resumed,
       Saved: replayed?.saved,
       Model: joined(setup.model, call.simulated && "SIMULATED"),
+      "Fell back from": call.fell_back,
       Phase: view.run.phases[call.phase],
       Time: attempts && joined(duration(call.seconds), waited >= 0.0005 && `after ${duration(waited)} in the queue`),
       Spent: attempts && joined(`tokens ${call.tokens}`, `cost ${call.cost}`),
