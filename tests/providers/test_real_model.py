@@ -134,3 +134,16 @@ def test_plain_types_come_back_as_those_types_fresh_and_replayed(cell, kernel):
         kinds = kernel.value("[type(each).__name__ for each in got]")
         assert kinds == ["int", "bool", "list", "Person", "Colour", "int"]
         assert kernel.value("run.fresh, got[0], got[3] == Person('Ada', 36)") == (fresh, 36, True)
+
+
+def test_a_chat_remembers_and_its_fork_does_not_know_what_came_after(cell, kernel):
+    script = (
+        "chat = wf.chat(settings=steady)\n"
+        'await chat.ask("My name is Ada. Say hello.")\n'
+        "fork = chat.fork()\n"
+        'await chat.ask("I am 36 years old. Say OK.")\n'
+        'return await fork.ask("What is my name?"), await chat.ask("How old am I?", schema=int), fork.messages'
+    )
+    name, age, forked = answers = cell(script)
+    assert ("Ada" in name, age, "36" in str(forked)) == (True, 36, False)
+    assert (cell(script), kernel.value("run.fresh, run.replayed")) == (answers, (0, 4))
