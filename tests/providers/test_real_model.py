@@ -141,9 +141,9 @@ def test_a_chat_remembers_and_its_fork_does_not_know_what_came_after(cell, kerne
         "chat = wf.chat(settings=steady)\n"
         'await chat.ask("My name is Ada. Say hello.")\n'
         "fork = chat.fork()\n"
-        'await chat.ask("I am 36 years old. Say OK.")\n'
-        'return await fork.ask("What is my name?"), await chat.ask("How old am I?", schema=int), fork.messages'
+        'await chat.ask("My lucky number is 36.")\n'
+        'return await fork.ask("What is my name?"), await chat.ask("What is my lucky number?", schema=int), fork.messages'
     )
-    name, age, forked = answers = cell(script)
-    assert ("Ada" in name, age, "36" in str(forked)) == (True, 36, False)
+    name, number, forked = answers = cell(script)
+    assert ("Ada" in name, number, "36" in str(forked)) == (True, 36, False)
     assert (cell(script), kernel.value("run.fresh, run.replayed")) == (answers, (0, 4))

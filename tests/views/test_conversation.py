@@ -44,3 +44,15 @@ async def test_each_request_is_shown_in_order_and_kept_turns_are_marked_and_guar
         assert part in shown
         shown = shown.partition(part)[2]
     assert "paid turn" not in commands.execute("prune", [first]).text
+
+
+async def test_a_replayed_call_shows_its_tags_history_and_reasoning():
+    async def script():
+        chat = wf.chat(tags={"arm": "a", "n": 1})
+        return [await chat.ask(text) for text in ("First", "Second")]
+
+    for _ in range(2):
+        run = await wf.run(script, model=lambda prompt: f"<think>Hmm</think>{len(prompt)}")
+    shown = " ".join(commands.execute("show", [run, "--call", 1]).text.split())
+    assert "replayed tags arm=a, n=1" in shown
+    assert "history user: First assistant: 5 prompt Second reasoning Hmm answer" in shown

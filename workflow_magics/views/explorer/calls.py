@@ -7,6 +7,7 @@ import textwrap
 from typing import Any
 
 from workflow_magics.analysis.names import call_names
+from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
@@ -43,13 +44,16 @@ def details(state: RunState, number: int, now: float) -> str:
     sections = {
         "label": call.get("label"),
         "phase": text.line(state.calls[number].phase or ""),
+        "tags": call.get("tags"),
         "cause": ": ".join(call[name] for name in ("cause", "detail") if name in call),
         "fresh because": call.get("because"),
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
         "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
         "fell back from": call.get("fell_back"),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
-        **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed", "prompt")},
+        **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed")},
+        "history": "\n".join(map(_message, state.history_of(state.calls[number]))),
+        **{name: call.get(name) for name in ("prompt", "reasoning")},
         "conversation": "\n".join(map(_entry, call.get("conversation", ()))),
         "answer": call.get("answer"),
         "patch": call.get("patch"),
@@ -89,6 +93,10 @@ def _csv_row(state: RunState, call: Call) -> list[Any]:
 def _as_text(value: str | None) -> str | None:
     cell = data.clipped(value, MAX_CELL)
     return f"'{cell}" if cell and _FORMULA.match(cell) else cell
+
+
+def _message(message: events.Message) -> str:
+    return f"{text.line(message.role)}: {data.clipped(message.content, data.LONGEST_TEXT)}"
 
 
 def _entry(entry: dict[str, Any]) -> str:

@@ -23,6 +23,8 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
     first = max(0, len(state.calls) - most)
     calls = state.calls[first:]
     lengths = [len(as_text(each)) for call in calls for each in _texts(call)]
+    messages = _messages(state, calls)
+    lengths += [len(message.content) for message in messages.values()]
     length = _fitting(lengths, room)
     phases = {title: number for number, title in enumerate(state.phases)}
     limits = [f"Only the latest {most:,} are here."] * bool(first)
@@ -33,6 +35,10 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
         "lanes": state.peaks.lanes,
         "phases": [text.line(title, 60) for title in phases],
         "setups": {name: setup_data(state, name) for name in state.setups},
+        "messages": {
+            name: {"role": text.line(each.role), "said": clipped(each.content, length), "after": each.after}
+            for name, each in messages.items()
+        },
         "calls": [
             call_data(state, number, now, length)
             | {"name": text.line(name, _LONGEST_NAME)}
@@ -61,7 +67,10 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "number": number,
         "kind": kind(call),
         "label": clipped(queued.label, 200),
+        "tags": clipped(", ".join(f"{name}={as_text(tag)}" for name, tag in call.tags.items()) or None, 400),
+        "history": queued.history,
         "prompt": clipped(queued.prompt, length),
+        "reasoning": clipped(original and original.reasoning, length),  # a fresh call's is in its conversation
         "answer": clipped(as_text(call.answer), length) if call.status == "completed" else None,
         "cwd": clipped(queued.cwd, 200),
         "patch": clipped(call.patch, length),
@@ -126,12 +135,22 @@ def clipped(value: Any, length: int) -> str | None:
 
 
 def _texts(call: Call) -> Iterable[Any]:
-    yield from filter(None, (call.prompt, call.answer, call.detail, call.patch))
+    yield from filter(None, (call.prompt, call.original and call.original.reasoning, call.answer, call.detail, call.patch))
     entries, unplaced = conversation(call)
     yield from unplaced
     for entry in entries:
         used = (part for use in entry.tools for part in (use.arguments, use.result, use.error))
         yield from filter(None, (entry.reasoning, entry.said, entry.sequel, *used))
+
+
+def _messages(state: RunState, calls: Iterable[Call]) -> dict[str, events.Message]:
+    """Gives the messages in these calls' histories, each once."""
+    found: dict[str, events.Message] = {}
+    for call in calls:
+        last = call.queued.history
+        while last and last not in found and (message := state.messages.get(last)):
+            found[last], last = message, message.after
+    return found
 
 
 def _fitting(lengths: list[int], room: int) -> int:

@@ -22,6 +22,7 @@ const details = (() => {
       Model: joined(setup.model, call.simulated && "SIMULATED"),
       "Fell back from": call.fell_back,
       Phase: view.run.phases[call.phase],
+      Tags: call.tags,
       Time: attempts && joined(duration(call.seconds), waited >= 0.0005 && `after ${duration(waited)} in the queue`),
       Spent: attempts && joined(`tokens ${call.tokens}`, `cost ${call.cost}`),
       Folder: call.cwd,
@@ -39,13 +40,28 @@ const details = (() => {
     return [aside(`Tool call, ${duration(seconds)}`), verbatim(`${name}(${given ?? ""})\n${outcome}`)];
   }
 
-  function entry({ title, notes, kept, reasoning, said, tools = [], unrun, sequel }) {
+  function folded(reasoning) {
     const isFound = view.words.some((word) => reasoning?.toLowerCase().includes(word));
+    return reasoning && element("details", isFound ? { open: "" } : {}, element("summary", {}, "Reasoning"), verbatim(reasoning));
+  }
+
+  // The latest exchange is in sight, and the messages before it are folded away.
+  function history(last) {
+    const messages = new Set();
+    for (let each = view.run.messages[last]; each && !messages.has(each); each = view.run.messages[each.after]) messages.add(each);
+    const items = [...messages].reverse().map(({ role, said }) => element("li", {}, aside(role), verbatim(said)));
+    const earlier = items.splice(0, items.length > 3 ? items.length - 2 : 0);
+    const summary = element("summary", {}, `${count(earlier.length)} earlier messages`);
+    const shown = items.length > 0 && element("ol", {}, ...items);
+    return [earlier.length > 0 && element("details", {}, summary, element("ol", {}, ...earlier)), shown];
+  }
+
+  function entry({ title, notes, kept, reasoning, said, tools = [], unrun, sequel }) {
     return element(
       "li",
       { class: kept ? "kept" : "" },
       element("div", {}, kept && mark("replayed"), element("b", {}, title), " ", element("span", { class: "muted" }, notes)),
-      reasoning && element("details", isFound ? { open: "" } : {}, element("summary", {}, "Reasoning"), verbatim(reasoning)),
+      folded(reasoning),
       said && verbatim(said),
       ...tools.flatMap(toolCall),
       aside(unrun && `Asked for, but not run: ${unrun}`),
@@ -75,7 +91,9 @@ const details = (() => {
     const parts = [
       element("header", {}, status, element("h2", {}, `#${call.number} ${call.name}`), close),
       facts(call, setup),
+      ...section("History", ...history(call.history)),
       ...text("Prompt", call.prompt),
+      folded(call.reasoning),
       ...section("Conversation", call.conversation && element("ol", {}, ...call.conversation.map(entry))),
       ...text("Answer", call.answer),
       ...section("Patch", call.patch === "" ? aside("It changed nothing.") : call.patch && patch(call.patch)),
