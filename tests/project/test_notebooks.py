@@ -38,6 +38,10 @@ assert (opening.fresh, forks.fresh, wider.replayed, wider.fresh) == (4, 10, 10, 
 assert len(researcher.messages) == len(customer.messages) == 4
 price, trust, _ = endings
 assert price["said"][:4] == trust["said"][:4] and not set(price["said"][4:]) & set(trust["said"][4:])""",
+    "fix-a-test": """
+assert (run.status, run.fresh, run.value) == ("completed", 4, {"best": "third", "changed": []})
+assert [passes(each.patch) for each in run.calls[:3]] == [False, True, True] and not passes()
+assert await wf.apply(call) == ["slugs.py"] and passes()""",
     "1-width": """
 assert (flat.fresh, flat.peak_concurrency, nested.fresh, nested.peak_concurrency) == (10, 4, 15, 4)
 assert nested.what_if(concurrency=24).peak_concurrency == 12""",

@@ -10,6 +10,8 @@ import workflow_magics as wf
 from tests.support.flows import flow_of
 from tests.support.server import KEY
 
+pytestmark = pytest.mark.slow
+
 ONE_CALL = "return await agent('Do the work.', **args)"
 USAGE = {"input_tokens": 70, "cache_read_input_tokens": 30, "output_tokens": 10}
 RESULT = {"type": "result", "result": "done", "usage": USAGE, "total_cost_usd": 0.25}

@@ -21,7 +21,7 @@ MOST_FILES = 200_000
 MOST_BYTES = 2 * 10**9
 # Tools write these as they run, so they are nobody's edit.
 CLUTTER = ("__pycache__", ".ipynb_checkpoints", ".DS_Store")
-_NOT_WALKED = ("node_modules", ".venv")
+INSTALLED = ("node_modules", ".venv")  # left out where git does not say otherwise
 _RUNS_WORKFLOWS = re.compile(rb"%%(workflow|agent|taskflow)\b|workflow_magics")
 _SETTLED_NS = 2 * 10**9  # a file may change again within one tick of its file system's clock
 
@@ -54,7 +54,7 @@ def _files(folder: Path, *, by_git: bool) -> Iterator[tuple[Path, os.stat_result
         listed = Git(folder)("ls-files", "-z", "--cached", "--others", "--exclude-standard")
         names = set(os.fsdecode(listed).split("\0")) - {"", "./"}
     else:
-        names = {each.name for each in folder.iterdir()}.difference(_NOT_WALKED)
+        names = {each.name for each in folder.iterdir()}.difference(INSTALLED)
     for name in names:
         if any(map(_is_clutter, name.split("/"))):
             continue

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from workflow_magics.providers.workspaces.contents import CLUTTER, files_in
+from workflow_magics.providers.workspaces.contents import CLUTTER, INSTALLED, files_in
 from workflow_magics.providers.workspaces.git import Git, GitFailed, root_of
 
 
@@ -51,7 +51,7 @@ class Worktree:
         (self._private / "objects/info/alternates").write_bytes(bytes(theirs.path("objects")))
         excluded = theirs.path("info/exclude")
         rules = excluded.read_bytes() if excluded.is_file() else b""
-        (self._private / "info/exclude").write_bytes("\n".join([*CLUTTER, ""]).encode() + rules)
+        (self._private / "info/exclude").write_bytes("\n".join([*CLUTTER, *INSTALLED, ""]).encode() + rules)
         names = b"".join(os.fsencode(name) + b"\0" for name in files_in(theirs.folder))
         start("update-index", "--add", "--remove", "-z", "--stdin", given=names)
         return start
