@@ -1,13 +1,19 @@
 """`wf.map`: one call for each row of a table, and a table of answers that lines up with it."""
 
+import functools
+from collections.abc import Sized
 from typing import Any
 
+from workflow_magics.errors import Refused
 from workflow_magics.patterns.tables.answers import MISSING, Answers, Ending
 from workflow_magics.patterns.tables.questions import Question, Questions
 from workflow_magics.patterns.tables.rows import rows_of
 from workflow_magics.patterns.tables.templates import template_of
 from workflow_magics.providers.contracts import contract_for
-from workflow_magics.runtime import call_options
+from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.files import Attachment
+from workflow_magics.runtime import attachments, call_options
+from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import width
 from workflow_magics.runtime.calls import agent
@@ -21,31 +27,40 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
     """Ask about each row of a pandas, polars or Arrow table, a column or a list. `options` are those of `agent()`.
 
     `template` is text with `{column}` fields, or a function from the row to its prompt. A row with a missing value,
-    or for which the function gives `None`, is skipped.
+    or for which the function gives `None`, is skipped. `files` names the columns that hold each row's images or PDFs.
 
     Gives a table of the same kind, length, order and index: `answer`, or one column for each field of the schema,
     then `call_status`, `call_cause` and `call_model`. `details=True` adds each row's cost, tokens and seconds.
     """
     async with ArgumentCheck("wf.map()") as parent:
         at_once, parsed = width(concurrency), call_options.parse(options)  # there may be no row to check them
-        asking, table = template_of(template), rows_of(rows)
+        with_files = isinstance(parsed.files, Sized) and len(parsed.files) > 0
+        asking, table = template_of(template, with_files=with_files), rows_of(rows)
         answers = Answers(table, contract_for(parsed.shape, parsed.choice), details=parsed.details)
-        questions = Questions(table, asking)
+        questions, attach = Questions(table, asking, parsed.files), functools.partial(_attach, parent, options)
+        if with_files:
+            await questions.attach_first(attach)
 
     for row in questions.skipped:
         answers.add(row, MISSING)
     _log_skipped(len(questions.skipped))
     label = parsed.label or "row"
-    options = {name: value for name, value in options.items() if name not in ("label", "details", "required")}
+    options = {name: value for name, value in options.items() if name not in ("label", "details", "required", "files")}
 
     async def ask(branch: int) -> Any:
         question = questions.take(branch)
-        if not question.fields:
+        if question.files and not question.name:  # it is past the rows that were checked at the start
+            try:
+                question = question._replace(files=await attach(question.files))
+            except Refused as refused:
+                question = question._replace(fields=None, error=refused)
+        if question.fields is None:
             return _leave_out(question, answers)
         answer, error = None, None
+        own = options | {"files": question.files} if question.files else options
         with observed() as made:
             try:
-                answer = await agent(asking.prompt(question.fields), label=f"{label} {question.label}", **options)
+                answer = await agent(asking.prompt(question.fields), label=f"{label} {question.label}", **own)
             except Exception as raised:  # in the schema's own validator
                 error = headline(raised)
                 raise
@@ -66,6 +81,13 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
     if parsed.required and answers.first_failure:
         raise answers.first_failure
     return frame
+
+
+async def _attach(parent: Branch, options: dict[str, Any], files: tuple[Any, ...]) -> tuple[Attachment, ...]:
+    try:
+        return await attachments.attach(parent, files, options)
+    except CannotStart as error:
+        raise Refused(f"could not start: {error.sentence}") from None
 
 
 def _leave_out(question: Question, answers: Answers) -> None:

@@ -2,13 +2,15 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
+from workflow_magics.patterns.tables.files import cells_of, files_in
 from workflow_magics.patterns.tables.rows import CHECKED, Rows
 from workflow_magics.patterns.tables.templates import Fields, Template
+from workflow_magics.providers.files import Attachment
 from workflow_magics.runtime.script.tracebacks import headline
 
 
@@ -19,39 +21,59 @@ class Question(NamedTuple):
     label: Any
     fields: Fields | None
     error: Exception | None = None
+    files: tuple[Any, ...] = ()
+
+    @property
+    def name(self) -> str | None:
+        """What replay knows its branch by. Until its files are read it has none, and takes that of its request."""
+        if self.fields is None or not all(isinstance(each, Attachment) for each in self.files):
+            return None
+        return digest(self.fields, *(each.file.digest for each in self.files))
 
 
 class Questions:
     """The `size` rows that get a branch each, which are all but those that are known to be `skipped` at the start."""
 
-    def __init__(self, rows: Rows, template: Template) -> None:
+    def __init__(self, rows: Rows, template: Template, files: Any = None) -> None:
         self._template = template
-        self._rest = map(self._question, itertools.count(), rows.labels(), template.read(rows))
+        cells = cells_of(rows, files)
+        self._rest = map(self._question, itertools.count(), rows.labels(), template.read(rows), cells)
         self._first: deque[Question] = deque()
         self._named: dict[int, Question] = {}
         self.skipped: list[int] = []
         for question in itertools.islice(self._rest, CHECKED):
             if question.error:
                 raise _refusal(question)
-            if question.fields:
+            if question.fields is not None:
                 self._first.append(question)
             else:
                 self.skipped.append(question.row)
         self.size = rows.size - len(self.skipped)
 
+    async def attach_first(self, attach: Callable[[tuple[Any, ...]], Awaitable[tuple[Attachment, ...]]]) -> None:
+        """Takes in the files of the first rows. Raises `Refused`."""
+        for _ in range(len(self._first)):
+            question = self._first.popleft()
+            try:
+                self._first.append(question._replace(files=await attach(question.files)))
+            except Refused as error:
+                raise _refusal(question._replace(error=error)) from None
+
     def names(self) -> Iterator[str | None]:
         """Reads on, and yields the name by which replay knows each row's branch."""
         for branch in range(self.size):
             question = self._named[branch] = self._first.popleft() if self._first else next(self._rest)
-            yield (question.fields and digest(question.fields)) or None
+            yield question.name
 
     def take(self, branch: int) -> Question:
         """Gives the question of a branch that has been named, once."""
         return self._named.pop(branch)
 
-    def _question(self, row: int, label: Any, values: Any) -> Question:
+    def _question(self, row: int, label: Any, values: Any, cells: dict[str, Any]) -> Question:
         try:
-            return Question(row, label, self._template.fields(values))
+            if (files := files_in(cells) if cells else ()) is None:
+                return Question(row, label, None)
+            return Question(row, label, self._template.fields(values), None, files)
         except Exception as error:
             return Question(row, label, None, error)
 

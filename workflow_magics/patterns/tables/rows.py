@@ -71,7 +71,7 @@ class _Table(Rows):
         if len(found) > 1:
             raise Refused(f"was given {len(found)} columns named {name!r}. Rename all but one.")
         if not found and name not in self._levels:
-            raise _no_column(name, [known for known, _ in self._columns])
+            raise NoColumn(name, [known for known, _ in self._columns])
         return found[0] if found else self.index.get_level_values(name).array
 
 
@@ -92,7 +92,7 @@ class _Items(Rows):
             return ({names[0]: item} for item in _in_chunks(self._items))
         for name in names if first else ():
             if not any(name in record for record in self._records()):
-                raise _no_column(name, list({known: None for item in first for known in _fields(item)}))
+                raise NoColumn(name, list({known: None for item in first for known in _fields(item)}))
         return ({name: record.get(name) for name in names} for record in self._records())
 
     def whole(self) -> Iterator[Any]:
@@ -191,6 +191,8 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _no_column(name: str, known: list[str]) -> Refused:
-    hint = did_you_mean(name, known) or f" It has {reprlib.repr(known)}. Write {{{{ and }}}} for literal braces."
-    return Refused(f"has no column {name!r} for its template.{hint}")
+class NoColumn(Refused):
+    def __init__(self, name: str, known: list[str]) -> None:
+        self.name, self.known = name, known
+        hint = did_you_mean(name, known) or f" It has {reprlib.repr(known)}. Write {{{{ and }}}} for literal braces."
+        super().__init__(f"has no column {name!r} for its template.{hint}")

@@ -1,6 +1,7 @@
 """The prompt that a template, or a function, makes of each row."""
 
 import inspect
+import itertools
 import numbers
 import reprlib
 from collections.abc import Callable, Iterator
@@ -29,9 +30,9 @@ class Template(Protocol):
     def prompt(self, fields: Fields) -> str: ...
 
 
-def template_of(given: Any) -> Template:
+def template_of(given: Any, *, with_files: bool) -> Template:
     if isinstance(given, str):
-        return _Text(given)
+        return _Text(given, with_files)
     if not callable(given):
         raise Refused(
             'needs a template such as "Summarise: {text}", or a function of the row, after its rows '
@@ -43,18 +44,18 @@ def template_of(given: Any) -> Template:
 class _Text(Template):
     """A prompt with `{column}` fields. Braces work as in `str.format`, but only ever name a column."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, with_files: bool) -> None:
         try:
             self._parts = list(Formatter().parse(text))
         except ValueError as error:
             raise Refused(f"cannot read its template: {error}. Write {{{{ and }}}} for literal braces.") from None
         self._fields = [(name, spec, conversion) for _, name, spec, conversion in self._parts if name is not None]
         self._columns, self.site = list(dict.fromkeys(name for name, _, _ in self._fields)), text
-        if not self._columns:
+        if not (self._columns or with_files):
             raise Refused("has no {column} in its template, so every row would ask the same. Is it an f-string?")
 
     def read(self, rows: Rows) -> Iterator[Any]:
-        return rows.values(self._columns)
+        return rows.values(self._columns) if self._columns else itertools.repeat({}, rows.size)
 
     def fields(self, row: dict[str, Any]) -> Fields | None:
         """Gives the text for each pair of braces. `None` if a value is missing or the prompt would be blank."""
@@ -98,7 +99,7 @@ def _shown(name: str, value: Any, spec: str | None, conversion: str | None) -> s
     if kind := binary_kind(value):
         raise Refused(
             f"cannot fill {{{name}}} with {kind}: the model would get only its repr. "
-            "Decode it, or extract its text, first. Attaching it with files= is not supported yet."
+            f'Take it out of the template, and attach it with files="{name}".'
         )
     # One missing value turns a column of integers into floats, which must not change the other rows' prompts.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():
