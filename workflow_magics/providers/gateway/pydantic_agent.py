@@ -17,7 +17,7 @@ from pydantic_ai.toolsets import AbstractToolset
 from workflow_magics.fingerprint import Fingerprint, Scheme, digest
 from workflow_magics.fingerprint.schemas import type_schema
 from workflow_magics.providers.base import Prompt
-from workflow_magics.providers.binary import without_binary
+from workflow_magics.providers.binary import binary_kind, without_binary
 from workflow_magics.providers.contracts import Contract, Mismatch
 from workflow_magics.providers.executor import EXECUTOR
 from workflow_magics.providers.failures import CannotStart, failure_of
@@ -162,7 +162,7 @@ class _CountedTools(AbstractCapability[Any]):
         except Exception as error:
             self._job.tool_returned(ToolResult(counted, f"{type(error).__name__}: {error}", failed=True))
             raise
-        shown = without_binary(result)
+        shown = without_binary(result, lambda part: f"[{binary_kind(part)}]")
         text = shown if isinstance(shown, str) else pydantic_core.to_json(shown, fallback=str).decode()
         self._job.tool_returned(ToolResult(counted, text))
         return result
