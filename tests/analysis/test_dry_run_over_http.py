@@ -84,6 +84,23 @@ async def test_it_counts_what_the_account_has_spent(hosted):
     assert "maxUSD $0.05 would block the real run, since $0.0405 of it is already used" in card(joined).text
 
 
+async def test_as_many_calls_go_to_a_dearer_fallback_as_did_in_the_pilot():
+    async def cheap(prompt):
+        if int(prompt.split()[-1]) % 4 == 0:
+            raise ValueError("too hard")
+        return wf.Reply("Done", 10, 10, cost=0.001)
+
+    async def dear(prompt):
+        return wf.Reply("Done", 10, 10, cost=0.1)
+
+    def job(rows, **options):
+        return wf.run(lambda: wf.map(range(rows), "File letter {item}", model=cheap, fallback=[dear]), **options)
+
+    await job(8)
+    dry, real = await job(28, dry_run=True), await job(28)
+    assert (dry.cost, dry.fresh, dry.failed) == (real.cost, real.fresh, 0)
+
+
 async def test_cached_input_is_priced_as_the_pilots_was():
     def cached(prompt):
         return wf.Reply("Done", 1000, 10, cost=0.0003)

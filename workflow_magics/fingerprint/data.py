@@ -82,13 +82,17 @@ def _parts_of(value: Any) -> _Parts | None:
             return parts
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
         return _fields
-    # A value can only be one of these libraries' if that library is already imported.
+    return _parts_of_table(value)
+
+
+def _parts_of_table(value: Any) -> _Parts | None:
+    """Does the same for arrays and tables. A value can only be a library's if that library is already imported."""
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic | numpy.dtype):
         return _numpy
     if pandas := sys.modules.get("pandas"):
         if isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
             return _pandas
-        if kind.__module__.startswith("pandas") and pandas.api.types.is_scalar(value):
+        if type(value).__module__.startswith("pandas") and pandas.api.types.is_scalar(value):
             return _printed
     if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series):
         return _polars

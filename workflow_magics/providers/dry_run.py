@@ -1,6 +1,7 @@
 """Stands in for a real model during a dry run. It sends nothing, and gives a placeholder with estimated usage."""
 
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.providers.base import Conversation, Feedback, Once, Priced, Pricing, Prompt, Provider, Turn
+from workflow_magics.providers.failures import ChildFailed
 from workflow_magics.providers.sim import CHARACTERS_PER_TOKEN, Sim, SimProvider
 from workflow_magics.records.events import Margin
 from workflow_magics.records.files import File
@@ -42,6 +44,7 @@ class DryRunProvider(Provider):
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
         self._guides: dict[Hashable, tuple[Guide, Tasks]] = {}
         self._estimators: dict[Tasks, _Estimator] = {}
+        self._opened: Counter[tuple[str, ...]] = Counter()  # by site
 
     def unmeasured(self, axis: str) -> str | None:
         return self._real.unmeasured(axis)
@@ -54,10 +57,17 @@ class DryRunProvider(Provider):
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         placeholder = self._placeholders.open(replace(prompt, tools=(), max_output_tokens=None), sample, failures)
-        return _Estimate(placeholder, prompt, self._estimator(prompt))
+        return _Estimate(placeholder, prompt, self._estimator(prompt), falls_back=self._falls_back(prompt))
 
     async def close(self) -> None:
         await self._real.close()
+
+    def _falls_back(self, prompt: Prompt) -> bool:
+        """Passes on the same share of a site's calls as the real model last did, since a fallback may be dearer."""
+        assert prompt.kind
+        share = self._history.fell_back.get((self.name, site := prompt.kind.site), 0)
+        self._opened[site] += 1
+        return round(self._opened[site] * share) > round((self._opened[site] - 1) * share)
 
     def _estimator(self, prompt: Prompt) -> "_Estimator":
         """Gives a call's estimator. The first call of a kind chooses the guide, and each takes the part like it."""
@@ -136,8 +146,9 @@ class _Estimator:
 
 
 class _Estimate(Conversation):
-    def __init__(self, placeholder: Conversation, prompt: Prompt, estimator: _Estimator) -> None:
+    def __init__(self, placeholder: Conversation, prompt: Prompt, estimator: _Estimator, *, falls_back: bool) -> None:
         self._placeholder, self._prompt, self._estimator = placeholder, prompt, estimator
+        self._falls_back = falls_back
         self._kept: list[Usage] = []
         self._answered = False
 
@@ -146,6 +157,8 @@ class _Estimate(Conversation):
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         """Gives a placeholder answer. Text is padded to the expected length, since a later prompt may quote it."""
+        if self._falls_back:
+            raise ChildFailed("provider-error", "assumed to fail as often as it did in its last run", billed=False)
         answer = (await self._placeholder.send(feedback, None)).answer
         if self._answered:  # a validator turned the first down, and the estimate was of the whole child
             return Turn(answer, Usage(0, 0, cost=Decimal(0)))

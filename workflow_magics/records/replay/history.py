@@ -87,11 +87,13 @@ class UsageHistory:
     def __init__(self, store: Store) -> None:
         self._batches: list[_Batch] = []  # the latest first
         self._seen: set[tuple[str, int]] = set()
+        self.fell_back: dict[tuple[str, tuple[str, ...]], float] = {}  # the share of calls, by model and site
         entries = (listing.entry(store.folder(run_id)) for run_id in reversed(store.run_ids()))
         with_calls = (entry for entry in entries if not entry.dry_run and (entry.fresh or entry.replayed))
         for entry in itertools.islice(with_calls, MOST_RUNS):
             if len(self._seen) < MOST_CALLS and (state := salvaged(store.folder(entry.id), _EVENTS_A_RUN)):
                 self._batches += self._learn(state)
+                self.fell_back = _fell_back(state) | self.fell_back
         self.setups = {call.setup for batch in self._batches for call in batch.calls}
 
     def calls_to(self, model: str) -> list[PastCall]:
@@ -140,6 +142,15 @@ class UsageHistory:
         told = characters(text, setup.system, setup.contract, call.files)
         usage = [each for each in original.usage if each]
         return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
+
+
+def _fell_back(state: RunState) -> dict[tuple[str, tuple[str, ...]], float]:
+    """Gives the share of a run's answered calls that each model, at each site, passed on to a fallback."""
+    passed_on: dict[tuple[str, tuple[str, ...]], list[bool]] = defaultdict(list)
+    for parts in (call.by_model for call in state.calls if call.status == "completed"):
+        for part in (part for part in parts if not part.simulated):
+            passed_on[part.model, state.kinds[part.kind].start.site].append(part is not parts[-1])
+    return {where: sum(each) / len(each) for where, each in passed_on.items()}
 
 
 class _Rank(NamedTuple):
