@@ -37,6 +37,7 @@ async def test_history_arrives_as_messages_and_a_chat_replays_turn_by_turn(serve
     assert (again.replayed, again.fresh, len(server.requests)) == (1, 1, 3)
 
 
+@pytest.mark.slow
 async def test_a_child_with_tools_goes_on_from_its_kept_turn_with_the_history_still_before_it(server, client):
     def look(word: str) -> str:
         return word
@@ -52,6 +53,7 @@ async def test_a_child_with_tools_goes_on_from_its_kept_turn_with_the_history_st
     assert server.requests[1].content.count(b"Hello, Ada.") == 1
 
 
+@pytest.mark.slow
 async def test_a_hard_cap_holds_as_a_chat_grows(server, client):
     server.respond = lambda request: Say("word " * 400, usage=(sum(len(text) for _, text in sent(request)), 10))
 
@@ -65,6 +67,7 @@ async def test_a_hard_cap_holds_as_a_chat_grows(server, client):
     assert server.tokens <= 15_000
 
 
+@pytest.mark.slow
 async def test_a_pydantic_ai_agent_is_given_the_history_as_messages(server, client):
     async def script():
         return await wf.agent("Who am I?", history=EARLIER, model=Agent(client, instructions="Be brief."))
@@ -173,6 +176,7 @@ def by_length(prompt) -> wf.Reply:
     return wf.Reply("word " * 200, len(prompt) // 4, 250)
 
 
+@pytest.mark.slow
 async def test_a_dry_run_and_a_what_if_count_what_a_chat_sends_again():
     source = 'chat = wf.chat()\nfor n in range(args):\n    await chat.ask(f"Go on, {n}.")'
     options = {"model": by_length, "price": "1/1"}

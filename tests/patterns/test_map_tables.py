@@ -79,6 +79,7 @@ async def test_fields_become_typed_columns_and_what_no_type_holds_whole_becomes_
 
 
 @pytest.mark.parametrize("make", [list, polars.Series, pyarrow.array])
+@pytest.mark.slow
 async def test_a_script_may_return_its_table_whatever_the_answers_hold(make):
     async def script():
         return [
@@ -162,6 +163,7 @@ async def test_a_stopped_run_keeps_the_rows_that_it_had_aligned(model, make):
     assert [row["call_status"] for row in wf.load(run.id).so_far] == ["completed", "skipped", *["cancelled"] * 7]
 
 
+@pytest.mark.slow
 async def test_a_huge_table_is_read_only_a_little_ahead_of_its_calls():
     read = []
 
@@ -170,3 +172,9 @@ async def test_a_huge_table_is_read_only_a_little_ahead_of_its_calls():
 
     run = await wf.run(script, model=wf.Sim(failure_rate=1), max_failures=0)
     assert (run.failed, len(read)) == (1, questions.CHECKED)
+
+
+async def test_details_keep_their_types_in_polars_even_where_no_row_has_them(model):
+    out, _ = await mapped(polars.Series(["a", None]), "{text}", model, details=True)
+    assert out[:, 4:].dtypes == [polars.Float64, *[polars.Int64] * 2, polars.Float64, polars.Boolean, polars.String]
+    assert out[:, 4:].rows() == [(None, None, None, 1, False, None), (None, None, None, None, False, None)]

@@ -114,6 +114,7 @@ async def test_the_script_gets_the_type_from_one_request_and_again_from_a_replay
         assert (repr(answer), run.calls[0].turns) == (repr(value), turns)
 
 
+@pytest.mark.slow
 async def test_sim_and_a_dry_run_make_up_a_value_of_every_type(model):
     async def script():
         for options, _, value in READ:

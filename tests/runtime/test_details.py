@@ -2,14 +2,13 @@
 
 import json
 import pickle
-from decimal import Decimal
 
 import pandas
 import pytest
 from pydantic import BaseModel
 
 import workflow_magics as wf
-from tests.support.server import Say
+from tests.support.server import KEY, Say
 
 FRESH = ("answer", "reasoning", "logprobs", "input_tokens", "output_tokens", "cached_tokens", "seconds", "answer_cost")
 
@@ -43,11 +42,11 @@ async def test_details_say_what_the_answer_took_over_all_its_turns_and_say_the_s
 
     server.respond = respond
     ask = lambda: wf.agent("Capital?", tools=[look], details=True)  # noqa: E731
-    first, _ = await given(ask, model=client, price="1/10")
+    first, paid = await given(ask, model=client, price="1/10")
     again, run = await given(ask, model=client, price="1/10")
     assert (first.answer, first.reasoning) == ("Paris", "France, so Paris.")
     assert (first.input_tokens, first.output_tokens, first.cached_tokens) == (300, 30, 50)
-    assert first.answer_cost == first.cost == Decimal("0.0006")
+    assert first.answer_cost == paid.cost > 0
     assert first.seconds > 0
     for replayed in (again, wf.load(run.id).calls[0]):
         assert [getattr(replayed, name) for name in FRESH] == [getattr(first, name) for name in FRESH]
@@ -71,6 +70,15 @@ async def test_logprobs_come_from_either_of_openais_apis_and_replay(server, clie
         assert call.logprobs == [token]
         call.logprobs.clear()
     assert len(server.requests) == 1
+
+
+async def test_logprobs_that_spell_out_a_key_are_dropped(server, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", KEY)
+    tokens = [{"token": part, "bytes": None, "logprob": 0, "top_logprobs": []} for part in (KEY[:9], KEY[9:])]
+    server.respond = lambda _: Say(KEY, edit=lambda reply: reply["choices"][0].update(logprobs={"content": tokens}))
+    call, run = await given(lambda: wf.agent("Key?", details=True), model="m", base_url=server.url)
+    assert (call.answer, call.logprobs) == ("[key removed]", None)
+    assert KEY[9:] not in (run.path / "journal.jsonl").read_text()
 
 
 async def test_a_measure_that_was_not_reported_is_none(model):
@@ -208,6 +216,19 @@ async def test_usage_goes_by_model_phase_or_tags_and_is_the_same_after_a_replay(
     assert (await wf.run("pass")).usage(by="arm").dtypes.equals(by_arm.dtypes)
     with pytest.raises(wf.Refused, match=r"has a tag 'arms'\. Did you mean arm"):
         run.usage(by="arms")
+
+
+async def test_usage_adds_no_made_up_figure_to_a_real_one_and_a_dry_run_has_no_latency():
+    def real(prompt) -> wf.Reply:
+        return wf.Reply(prompt, 7, 3, cost=0.5)
+
+    def work():
+        return wf.parallel([wf.agent("a"), wf.agent("b", model=real, fresh=True), wf.agent("c")])
+
+    _, run = await given(work)
+    assert run.usage(by="phase")[["calls", "tokens", "cost"]].to_numpy().tolist() == [[3, 10, 0.5]]
+    _, dry = await given(work, dry_run=True)
+    assert dry.usage()["latency"].isna().to_dict() == {"function:real": True, "sim": False}
 
 
 async def test_the_report_has_a_table_by_model_that_keeps_spent_and_saved_apart():

@@ -171,7 +171,7 @@ class Run:
 
         It counts what each answer took when it was fresh, so a replay gives the same table.
         """
-        return usage.table(self._state.calls, by)
+        return usage.table(self._state, by)
 
     def what_if(self, **options: Any) -> "WhatIf":
         """Works out, from its record and for free, what this run would have done afresh under another budget.

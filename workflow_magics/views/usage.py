@@ -3,13 +3,14 @@
 import math
 import reprlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.usage import Usage
 from workflow_magics.errors import Refused
 from workflow_magics.records.call import Call
+from workflow_magics.records.state import RunState
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views.frames import frame_of
 
@@ -28,15 +29,21 @@ _COLUMNS = {
 class _Row:
     calls: int = 0
     failures: int = 0
+    is_real: bool = False
     usages: list[Usage] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: Call, state: RunState) -> None:
+        """Counts a call. The made-up figures of `sim` are kept only while the row has no real ones."""
         self.calls += 1
         self.failures += call.status == "failed"
+        if (is_real := not state.setups[call.queued.setup].simulated) != self.is_real:
+            if not is_real:
+                return
+            self.is_real, self.usages, self.latencies = True, [], []
         if call.exchanges or call.replayed or call.resumed or call.fell_back_from:
             self.usages.append(call.answer_usage)
-        if call.status == "completed":
+        if call.status == "completed" and (call.replayed or not state.start.dry_run):
             self.latencies.append(call.seconds)
 
     def figures(self) -> tuple[Any, ...]:
@@ -47,17 +54,17 @@ class _Row:
         return self.calls, self.failures, *tokens, used.cost, mean, slow
 
 
-def table(calls: Iterable[Call], by: str | Sequence[str]) -> "pandas.DataFrame":
+def table(state: RunState, by: str | Sequence[str]) -> "pandas.DataFrame":
     """Makes a DataFrame with a row for each value of `by`, in order. Calls that have no such value share a row."""
     names = [by] if isinstance(by, str) else list(by) if isinstance(by, list | tuple) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise Refused(f'usage() takes by="model", "phase", a tag\'s name, or a list of them (got {reprlib.repr(by)}).')
     rows: dict[tuple[Any, ...], _Row] = defaultdict(_Row)
     known = dict.fromkeys(_BUILT_IN)
-    for call in (part for each in calls for part in (each.by_model if "model" in names else (each,))):
+    for call in (part for each in state.calls for part in (each.by_model if "model" in names else (each,))):
         values = {"model": call.model, "phase": call.phase} | call.tags
         known |= values
-        rows[tuple(map(values.get, names))].add(call)
+        rows[tuple(map(values.get, names))].add(call, state)
     if rows and (unknown := [name for name in names if name not in known]):
         hint = did_you_mean(unknown[0], known) or f" It can go by {', '.join(known)}."
         raise Refused(f"No call of this run has a tag {unknown[0]!r}.{hint}")

@@ -328,6 +328,8 @@ class Child:
         Raises `NotJson` for a result that cannot be recorded at all.
         """
         redact = self._branch.shared.keys.redact
+        if turn.logprobs and redact(said := [turn.answer, turn.reasoning]) != said:
+            turn.logprobs = None  # which would spell the key out, token by token
         answer = turn.answer = redact(turn.answer if isinstance(turn.answer, str) else to_json(turn.answer, "answer"))
         turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
         self._last_reply = {"reasoning": turn.reasoning, "logprobs": turn.logprobs}

@@ -135,7 +135,9 @@ def clipped(value: Any, length: int) -> str | None:
 
 
 def _texts(call: Call) -> Iterable[Any]:
-    yield from filter(None, (call.prompt, call.original and call.original.reasoning, call.answer, call.detail, call.patch))
+    yield from filter(
+        None, (call.prompt, call.original and call.original.reasoning, call.answer, call.detail, call.patch)
+    )
     entries, unplaced = conversation(call)
     yield from unplaced
     for entry in entries:
