@@ -1,11 +1,13 @@
 """A pydantic-ai `Agent` as a model, against a server that keeps its own bill."""
 
+import io
 import math
 from decimal import Decimal
 
 import pytest
+from PIL import Image
 from pydantic import BaseModel
-from pydantic_ai import Agent, ModelRetry, NativeOutput, RunContext
+from pydantic_ai import Agent, BinaryContent, ModelRetry, NativeOutput, RunContext
 from pydantic_ai.capabilities import AbstractCapability, Hooks
 
 import workflow_magics as wf
@@ -200,3 +202,22 @@ async def test_plain_output_types_come_back_as_they_are(server, output_type, sai
     for _ in range(2):
         run = await ask(Agent(MODEL, output_type=output_type), lambda: collect(got, "Go"))
     assert (got, run.calls[0].status, run.replayed) == ([expected] * 2, "completed", 1)
+
+
+async def test_it_is_given_a_calls_history_and_files_and_keeps_its_system_prompt(server):
+    picture = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(picture, "PNG")
+
+    def snapshot() -> BinaryContent:
+        return BinaryContent(picture.getvalue(), media_type="image/png")
+
+    async def script():
+        earlier = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+        return await wf.agent("What is this?", history=earlier, files=[picture.getvalue()])
+
+    server.respond = lambda request: Say(tools=[("snapshot", {})]) if len(server.requests) == 1 else "A square"
+    run = await ask(Agent(MODEL, system_prompt="You are a clerk.", tools=[snapshot]), script)
+    first = server.requests[0]
+    assert (run.value, first.system, first.told) == ("A square", "You are a clerk.", ["Hello", "What is this?"])
+    assert b"data:image/png;base64" in first.content
+    assert run.calls[0].tool_uses[0].result == "[a file]"

@@ -4,13 +4,13 @@ import contextlib
 import functools
 import inspect
 import operator
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, cast
 
 import pydantic_core
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_ai import Agent, RunContext, ToolCallPart, ToolDefinition, UsageLimits
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset
 
@@ -24,8 +24,10 @@ from workflow_magics.providers.failures import CannotStart, failure_of
 from workflow_magics.providers.gateway.base import Ask, Job, OwnLoop, Upstream, described
 from workflow_magics.providers.gateway.wrapped_model import as_tool_call, model_for
 from workflow_magics.providers.hosted.chat import as_messages
+from workflow_magics.providers.hosted.files import contents
 from workflow_magics.providers.tools import ToolResult
 from workflow_magics.providers.toolsets import Toolset
+from workflow_magics.records.files import File
 from workflow_magics.records.keys import Keys
 
 # What decides an agent's answers, besides its model, tools and output type. It has no public way to list them.
@@ -55,20 +57,26 @@ class AgentProvider(OwnLoop):
         self.fingerprint = Fingerprint(self._describe)
         self.identity = self.fingerprint.digest
 
+    async def check_files(self, files: Sequence[File]) -> None:
+        await self.upstream.check_files(files)
+
     @contextlib.asynccontextmanager
     async def session(self, prompt: Prompt, job: Job) -> AsyncIterator[Ask]:
         model, history = model_for(self.upstream, job), as_messages(prompt.history)
+        text = "\n\n".join(filter(None, [prompt.text, prompt.contract.instruction]))
+        # pydantic-ai leaves an agent's system prompt out when it is given earlier messages.
+        capabilities = [_CountedTools(job), *([ReinjectSystemPrompt()] if history else [])]
 
         async def ask(correction: str | None) -> Any:
             try:
                 result = await self._agent.run(
-                    correction or "\n\n".join(filter(None, [prompt.text, prompt.contract.instruction])),
+                    correction or ([*contents(prompt.files), text] if prompt.files else text),
                     message_history=history,
                     model=model,
                     instructions=prompt.system,
                     model_settings=cast(ModelSettings, prompt.settings),
                     usage_limits=UsageLimits(request_limit=None),  # the budget decides
-                    capabilities=[_CountedTools(job)],
+                    capabilities=capabilities,
                     infer_name=False,
                 )
             except CannotStart:

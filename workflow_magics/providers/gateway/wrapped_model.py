@@ -204,7 +204,8 @@ def _simulated(sim: SimProvider, job: Job) -> Model:
         said = [part.content for each in messages for part in each.parts if isinstance(part, UserPromptPart)]
         tool, wanted = next(iter(info.output_tools), None), info.model_request_parameters.output_object
         schema = tool.parameters_json_schema if tool else wanted.json_schema if wanted else None
-        request = simulation(sim, job, "\n\n".join(map(str, said)), schema)
+        texts = (each for content in said for each in ([content] if isinstance(content, str) else content))
+        request = simulation(sim, job, "\n\n".join(each for each in texts if isinstance(each, str)), schema)
         text = as_written(await job.request(request.bound(None), lambda limit: request.send(None, limit)))
         return ModelResponse([ToolCallPart(tool.name, text) if tool else TextPart(text)])
 
