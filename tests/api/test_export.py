@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import workflow_magics as wf
 from tests.support.billing import named, refusal, rows, step
@@ -72,6 +73,24 @@ async def test_samples_races_retries_fallbacks_and_subflows_replay_as_they_were(
     again = await wf.run(script, model=model, store="answers", replay_only=True)
     assert (again.status, again.fresh, again.value) == ("completed", 0, run.value)
     assert [(each.status, each.fresh, each.cost) for each in wf.runs(store="answers")] == [("completed", 0, 0)] * 2
+
+
+async def test_chats_and_calls_with_files_replay_from_the_users_own_files(server, monkeypatch):
+    Image.new("RGB", (8, 8), "red").save("red.png")
+
+    async def script():
+        chat = wf.chat()
+        return await wf.agent("What is this?", files=["red.png"]), await chat.ask("One"), await chat.ask("Two")
+
+    options = {"model": "small", "base_url": server.url}
+    run = await wf.run(script, **options)
+    export(run, "answers")
+    moved("answers", monkeypatch)
+    shutil.copy("../red.png", ".")
+    again = await wf.run(script, store="answers", replay_only=True, **options)
+    assert (again.replayed, again.value) == (3, run.value)
+    commands.execute("show", [run.id, "--store", "answers", "--html", "exported.html"])
+    assert "What is this?" in Path("exported.html").read_text()
 
 
 async def test_a_folder_takes_several_runs_and_each_only_once(model):

@@ -1,6 +1,7 @@
 """`wf.Model`: its own server, key, price and limits, and no hold on other models' rows."""
 
 import asyncio
+import itertools
 from decimal import Decimal
 
 import pytest
@@ -133,6 +134,24 @@ async def test_one_that_waits_does_not_slow_anothers_rows(trouble, cap):
     run = await wf.run(script, concurrency=8, max_usd=cap, retries=2)
     assert (answers(run), run.peak_concurrency, run.elapsed > 60) == (48, 8, True)
     assert healthy.sent[-1].at < 8.5  # alone, its last request leaves at 5.3
+
+
+@pytest.mark.parametrize("terms", [{"max_usd": 1}, {"max_usd": 100, "admission": "serial"}], ids=str)
+@pytest.mark.parametrize("trouble", ["throttled", "rpm"])
+async def test_one_that_waits_holds_none_of_the_cap(trouble, terms):
+    limits, refuse = TROUBLES[trouble]
+    waiting, healthy = named("waiting", refuse=refuse), named("healthy")
+    run = await wf.run(both(wf.Model(waiting, price=PRICE, **limits), wf.Model(healthy, price=PRICE), 8), **terms)
+    assert (answers(run), run.elapsed > 40, healthy.sent[-1].at < 10) == (16, True, True)
+    gaps = [later.at - earlier.at for earlier, later in itertools.pairwise(waiting.sent)]
+    assert trouble != "rpm" or (min(gaps) > 5.99, {call.seconds for call in run.calls}) == (True, {1})
+
+
+async def test_one_that_is_given_up_on_fails_only_its_own_calls():
+    closed = named("closed", refuse=lambda _: refusal(429, retry_after=6 * 3600))
+    run = await wf.run(both(wf.Model(closed), named("healthy"), 30))
+    assert (run.status, run.failed, answers(run), len(closed.sent)) == ("completed", 30, 30, 4)
+    assert "it asks for no request before" in run.calls[29].detail
 
 
 async def test_children_that_were_already_waiting_make_way_for_a_model_that_comes_later():

@@ -89,6 +89,13 @@ class Pace:
         now, rates = self._clock(), self._rates
         return max(self._not_before, self._gave_up_until, rates.due(request, now), rates.allowed(request)) <= now
 
+    def is_due(self, request: Request) -> bool:
+        """Whether a request that has had its turn, and was then held up elsewhere, may still go."""
+        try:
+            return self._delay(request) <= _ON_TIME_SECONDS
+        except GaveUp:
+            return False
+
     async def take_turn(self, request: Request, slot: Slot, *, has_fallback: bool = False) -> None:
         """Waits until the request may go, which must then leave at once. Raises `GaveUp`.
 

@@ -33,6 +33,7 @@ class Span:
     worker: str | None = None
     turns: int = 0
     tool_calls: int = 0
+    waited: float = 0.0  # for money or a rate limit
     kept: tuple[events.KeptTurn, ...] = ()  # the turns that it went on from
 
 
@@ -209,12 +210,13 @@ class Call:
 
     @property
     def seconds(self) -> float:
-        """How long its children ran when it was fresh, kept turns included. The queue does not count."""
+        """How long its children ran when it was fresh, kept turns included. Waits for a slot, money or a rate do not count."""
         if self.fell_back_from:
             return round(sum(each.seconds for each in self.by_model), 6)
         if self.original:
             return round(self.original.seconds, 6)
-        return round(self.seconds_in_run + sum(turn.seconds for turn in self.resumed), 6)
+        waited = sum(span.waited for span in self.spans if span.end is not None)
+        return round(self.seconds_in_run - waited + sum(turn.seconds for turn in self.resumed), 6)
 
     @property
     def usage(self) -> list[Usage | None]:

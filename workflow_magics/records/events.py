@@ -305,12 +305,13 @@ class HeldBack(Timed):
 
 @event
 class RequestStart(Timed):
-    """A request left. `limit` is its output limit, if that was fitted."""
+    """A request left. `limit` is its output limit, if that was fitted. It had `waited` for money or a rate limit."""
 
     type: Literal["request_start"] = "request_start"
     call: int
     bound: Bound = UNKNOWN
     limit: int | None = None
+    waited: float = 0.0
 
 
 @event

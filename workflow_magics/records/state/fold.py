@@ -223,6 +223,7 @@ def _waits_no_more(state: RunState, call: int) -> None:
 def _request_start(state: RunState, event: events.RequestStart) -> None:
     span = state.running[event.call]
     span.turns += 1
+    span.waited += event.waited
     state.requests_in_flight += 1
     state.held_back.discard(event.call)
     state.peaks.turns = max(state.peaks.turns or 0, len(span.kept) + span.turns)

@@ -145,12 +145,9 @@ class Child:
             self._pace, self._call, retries, idempotent=options.idempotent, has_fallback=self._spec.has_fallback
         )
         while True:
-            if self._reservation.ticket is None:
-                await self._admit(bound)
-            if not self._pacing.is_clear(bound, output_limit.tokens) or resends.failure:
-                await self._take_turn(resends)
+            waited = await self._wait_to_send(bound, resends)
             try:
-                turn = self._accept(await self._send(send))
+                turn = self._accept(await self._send(send, waited))
             except ChildFailed as failure:
                 if isinstance(failure, AskAnotherWay) or (
                     isinstance(failure, LimitRefused) and output_limit.narrow(bound)
@@ -212,6 +209,7 @@ class Child:
             self.withdraw()
             return
         self._reservation.admitted(decision)
+        self._pacing.on_lend = functools.partial(self._settle, sent=False)
         self._age = self._run.state.total.fresh
         self._branch.shared.failures.call_started(self._call)
         context.run(OWNER.set, self)
@@ -219,6 +217,19 @@ class Child:
         self._run.record(events.AgentStart(call=self._call, kept=self._kept))
         if timeout_ms := self._spec.limits.timeout_ms:
             self._timeout.start(timeout_ms / 1000, self._time_out)
+
+    async def _wait_to_send(self, bound: Bound, resends: Resends) -> float:
+        """Waits until the ledger and the pace both let a request go. Gives the seconds, unless a failure caused them."""
+        began, pacing = self._run.loop.time(), self._pacing
+        while self._reservation.ticket is None:
+            await self._admit(bound)
+        if not pacing.is_clear(bound, self._reservation.limit.tokens) or resends.failure:
+            await self._take_turn(resends)
+        while self._reservation.ticket is None:  # it gave that back as it lent its slot
+            await self._admit(bound)
+            if not self._pace.is_due(pacing.request):
+                await self._take_turn(resends)
+        return 0.0 if resends.failure else round(self._run.loop.time() - began, 3)
 
     async def _admit(self, bound: Bound) -> None:
         """Waits until the ledger admits a later request."""
@@ -253,8 +264,10 @@ class Child:
         except GaveUp as gave_up:
             if resends.failure:
                 raise given_up(resends.failure, gave_up) from None
-            if resends.has_fallback:
-                raise ChildFailed("provider-error", f"not asked, since it last gave {gave_up.detail}") from None
+            if resends.has_fallback or self._branch.shared.pools.lending:  # so that other models' calls go on
+                self._branch.shared.failures.excuse(self._call)
+                unasked = ChildFailed("provider-error", f"not asked, since it last gave {gave_up.detail}")
+                raise given_up(unasked, gave_up) from None
             await self._pace.line_passed()  # so that those who were tried end as failures first
             self._run.fail(come_back(self._spec.provider.name, gave_up, self._pace.patience))
             raise Halt from None
@@ -276,13 +289,13 @@ class Child:
 
     # Sending and billing
 
-    async def _send(self, send: Send) -> Turn:
+    async def _send(self, send: Send, waited: float) -> Turn:
         self._check_running()
         bound, limits = self._reservation.bound, self._reservation.limit
         if self._pace.down:  # a probe may well be lost, and its worst case would then be held
             limits.tokens = limits.without_share(bound)
         fitted = limits.tokens if self._spec.fitted else None
-        self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted))
+        self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted, waited=waited))
         end, turn = events.RequestEnd(call=self._call, abandoned=True), None
         self._pacing.leaving()
         try:

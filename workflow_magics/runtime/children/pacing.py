@@ -1,6 +1,7 @@
 """One child's dealings with its pool: its requests as the pace counts them, and the slot that it lends as it waits."""
 
 import asyncio
+from collections.abc import Callable
 
 from workflow_magics.budget.rates.estimates import CHARACTERS_PER_TOKEN, Request, Tokens
 from workflow_magics.budget.usage import Bound
@@ -14,6 +15,7 @@ class Pacing:
     """A child that lends its slot keeps its place in its pool and in any subflow, so only other pools gain by it."""
 
     request: Request  # its latest
+    on_lend: Callable[[], None] | None = None  # gives back whatever else the child holds
 
     def __init__(self, branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> None:
         self._run, self._pools, self._spec, self._queued = branch.run, branch.shared.pools, spec, queued
@@ -50,6 +52,8 @@ class Pacing:
         elif not self._lent:
             self._lent = True
             self._run.record(events.SlotLent(call=self._queued.call))
+            if self.on_lend:
+                self.on_lend()
             self._spec.context.gate.lend_slot()
 
     async def retake(self) -> bool:
@@ -78,4 +82,5 @@ class Pacing:
 
     def leave(self) -> None:
         """Frees its slot and its place, once the child has ended."""
+        self.on_lend = None  # which holds the child in turn, so that both would wait for the cycle collector
         self._spec.context.gate.leave(self.places, lent=self._lent)
