@@ -181,3 +181,30 @@ async def test_a_dry_run_scales_a_pilot_by_the_size_of_each_image(server):
     await ask_each(*photos[:3], model=HAIKU)
     estimate, real = [await ask_each(*photos, model=HAIKU, dry_run=dry_run) for dry_run in (True, False)]
     assert estimate.tokens == pytest.approx(real.tokens, rel=0.15)
+
+
+async def test_a_chat_sends_each_file_with_the_message_that_brought_it_as_it_was_then(client, server):
+    async def script():
+        Path("page.png").write_bytes(picture())
+        chat = wf.chat(files="page.png")
+        await chat.ask("What is this?")
+        Path("page.png").write_bytes(picture("blue"))
+        await chat.fork().ask("And this?", files=pdf_file)
+        return chat
+
+    pdf_file = pdf()
+    first, again = [await wf.run(script, model=client) for _ in range(2)]
+    said = server.requests[1].body.get("messages") or server.requests[1].body["input"]
+    assert [[data for *_, data in files_in(each)] for each in said] == [[picture()], [], [pdf_file]]
+    assert (first.fresh, again.replayed, first.value[0]["files"]) == (2, 2, ["page.png"])
+
+
+async def test_a_historys_files_are_matched_on_and_count_toward_the_worst_case(server):
+    def asking(file):
+        async def script():
+            return await wf.agent("And now?", history=iter([{"role": "user", "content": "Look", "files": file}]))
+
+        return wf.run(script, model=HAIKU, max_usd=1, admission="hard")
+
+    assert [(await asking(picture(colour))).fresh for colour in ("red", "blue", "red")] == [1, 1, 0]
+    assert "no documented limit" in (await asking(pdf())).error

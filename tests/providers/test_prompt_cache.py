@@ -124,3 +124,30 @@ async def test_each_request_of_a_tool_loop_is_cached_to_its_end(server, vendor):
 async def test_a_misspelt_value_is_refused():
     with pytest.raises(wf.Refused, match="must be auto or off"):
         await wf.run(rows(), model="sim", prompt_cache="of")
+
+
+async def test_each_ask_of_a_chat_is_cached_to_its_end(server, vendor):
+    async def talk():
+        chat = wf.chat()
+        return [await chat.ask(prompt) for prompt in ("One", "Two")]
+
+    async def script():
+        await wf.parallel([talk])
+
+    await wf.run(script, model=HAIKU)
+    assert [request.body["cache_control"]["type"] for request in server.requests] == ["ephemeral"] * 2
+
+
+@pytest.mark.parametrize("model", [HAIKU, SOL, SOL_CHAT])
+async def test_examples_that_rows_share_are_marked_and_a_rows_own_history_is_not(server, vendor, model):
+    def asking(example):
+        history = [{"role": "user", "content": f"{example} {RULES}"}, {"role": "assistant", "content": "Yes"}]
+        return wf.agent("Next", history=history)
+
+    async def script():
+        await wf.parallel(map(asking, ["shared", "shared", "own"]))
+
+    await wf.run(script, model=model, concurrency=1)
+    said = [request.body.get("messages") or request.body["input"] for request in server.requests]
+    assert [["cache" in json.dumps(message) for message in each] for each in said[:2]] == [[True, False, False]] * 2
+    assert ("cache_control" in server.requests[0].body, is_marked(server.requests[2])) == (False, False)

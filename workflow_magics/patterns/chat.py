@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.providers.contracts import contract_for
-from workflow_magics.runtime import call_options, sites
+from workflow_magics.providers.files import Attachment
+from workflow_magics.runtime import attachments, call_options, sites
 from workflow_magics.runtime.branches.branch import CURRENT, current_branch
-from workflow_magics.runtime.branches.context import observed
+from workflow_magics.runtime.branches.context import adjusted, observed
 from workflow_magics.runtime.calls import agent
 from workflow_magics.spelling import counted
 
@@ -23,10 +26,12 @@ class Chat:
         try:
             parsed = call_options.parse(options)
             contract_for(parsed.shape, parsed.choice)
+            self._first_files = [] if parsed.files is None else attachments.listed(parsed.files)
         except Refused as error:
             raise Refused(f"wf.chat() {error}") from None
-        self._options = {name: value for name, value in options.items() if name != "history"}
-        self._kept = [{"role": message.role, "content": message.content} for message in parsed.history]
+        self._options = {name: value for name, value in options.items() if name not in ("history", "files")}
+        self._kept = [_message(each.role, each.content, each.files) for each in parsed.history]
+        self._begun_with = len(self._kept)
         self._in_dry_runs: dict[str, list[dict[str, Any]]] = {}
         self._turn = asyncio.Lock()
 
@@ -52,11 +57,12 @@ class Chat:
         if "history" in options:
             await branch.fault("chat.ask() has no option history. Begin from one with wf.chat(history=…).")
         async with self._turn:
-            with observed() as made:
+            with observed() as made, adjusted(in_chat=True):
                 answer = await agent(prompt, *unexpected, history=self._messages, **self._with(options))
             if (call := made[-1]).status == "completed":
                 said = call.answer if isinstance(call.answer, str) and call.answer.strip() else _as_json(call.answer)
-                self._messages.extend([{"role": "user", "content": prompt}, {"role": "assistant", "content": said}])
+                asked = _message("user", prompt, attachments.found(call.files))
+                self._messages.extend([asked, _message("assistant", said)])
         return answer
 
     def fork(self, **options: Any) -> "Chat":
@@ -64,7 +70,8 @@ class Chat:
         return Chat({"history": self._messages} | self._with(options))
 
     def for_json(self) -> list[dict[str, Any]]:
-        return self.messages
+        """Gives the messages, with the name of each file in its place."""
+        return [_message(each["role"], each["content"], map(_name, each.get("files", ()))) for each in self._messages]
 
     def __repr__(self) -> str:
         return f"<Chat of {counted(len(self._messages), 'message')}>"
@@ -75,6 +82,9 @@ class Chat:
         for name in _MERGED:
             if isinstance(own := self._options.get(name), dict) and isinstance(options.get(name), dict):
                 merged[name] = own | options[name]
+        if self._first_files and len(self._messages) == self._begun_with:
+            more = options.get("files")
+            merged["files"] = [*self._first_files, *(() if more is None else attachments.listed(more))]
         return merged
 
 
@@ -83,6 +93,14 @@ def chat(*unexpected: Any, **options: Any) -> Chat:
     if unexpected:
         raise Refused('wf.chat() takes only keywords, as in wf.chat(system="…"). Give the prompt to chat.ask().')
     return Chat(options)
+
+
+def _message(role: str, content: str, files: Iterable[Any] = ()) -> dict[str, Any]:
+    return {"role": role, "content": content} | ({"files": found} if (found := list(files)) else {})
+
+
+def _name(file: Any) -> str:
+    return file.file.title if isinstance(file, Attachment) else reprlib.repr(file)
 
 
 def _as_json(answer: Any) -> str:

@@ -34,6 +34,7 @@ class Message(NamedTuple):
     role: str
     content: str
     id: str
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(slots=True)
@@ -51,6 +52,12 @@ class Prompt:
     files: tuple[Attachment, ...] = ()
     reuse: Reuse | None = None  # what a vendor may be asked to cache
     history: tuple[Message, ...] = ()
+
+    @property
+    def all_files(self) -> list[File]:
+        """The files of the history, and then its own."""
+        earlier = (each for message in self.history for each in message.files)
+        return [each.file for each in (*earlier, *self.files)]
 
     @property
     def transcript(self) -> str:

@@ -189,7 +189,7 @@ def _billed(usages: list[Usage]) -> Decimal:
 
 def _told(prompt: Prompt) -> int:
     text = "".join([*(message.content for message in prompt.history), prompt.text])
-    return characters(text, prompt.system, prompt.contract.record, [each.file for each in prompt.files])
+    return characters(text, prompt.system, prompt.contract.record, prompt.all_files)
 
 
 def _assumed(prompt: Prompt) -> Guide:

@@ -1,32 +1,33 @@
 """Tells which part of a call's input later requests will send again, and so is worth a place in a vendor's cache."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 # No vendor caches fewer than about a thousand tokens. One that is asked to ignores that, and bills nothing for it.
-LONG_SYSTEM_BYTES = 3000
+LONG_BYTES = 3000
 
 
 @dataclass(frozen=True, slots=True)
 class Reuse:
-    """In a `conversation`, each request repeats the one before. A system prompt may become shared as a call waits."""
+    """What one call has in common with other requests. A long opening may become shared while the call waits."""
 
-    conversation: bool
-    long_system: bool
-    system_is_shared: Callable[[], bool]
+    conversation: bool  # whether its next request, or the next call of its chat, will repeat all of this one
+    system: int | None  # a hash, if that is long
+    history: int | None  # a hash of that with the system prompt, if they are long
+    calls: Counter[int | None]  # the run's, by those hashes
+
+    @property
+    def opens_long(self) -> bool:
+        return self.system is not None or self.history is not None
+
+    @property
+    def shares_system(self) -> bool:
+        return self.calls[self.system] > 1
+
+    @property
+    def shares_history(self) -> bool:
+        return self.calls[self.history] > 1
 
 
-class SystemPrompts:
-    """Counts one run's calls by their model and long system prompt."""
-
-    def __init__(self) -> None:
-        self._calls = Counter[int]()
-
-    def reuse(self, model: str, system: str | None, *, conversation: bool) -> Reuse | None:
-        """Counts one more call, and says what it will have in common with other requests, if anything."""
-        is_long = system is not None and len(system.encode(errors="replace")) >= LONG_SYSTEM_BYTES
-        if not (is_long or conversation):
-            return None
-        self._calls[key := hash((model, system if is_long else None))] += is_long
-        return Reuse(conversation, is_long, lambda: self._calls[key] > 1)
+def is_long(*texts: str | None) -> bool:
+    return sum(len(text.encode(errors="replace")) for text in texts if text) >= LONG_BYTES

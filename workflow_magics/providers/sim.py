@@ -20,7 +20,6 @@ from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.fingerprint import Fingerprint, digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.failures import ChildFailed, failure_of
-from workflow_magics.providers.files import recorded
 from workflow_magics.providers.sim_data import example
 from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.providers.tools import FunctionTool, Tool, ToolCall
@@ -109,7 +108,7 @@ class _Simulation(Conversation):
         self._sim, self._price, self._prompt, self._failures = sim, price, prompt, failures
         self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.transcript)
         self._seed = digest(sim.seed, prompt.system, prompt.transcript, sample)
-        if files := recorded(prompt.files):
+        if (prompt.files or prompt.history) and (files := prompt.all_files):
             self._sent += estimated_tokens(files) if sim.input_tokens is None else 0
             self._seed = digest(self._seed, [file.digest for file in files])
         self._turns = 0

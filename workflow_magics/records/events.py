@@ -155,6 +155,7 @@ class Message(Timed):
     after: str | None = None
     role: str
     content: str
+    files: tuple[File, ...] = ()
 
 
 @event

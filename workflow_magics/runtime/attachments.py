@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from workflow_magics.errors import Refused
@@ -26,6 +27,21 @@ def listed(given: Any) -> list[Any]:
     return files
 
 
+async def take_in(branch: Branch, options: dict[str, Any]) -> None:
+    """Puts attachments in place of the files in a call's options, its history's included."""
+    if isinstance(earlier := options.get("history"), Iterator):
+        earlier = options["history"] = list(earlier)
+    holders = [options]
+    if isinstance(earlier, Collection) and any(map(_has_files, earlier)):
+        options["history"] = [dict(each) if _has_files(each) else each for each in earlier]
+        holders = [*options["history"], options]
+    if holders := list(filter(_has_files, holders)):
+        given = [listed(holder["files"]) for holder in holders]
+        attached = iter(await attach(branch, list(itertools.chain(*given)), options))
+        for holder, files in zip(holders, given, strict=True):
+            holder["files"] = tuple(itertools.islice(attached, len(files)))
+
+
 async def attach(branch: Branch, given: Any, options: Mapping[str, Any]) -> tuple[Attachment, ...]:
     """Takes in one request's files, for the model in these `options`. Raises `Refused` or `CannotStart`.
 
@@ -37,7 +53,7 @@ async def attach(branch: Branch, given: Any, options: Mapping[str, Any]) -> tupl
         for each in files:
             if branch.run.aborted:
                 await branch.halt()
-            attached.append(await _take_in(branch, each))
+            attached.append(await _attachment(branch, each))
             check_size(recorded(attached))
         if attached and branch.run.state.start.replay != "replay-only":
             await provider.check_files(recorded(attached))
@@ -61,7 +77,8 @@ def keep(branch: Branch, files: Iterable[Attachment]) -> tuple[Attachment, ...]:
     try:
         return tuple(each.stored_in(_run_files(), branch.shared.keys) for each in files)
     except OSError as error:
-        raise CannotStart(f"the store cannot keep a file: {error}") from None
+        why = "its copy is gone, as after a prune" if isinstance(error, FileNotFoundError) else error
+        raise CannotStart(f"the store cannot keep a file: {why}") from None
 
 
 def carry_over(files: Iterable[File], run_id: str) -> bool:
@@ -82,7 +99,11 @@ def found(files: Iterable[File]) -> tuple[Attachment, ...]:
     return tuple(Attachment(file, source) for file, source in sources if source)
 
 
-async def _take_in(branch: Branch, given: Any) -> Attachment:
+def _has_files(holder: Any) -> bool:
+    return isinstance(holder, Mapping) and holder.get("files") is not None
+
+
+async def _attachment(branch: Branch, given: Any) -> Attachment:
     from workflow_magics.providers.files import reading
 
     if isinstance(given, Attachment):

@@ -48,8 +48,8 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
         try:
             if unexpected:
                 raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
-            if options.get("files") is not None:
-                options["files"] = await attachments.attach(branch, options["files"], options)
+            if "files" in options or "history" in options:
+                await attachments.take_in(branch, options)
             found = await look_up(branch, resolve(branch, prompt, options))
         except Refused as error:
             where = f" That was in branch {branch.place[-1]} of its fan-out, counting from 0." if branch.place else ""

@@ -6,7 +6,9 @@ from typing import Any
 
 from workflow_magics.fingerprint import digest
 from workflow_magics.providers.base import Message
+from workflow_magics.providers.files import Attachment, recorded
 from workflow_magics.records import events
+from workflow_magics.runtime.attachments import listed
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -21,11 +23,12 @@ def parse(given: Any) -> tuple[Message, ...]:
     messages, last = [], ""
     for number, each in enumerate(given):
         role, content = _read(number, each)
+        files = _files(number, role, each.get("files"))
         if role != "system":
-            last = digest(last, role, content)
+            last = digest(last, role, content, *(file.file.digest for file in files if isinstance(file, Attachment)))
         elif number:
             raise ValueError("may have a system message only as its first")
-        messages.append(Message(role, content, last))
+        messages.append(Message(role, content, last, files))
     return tuple(messages)
 
 
@@ -41,9 +44,19 @@ def record(run: ActiveRun, messages: tuple[Message, ...]) -> str:
     after = None
     for message in messages:
         if message.id not in run.state.messages:
-            run.record(events.Message(id=message.id, after=after, role=message.role, content=message.content))
+            role, content, files = message.role, message.content, recorded(message.files)
+            run.record(events.Message(id=message.id, after=after, role=role, content=content, files=files))
         after = message.id
     return messages[-1].id
+
+
+def _files(number: int, role: str, given: Any) -> tuple[Any, ...]:
+    """Gives a message's files, which `agent()` takes in before it reads the history."""
+    if given is None:
+        return ()
+    if role != "user":
+        raise ValueError(f"may have files only in a user's message (message {number} has the role {role})")
+    return tuple(listed(given))
 
 
 def _read(number: int, given: Any) -> tuple[str, str]:

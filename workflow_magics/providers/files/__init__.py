@@ -24,7 +24,8 @@ class Attachment:
             return Attachment(file, self.source)
         if isinstance(self.source, Path) and files.run in self.source.parents:
             return self
-        return Attachment(file, files.add(file.stored, self.read()))
+        moved = isinstance(self.source, Path) and files.find(file.stored)  # its first run may be gone
+        return Attachment(file, files.add(file.stored, moved.read_bytes() if moved else self.read()))
 
     def read(self) -> bytes:
         """Gives the bytes of one that is not a URL. Raises `OSError`."""

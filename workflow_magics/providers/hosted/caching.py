@@ -19,16 +19,20 @@ _OWN_CHOICE = re.compile(r"cache(?!_(key|retention|diagnostics|salt)$)")
 
 def may_ask(model: Model, prompt: Prompt, settings: Mapping[str, Any]) -> bool:
     """Whether a call's requests may be marked for caching. The user's own cache settings stand."""
-    if not (prompt.reuse and model.profile.get("supports_cache")):
+    reuse = prompt.reuse
+    if not (reuse and (reuse.conversation or reuse.opens_long) and model.profile.get("supports_cache")):
         return False
     if any(map(_OWN_CHOICE.search, [*settings, *body_of(settings)])):
         return False
-    return prompt.reuse.long_system or not model.profile.get("openai_supports_prompt_cache_breakpoints")
+    # OpenAI caches a conversation unasked.
+    return reuse.opens_long or not model.profile.get("openai_supports_prompt_cache_breakpoints")
 
 
 def marks(prompt: Prompt) -> ModelSettings:
     """Gives the settings that mark a request. A write costs extra, so what will not be sent again is left unmarked."""
-    assert prompt.reuse
-    if prompt.reuse.conversation:
+    reuse = prompt.reuse
+    assert reuse
+    if reuse.conversation:
         return ModelSettings(cache=True)
-    return ModelSettings(cache=CacheConfig(messages=False)) if prompt.reuse.system_is_shared() else ModelSettings()
+    shares = reuse.shares_system or reuse.shares_history  # a history gets its mark among the messages
+    return ModelSettings(cache=CacheConfig(messages=False)) if shares else ModelSettings()

@@ -18,7 +18,7 @@ from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.json_data import encodable
 from workflow_magics.providers.base import Conversation, Feedback, Message, Prompt, Turn
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
-from workflow_magics.providers.files import MOST_BYTES
+from workflow_magics.providers.files import MOST_BYTES, Attachment
 from workflow_magics.providers.hosted import caching, errors, files, rate_limits, replies, streams
 from workflow_magics.providers.hosted.extras import body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
@@ -55,10 +55,10 @@ class Chat(Conversation):
         self._usage = UsageReader(whole, self._tools, self._extra_body, self._extras, shared.billing)
         self._usage.may_cache = caching.may_ask(shared.members[0], prompt, settings)
         self._usage.most_for = functools.partial(files.most_tokens, shared.members[0])
-        self._room = MOST_BYTES - sum(each.file.size for each in prompt.files)  # for files from tools
+        self._room = MOST_BYTES - sum(file.size for file in prompt.all_files)  # for files from tools
         self._stream: streams.Stream | None = None  # of its latest request
         self._sent_old_name = False  # for the output limit, in its latest request
-        self._messages = as_messages(prompt.history)
+        self._messages: list[messages.ModelMessage] = []  # empty until its first turn, so that no file waits in memory
         self._answer_calls: list[messages.ToolCallPart] = []
 
     @property
@@ -172,9 +172,13 @@ class Chat(Conversation):
         told = self._ways[0] == "text" and self._contract.schema is not None
         instructions = encodable(_paragraphs(self._system, self._contract.instruction if told else None))
         return [
-            *self._messages,
+            *(self._messages or self._history()),
             messages.ModelRequest(_sendable(self._parts(self._fitted(feedback))), instructions=instructions),
         ]
+
+    def _history(self) -> list[messages.ModelMessage]:
+        reuse = self._prompt.reuse
+        return as_messages(self._prompt.history, cached=bool(self._usage.may_cache and reuse and reuse.shares_history))
 
     def _add(self, feedback: Feedback, asked: list[messages.ModelMessage], response: messages.ModelResponse) -> None:
         response = replace(response, parts=_sendable(response.parts))
@@ -188,8 +192,7 @@ class Chat(Conversation):
 
     def _parts(self, feedback: Feedback) -> list[messages.ModelRequestPart]:
         if feedback is None:
-            text, attached = self._prompt.text, self._prompt.files
-            return [messages.UserPromptPart([*files.contents(attached), text] if attached else text)]
+            return [_said(self._prompt.text, self._prompt.files)]
         # Every tool call needs a reply, the one that carried an answer included.
         note = feedback if isinstance(feedback, str) else "Read the tool results, then answer."
         parts: list[messages.ModelRequestPart] = [
@@ -209,13 +212,21 @@ class Chat(Conversation):
         ]
 
 
-def as_messages(history: tuple[Message, ...]) -> list[messages.ModelMessage]:
+def as_messages(history: tuple[Message, ...], *, cached: bool = False) -> list[messages.ModelMessage]:
+    """Gives a history in pydantic-ai's form. If it is to be `cached`, the mark goes after the user's last message."""
+    last = next((each for each in reversed(history) if each.role == "user"), None) if cached else None
     return [
-        messages.ModelRequest([messages.UserPromptPart(encodable(each.content))])
+        messages.ModelRequest([_said(encodable(each.content), each.files, cached=each is last)])
         if each.role == "user"
         else messages.ModelResponse([messages.TextPart(encodable(each.content))])
         for each in history
     ]
+
+
+def _said(text: str, attached: tuple[Attachment, ...], *, cached: bool = False) -> messages.UserPromptPart:
+    if not (attached or cached):
+        return messages.UserPromptPart(text)
+    return messages.UserPromptPart([*files.contents(attached), text, *[messages.CachePoint()] * cached])
 
 
 def _tools(prompt: Prompt) -> list[ToolDefinition]:

@@ -54,7 +54,7 @@ class UsageReader:
         self._extras, self._billing = extras, billing
         self.may_cache = False  # whether we may ask the vendor to
         self.most_for: Callable[[File], int | None] = lambda _: None  # the most tokens for a file
-        self._uncounted = [each.file for each in prompt.files]  # the files that no reply's usage has covered yet
+        self._uncounted = prompt.all_files  # the files that no reply's usage has covered yet
         self._most_output = extras.own_limit if prompt.max_output_tokens else None
         described = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
         if schema := prompt.contract.schema:

@@ -138,8 +138,10 @@ class UsageHistory:
         if not (original.spend.counted and original.spend.tokens_complete):
             return None
         self._seen.add(sample)
-        text = "".join([*(message.content for message in state.history_of(call)), call.prompt])
-        told = characters(text, setup.system, setup.contract, call.files)
+        earlier = state.history_of(call)
+        text = "".join([*(message.content for message in earlier), call.prompt])
+        files = [*(file for message in earlier for file in message.files), *call.files]
+        told = characters(text, setup.system, setup.contract, files)
         usage = [each for each in original.usage if each]
         return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
 

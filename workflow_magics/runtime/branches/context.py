@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate, Prepayment
 from workflow_magics.providers.registry import Providers
-from workflow_magics.providers.reuse import SystemPrompts
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 
@@ -53,7 +53,8 @@ class CallContext:
     observers: tuple[list[Call], ...] = ()
     race: object = None  # under `serial` admission, the requests of one race do not wait for one another
     panel: Panel | None = None
-    system_prompts: SystemPrompts = field(default_factory=SystemPrompts)
+    in_chat: bool = False
+    openings: Counter[int | None] = field(default_factory=Counter)  # see `Reuse.calls`
     attaching: asyncio.Lock = field(default_factory=asyncio.Lock)  # the run's calls take in their files in turn
 
 

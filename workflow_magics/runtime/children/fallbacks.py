@@ -5,7 +5,6 @@ from dataclasses import replace
 from workflow_magics.providers.base import Prompt
 from workflow_magics.providers.contracts import TEXT
 from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.providers.model import in_its_words
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
@@ -48,10 +47,8 @@ async def check(branch: Branch, spec: CallSpec) -> None:
             check_honoured(
                 provider, replace(spec.prompt, settings=settings, max_output_tokens=options.max_output_tokens)
             )
-            if spec.prompt.files and start.replay != "replay-only":
-                await provider.check_files([each.file for each in spec.prompt.files])
-            if spec.prompt.files and start.replay != "replay-only":
-                await provider.check_files(files_of(spec.prompt.files))
+            if (files := spec.prompt.all_files) and start.replay != "replay-only":
+                await provider.check_files(files)
             for axis in spec.context.gate.capped_axes:
                 if problem := provider.unmeasured(axis):
                     raise CannotStart(f"{axis} cannot be enforced: {problem}")

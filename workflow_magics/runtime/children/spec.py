@@ -13,6 +13,7 @@ from workflow_magics.fingerprint import Snapshot, digest, matched_settings
 from workflow_magics.providers.base import Prompt, Provider
 from workflow_magics.providers.contracts import TEXT, contract_for
 from workflow_magics.providers.failures import CannotStart
+from workflow_magics.providers.reuse import Reuse, is_long
 from workflow_magics.providers.tools import Tool
 from workflow_magics.records import events
 from workflow_magics.runtime import call_options, history
@@ -83,9 +84,8 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
         prompt.settings = {} if provider.is_coding_agent else prompt.settings
         if prompt.workspace.edits_in_place:
             parsed = parsed.model_copy(update={"idempotent": False})
-    # A token cap leaves cached tokens out, so caching would let the run use more than the user meant.
-    if (tools or prompt.system) and branch.run.state.start.prompt_cache == "auto" and not around.budget.max_tokens:
-        prompt.reuse = around.system_prompts.reuse(provider.name, prompt.system, conversation=bool(tools))
+    if tools or prompt.system or prompt.history or around.in_chat:
+        prompt.reuse = _reuse(branch, around, provider, prompt)
     if provider.lacks or prompt.workspace:
         check_honoured(provider, prompt)
     limits, raised = around.budget.overridden(parsed.own_limits)
@@ -105,6 +105,23 @@ def check_honoured(provider: Provider, prompt: Prompt) -> None:
     if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
+
+
+def _reuse(branch: Branch, around: CallContext, provider: Provider, prompt: Prompt) -> Reuse | None:
+    """Counts the call among those with its opening, and says what it has that a vendor may be asked to cache."""
+    # A token cap leaves cached tokens out, so caching would let the run use more than the user meant.
+    if branch.run.state.start.prompt_cache == "off" or around.budget.max_tokens:
+        return None
+    system, earlier = prompt.system, prompt.history
+    # A history in a fan-out is more often one row's data than a conversation that goes on.
+    conversation = bool(prompt.tools or around.in_chat or (earlier and not branch.place))
+    long_history = any(each.files for each in earlier) or is_long(system, *(each.content for each in earlier))
+    hashes = (
+        hash((provider.name, system)) if is_long(system) else None,
+        hash((provider.name, system, earlier[-1].id)) if earlier and long_history else None,
+    )
+    around.openings.update(each for each in hashes if each is not None)
+    return Reuse(conversation, *hashes, around.openings)
 
 
 def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:
