@@ -95,7 +95,9 @@ def _as_json(value: Any) -> str:
 
 def _asked(old: Call, new: Call, setups: dict[str, dict[str, str]]) -> tuple[str, ...]:
     before, after = (
-        {"prompt": q.prompt, **setups[q.setup], "key": q.key, "history": q.history} for q in (old.queued, new.queued)
+        {"prompt": q.prompt, **setups[q.setup], "key": q.key, "history": q.history}
+        | {"files": [file.digest for file in q.files]}
+        for q in (old.queued, new.queued)
     )
     return tuple(word for word in before if before[word] != after[word])
 

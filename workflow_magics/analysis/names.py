@@ -35,11 +35,11 @@ def is_numbered(label: str) -> bool:
 
 def _named(alike: Siblings, labels: Counter[str | None], lead: str) -> dict[Call, str]:
     template = alike.template
-    own = {call: template.own(call.prompt)[:LONGEST] for call in alike.calls}
+    own = {call: template.own(call.question)[:LONGEST] for call in alike.calls}
 
     def name(call: Call) -> str:
         if not call.label:
-            return f"{lead}{own[call]}" if own[call] else call.prompt[:LONGEST]
+            return f"{lead}{own[call]}" if own[call] else call.question[:LONGEST]
         says_little = labels[call.label] > 1 or is_numbered(call.label)
         adds = says_little and len(template) and own[call] not in call.label
         return f"{call.label[:LONGEST]}: {own[call]}" if adds else call.label[:LONGEST]
@@ -53,7 +53,7 @@ def _lead(alike: Siblings, openings: set[str]) -> str:
     The first words that tell it from the other `openings` stay. So do its last, if the rest says as little as "3".
     """
     opening, few, one_of_several = alike.template.opening.lstrip(), _SHORT // 2, len(openings) > 1
-    says_little = all(len(alike.template.own(call.prompt)) <= few for call in alike.calls)
+    says_little = all(len(alike.template.own(call.question)) <= few for call in alike.calls)
     if len(opening) <= (_SHORT if says_little or one_of_several else few):
         return opening
     own = own_part(alike.template.opening, openings).lstrip() or opening

@@ -53,8 +53,8 @@ class _Pairing:
         """Pairs the wanted calls, from the surest sign that two concern one item to the weakest."""
         keys: tuple[Key, ...] = (
             lambda call: (call.queued.branch, call.queued.request, call.queued.sample),
-            lambda call: (call.prompt, call.queued.position, repr(call.queued.key)),
-            lambda call: call.prompt,
+            lambda call: (call.question, call.queued.position, repr(call.queued.key)),
+            lambda call: call.question,
             lambda call: self._first[call] is call and self._is_row(call) and self._named_branch(call),
             lambda call: self._is_row(call) and (own := self._own(call)) and (call.phase, own),
         )
@@ -64,7 +64,7 @@ class _Pairing:
 
     def _along_branches(self) -> None:
         """Pairs the later calls of branches whose first calls are paired."""
-        for key in (lambda call: call.prompt, lambda call: (call.phase, call.label), lambda call: call.phase):
+        for key in (lambda call: call.question, lambda call: (call.phase, call.label), lambda call: call.phase):
             self._pair_by(lambda call, key=key: (pair := self._pair_of.get(self._first[call])) and (pair, key(call)))  # type: ignore[misc]
 
     def _pair_by(self, key: Key, wanted: Callable[[Call], bool] = lambda _: True) -> bool:
@@ -100,7 +100,7 @@ class _Pairing:
         return len(self._partners) > before
 
     def _own(self, call: Call) -> str:
-        return self._siblings[call].template.own(call.prompt)
+        return self._siblings[call].template.own(call.question)
 
     def _is_row(self, call: Call) -> bool:
         return self._siblings[call].are_rows

@@ -40,9 +40,9 @@ def _explore(run: Run, text: str, *, watched: bool) -> None:
     from workflow_magics.views import explorer
 
     state, now = run.state, run.elapsed
-    frame = explorer.frame(state, now)
+    frame = explorer.frame(state, now, folder=run.path)
     large = len(frame) > MAX_SAVED_CHARACTERS
-    saved = explorer.frame(state, now, _ABRIDGED_CALLS, _ABRIDGED_ROOM) if large else frame
+    saved = explorer.frame(state, now, _ABRIDGED_CALLS, _ABRIDGED_ROOM, folder=run.path) if large else frame
     card = explorer.card(state, now, RunFolder(run.path).report, saved, abridged=large)
     display({"text/html": card, "text/plain": text}, raw=True)
     if watched and large:

@@ -129,6 +129,11 @@ class Call:
         return self.queued.prompt
 
     @property
+    def question(self) -> str:
+        """Its prompt and then the names of its files, since either may be what sets it apart."""
+        return "\n".join([self.prompt, *(file.title for file in self.files)]) if self.files else self.prompt
+
+    @property
     def files(self) -> tuple[File, ...]:
         return self.queued.files
 

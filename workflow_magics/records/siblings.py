@@ -82,18 +82,18 @@ def own_part(text: str, others: Iterable[str]) -> str:
 
 def _by_template(calls: list[Call]) -> Iterator[Siblings]:
     """Splits calls that share no template, as in a list of calls that are written out, by how their prompts open."""
-    template = Template.of(call.prompt for call in calls)
+    template = Template.of(call.question for call in calls)
     if len(template) >= _SHORTEST_TEMPLATE:
         yield Siblings(calls, template)
         return
     by_opening: dict[str, list[Call]] = defaultdict(list)
     for call in calls:
-        by_opening[call.prompt[:_SHORTEST_TEMPLATE]].append(call)
+        by_opening[call.question[:_SHORTEST_TEMPLATE]].append(call)
     fanned_out = len(by_opening) > 1 and len({call.queued.place for call in calls}) > 1
     yield Siblings([alike[0] for alike in by_opening.values() if len(alike) == 1], template, fanned_out)
     for alike in by_opening.values():
         if len(alike) > 1:
-            shared = Template.of(call.prompt for call in alike)
+            shared = Template.of(call.question for call in alike)
             yield Siblings(alike, shared, fanned_out or len(shared) > 0)
 
 

@@ -43,9 +43,10 @@ def listed(root: Root, folder: str, words: str, most: int, midnight: datetime) -
 
 
 def page(root: Root, folder: str, run_id: str) -> dict[str, Any]:
-    with _state(root, root.run(folder, run_id)) as state:
+    with _state(root, run := root.run(folder, run_id)) as state:
         live = state.status == "running"
-        html = explorer.page(state, age(state), most=CALLS_WHILE_LIVE) if live else explorer.page(state)
+        now, most = (age(state), CALLS_WHILE_LIVE) if live else (None, explorer.MAX_CALLS)
+        html = explorer.page(state, now, most=most, folder=run.path)
         return {"name": text.line(state.title, 60), "live": live, "page": html}
 
 

@@ -55,7 +55,7 @@ def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
 def _as_page(run: Run) -> str:
     from workflow_magics.views import explorer
 
-    return explorer.page(run.state, run.elapsed, most=len(run.state.calls), room=_EXPORT_ROOM)
+    return explorer.page(run.state, run.elapsed, most=len(run.state.calls), room=_EXPORT_ROOM, folder=run.path)
 
 
 def _as_csv(run: Run) -> str:

@@ -17,13 +17,19 @@ _SCRIPTS = ("parts.js", "timeline.js", "table.js", "details.js", "main.js")
 
 
 def page(
-    state: RunState, now: float | None = None, *, most: int = MAX_CALLS, room: int = ROOM, report: bool = True
+    state: RunState,
+    now: float | None = None,
+    *,
+    most: int = MAX_CALLS,
+    room: int = ROOM,
+    report: bool = True,
+    folder: Path | None = None,
 ) -> str:
     """Renders the explorer as a whole page. In a frame, it takes `{page}` and `{theme}` messages from its parent."""
     now = state.t if now is None else now
     templates = templating.templates()
     parts = vars(templates.get_template("parts.html.j2").module)
-    shown = data.data(state, now, most, room)
+    shown = data.data(state, now, most, room, folder)
     shown["marks"] = {kind: (glyph, parts["colour"][kind]) for kind, glyph in parts["glyph"].items()}
     script = "".join(map(_asset, _SCRIPTS))
     return templates.get_template("explorer.html.j2").render(
@@ -37,11 +43,11 @@ def page(
     )
 
 
-def frame(state: RunState, now: float, most: int = MAX_CALLS, room: int = ROOM) -> str:
+def frame(state: RunState, now: float, most: int = MAX_CALLS, room: int = ROOM, *, folder: Path | None = None) -> str:
     """Renders the calls alone, to go under `card` in a notebook."""
     height = 480 if len(state.calls) <= 8 else 620
     template = templating.templates().get_template("explorer_frame.html.j2")
-    return template.render(page=page(state, now, most=most, room=room, report=False), height=height)
+    return template.render(page=page(state, now, most=most, room=room, report=False, folder=folder), height=height)
 
 
 def card(state: RunState, now: float, report: Path, frame: str, *, abridged: bool = False) -> str:

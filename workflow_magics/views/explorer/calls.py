@@ -53,6 +53,7 @@ def details(state: RunState, number: int, now: float) -> str:
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
         **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed")},
         "history": "\n".join(map(_message, state.history_of(state.calls[number]))),
+        "files": "\n".join(f"{file['name']} ({file['about']})" for file in call.get("files", ())),
         **{name: call.get(name) for name in ("prompt", "reasoning")},
         "conversation": "\n".join(map(_entry, call.get("conversation", ()))),
         "answer": call.get("answer"),

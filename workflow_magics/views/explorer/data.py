@@ -1,25 +1,31 @@
 """A run's calls as the explorer's script reads them. A field with nothing to say is left out."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
+from workflow_magics.records.files import File
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.explorer.conversation import Entry, conversation
+from workflow_magics.views.runs import size
 
 LONGEST_TEXT = 20_000
 _SHORTEST_CLIP = 80
 _LONGEST_NAME = 100
 
 
-def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
-    """Gives the latest `most` calls, with their longest texts clipped so that all fit in `room` characters."""
+def data(state: RunState, now: float, most: int, room: int, folder: Path | None = None) -> dict[str, Any]:
+    """Gives the latest `most` calls, with their longest texts clipped so that all fit in `room` characters.
+
+    Thumbnails come from the run's `folder`, and get as much room again.
+    """
     first = max(0, len(state.calls) - most)
     calls = state.calls[first:]
     lengths = [len(as_text(each)) for call in calls for each in _texts(call)]
@@ -30,13 +36,21 @@ def data(state: RunState, now: float, most: int, room: int) -> dict[str, Any]:
     limits = [f"Only the latest {most:,} are here."] * bool(first)
     if max(lengths, default=0) > length:
         limits.append(f"Texts are shown and searched up to {length:,} characters each.")
+    pictures: dict[str, str] = {}
+    if folder and (files := _files(calls, messages.values())):
+        from workflow_magics.views.explorer.thumbnails import thumbnails
+
+        pictures, left_out = thumbnails(files, folder, room)
+        limits += [f"{left_out:,} of the files are shown without a thumbnail."] * bool(left_out)
     return {
+        "thumbnails": pictures,
         "seconds": now,
         "lanes": state.peaks.lanes,
         "phases": [text.line(title, 60) for title in phases],
         "setups": {name: setup_data(state, name) for name in state.setups},
         "messages": {
             name: {"role": text.line(each.role), "said": clipped(each.content, length), "after": each.after}
+            | {"files": described(each.files)}
             for name, each in messages.items()
         },
         "calls": [
@@ -69,6 +83,7 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "label": clipped(queued.label, 200),
         "tags": clipped(", ".join(f"{name}={as_text(tag)}" for name, tag in call.tags.items()) or None, 400),
         "history": queued.history,
+        "files": described(queued.files) or None,
         "prompt": clipped(queued.prompt, length),
         "reasoning": clipped(original and original.reasoning, length),  # a fresh call's is in its conversation
         "answer": clipped(as_text(call.answer), length) if call.status == "completed" else None,
@@ -119,6 +134,10 @@ def setup_data(state: RunState, name: str) -> dict[str, Any]:
     }
 
 
+def described(files: Iterable[File]) -> list[dict[str, str]]:
+    return [{"digest": file.digest, "name": text.line(file.title, 200), "about": _about(file)} for file in files]
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -153,6 +172,22 @@ def _messages(state: RunState, calls: Iterable[Call]) -> dict[str, events.Messag
         while last and last not in found and (message := state.messages.get(last)):
             found[last], last = message, message.after
     return found
+
+
+def _files(calls: Sequence[Call], messages: Iterable[events.Message]) -> list[File]:
+    """Gives the files that are shown, with those of failed calls first."""
+    found: list[File] = []
+    for call in sorted(calls, key=lambda call: call.status != "failed"):
+        uses = (*(use for turn in call.resumed for use in turn.uses), *call.tool_uses)
+        found += (*call.files, *(file for use in uses for file in use.files))
+    return found + [file for message in messages for file in message.files]
+
+
+def _about(file: File) -> str:
+    if file.url:
+        return "fetched by the provider"
+    extent = "{:,} \xd7 {:,}".format(*file.pixels) if file.pixels else file.pages and counted(file.pages, "page")
+    return " · ".join(filter(None, (text.line(file.media_type.rpartition("/")[2].upper()), extent, size(file.size))))
 
 
 def _fitting(lengths: list[int], room: int) -> int:
@@ -203,6 +238,7 @@ def _tool_use(use: events.ToolUse, length: int) -> dict[str, Any]:
         "seconds": round(use.t - use.started, 4),
         "given": clipped(use.arguments, length),
         "result": clipped(use.result, length),
+        "files": described(use.files),
         "error": "it was interrupted" if use.interrupted and not use.error else clipped(use.error, length),
     }
 

@@ -35,9 +35,14 @@ const details = (() => {
 
   const aside = (said) => said && element("div", { class: "muted" }, ...highlighted(said));
 
-  function toolCall({ name, seconds, given, result, error }) {
+  function gallery(files = []) {
+    const figure = (file) => element("figure", {}, thumbnail(file), element("figcaption", {}, ...highlighted(file.name), aside(file.about)));
+    return files.length > 0 && element("div", { class: "files" }, ...files.map(figure));
+  }
+
+  function toolCall({ name, seconds, given, result, error, files }) {
     const outcome = error ? `✕ ${error}` : `→ ${result ?? ""}`;
-    return [aside(`Tool call, ${duration(seconds)}`), verbatim(`${name}(${given ?? ""})\n${outcome}`)];
+    return [aside(`Tool call, ${duration(seconds)}`), verbatim(`${name}(${given ?? ""})\n${outcome}`), gallery(files)];
   }
 
   function folded(reasoning) {
@@ -49,7 +54,7 @@ const details = (() => {
   function history(last) {
     const messages = new Set();
     for (let each = view.run.messages[last]; each && !messages.has(each); each = view.run.messages[each.after]) messages.add(each);
-    const items = [...messages].reverse().map(({ role, said }) => element("li", {}, aside(role), verbatim(said)));
+    const items = [...messages].reverse().map(({ role, said, files }) => element("li", {}, aside(role), gallery(files), verbatim(said)));
     const earlier = items.splice(0, items.length > 3 ? items.length - 2 : 0);
     const summary = element("summary", {}, `${count(earlier.length)} earlier messages`);
     const shown = items.length > 0 && element("ol", {}, ...items);
@@ -92,6 +97,7 @@ const details = (() => {
       element("header", {}, status, element("h2", {}, `#${call.number} ${call.name}`), close),
       facts(call, setup),
       ...section("History", ...history(call.history)),
+      ...section("Files", gallery(call.files)),
       ...text("Prompt", call.prompt),
       folded(call.reasoning),
       ...section("Conversation", call.conversation && element("ol", {}, ...call.conversation.map(entry))),

@@ -5,7 +5,7 @@ function searched(call) {
     const { label, prompt, answer, cause, detail, because, key, patch, received = [], conversation = [] } = call;
     const ofTool = ({ name, given, result, error }) => [name, given, result, error];
     const used = conversation.flatMap(({ reasoning, said, sequel, tools = [] }) => [reasoning, said, sequel, ...tools.flatMap(ofTool)]);
-    const around = [call.tags, call.reasoning, view.run.phases[call.phase], view.run.setups[call.setup].model];
+    const around = [call.tags, call.reasoning, ...(call.files ?? []).map(({ name }) => name), view.run.phases[call.phase], view.run.setups[call.setup].model];
     call.searched = [label, prompt, answer, cause, detail, because, key, patch, ...received, ...used, ...around].join("\n").toLowerCase();
   }
   return call.searched;

@@ -22,6 +22,11 @@ function mark(kind) {
   return element("span", { class: "mark", style: `color:${colour}`, "aria-hidden": true }, glyph);
 }
 
+function thumbnail({ digest }) {
+  const src = view.run.thumbnails[digest];
+  return typeof src === "string" && element("img", { src, alt: "" });
+}
+
 function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;

@@ -12,7 +12,7 @@ const table = (() => {
   const COLUMNS = {
     number: ["#", (call) => [`${call.number}`], (call) => call.number],
     status: ["Status", (call) => [mark(call.kind), call.kind], (call) => call.kind],
-    call: ["Call", (call) => highlighted(call.name), (call) => call.name],
+    call: ["Call", (call) => [call.files && thumbnail(call.files[0]), ...highlighted(call.name)], (call) => call.name],
     outcome: ["Answer or cause", (call) => highlighted(outcome(call)), outcome],
     phase: ["Phase", (call) => [phase(call)], phase],
     time: ["Time", (call) => [call.attempts && duration(call.seconds)], (call) => call.seconds ?? -1],
