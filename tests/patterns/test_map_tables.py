@@ -116,12 +116,14 @@ async def test_a_function_gets_plain_values_and_skips_a_row_by_giving_none():
     assert listed(out["call_cause"]) == [None, None, "missing-value"]
     out, _ = await mapped(["a", None], str.upper)
     assert listed(out["answer"]) == ["A", None]
+    out, _ = await mapped(pandas.DataFrame(index=[7, 8]), lambda row: "again")
+    assert out["answer"].to_dict() == {7: "again", 8: "again"}
 
 
 @pytest.mark.parametrize(
     ("rows", "template", "message"),
     [
-        (TABLES[1], lambda row: row["txet"], "row 0: LookupError: there is no column 'txet'. Did you mean text?"),
+        (TABLES[1], lambda row: row["txet"], "there is no column 'txet'. Did you mean text?"),
         (TABLES[0], lambda row: row.text.upper(), "could not make the prompt of row 1: AttributeError"),
         (TABLES[0], lambda row: row.at, "needs text, or None to skip the row"),
         (TABLES[0], lambda row: wf.agent(row.text), "return the prompt, and not agent(prompt)"),

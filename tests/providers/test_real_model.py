@@ -142,7 +142,8 @@ def test_a_chat_remembers_and_its_fork_does_not_know_what_came_after(cell, kerne
         'await chat.ask("My name is Ada. Say hello.")\n'
         "fork = chat.fork()\n"
         'await chat.ask("My lucky number is 36.")\n'
-        'return await fork.ask("What is my name?"), await chat.ask("What is my lucky number?", schema=int), fork.messages'
+        'number = await chat.ask("What is my lucky number?", schema=int)\n'
+        'return await fork.ask("What is my name?"), number, fork.messages'
     )
     name, number, forked = answers = cell(script)
     assert ("Ada" in name, number, "36" in str(forked)) == (True, 36, False)

@@ -41,8 +41,7 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
         if with_files:
             await questions.attach_first(attach)
 
-    for row in questions.skipped:
-        answers.add(row, MISSING)
+    answers.skip(questions.skipped)
     _log_skipped(len(questions.skipped))
     label = parsed.label or "row"
     options = {name: value for name, value in options.items() if name not in ("label", "details", "required", "files")}
@@ -50,10 +49,7 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
     async def ask(branch: int) -> Any:
         question = questions.take(branch)
         if question.files and not question.name:  # it is past the rows that were checked at the start
-            try:
-                question = question._replace(files=await attach(question.files))
-            except Refused as refused:
-                question = question._replace(fields=None, error=refused)
+            question = await question.attached(attach)
         if question.fields is None:
             return _leave_out(question, answers)
         answer, error = None, None

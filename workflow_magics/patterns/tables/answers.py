@@ -55,6 +55,10 @@ class Answers:
             ending = self._common.setdefault(short := Ending(*ending[:3]), short)
         self._answers[row], self._endings[row], self._reached = answer, ending, max(self._reached, row + 1)
 
+    def skip(self, rows: list[int]) -> None:
+        for row in rows:
+            self.add(row, MISSING)
+
     def add_call(self, row: int, call: Call, answer: Any, error: str | None) -> None:
         """Keeps what the table needs of a row's call. `error` is what the schema's own validator raised."""
         status, cause = ("cancelled",) * 2 if call.status in ("queued", "running") else (call.status, call.cause)

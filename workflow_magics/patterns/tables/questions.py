@@ -13,6 +13,8 @@ from workflow_magics.patterns.tables.templates import Fields, Template
 from workflow_magics.providers.files import Attachment
 from workflow_magics.runtime.script.tracebacks import headline
 
+Attach = Callable[[tuple[Any, ...]], Awaitable[tuple[Attachment, ...]]]
+
 
 class Question(NamedTuple):
     """One row's. It has no `fields` if it is to be skipped, or if working them out raised `error`."""
@@ -29,6 +31,13 @@ class Question(NamedTuple):
         if self.fields is None or not all(isinstance(each, Attachment) for each in self.files):
             return None
         return digest(self.fields, *(each.file.digest for each in self.files))
+
+    async def attached(self, attach: Attach) -> "Question":
+        """Gives it with its files taken in, or else with the reason why they cannot be."""
+        try:
+            return self._replace(files=await attach(self.files))
+        except Refused as error:
+            return self._replace(fields=None, error=error)
 
 
 class Questions:
@@ -50,14 +59,13 @@ class Questions:
                 self.skipped.append(question.row)
         self.size = rows.size - len(self.skipped)
 
-    async def attach_first(self, attach: Callable[[tuple[Any, ...]], Awaitable[tuple[Attachment, ...]]]) -> None:
+    async def attach_first(self, attach: Attach) -> None:
         """Takes in the files of the first rows. Raises `Refused`."""
         for _ in range(len(self._first)):
-            question = self._first.popleft()
-            try:
-                self._first.append(question._replace(files=await attach(question.files)))
-            except Refused as error:
-                raise _refusal(question._replace(error=error)) from None
+            question = await self._first.popleft().attached(attach)
+            if question.error:
+                raise _refusal(question)
+            self._first.append(question)
 
     def names(self) -> Iterator[str | None]:
         """Reads on, and yields the name by which replay knows each row's branch."""

@@ -28,7 +28,7 @@ class Row(dict[str, Any]):
         return self[name]
 
     def __missing__(self, name: str) -> Any:
-        raise LookupError(self._absent(name))
+        raise KeyError(self._absent(name))
 
     def _absent(self, name: str) -> str:
         return f"there is no column {name!r}.{did_you_mean(str(name), self)}"
@@ -60,7 +60,7 @@ class _Table(Rows):
 
     def values(self, names: list[str]) -> Iterator[dict[str, Any]]:
         columns = [_in_chunks(self._column(name)) for name in names]
-        return (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+        return (dict(zip(names, values, strict=True)) for _, *values in zip(range(self.size), *columns, strict=True))
 
     def whole(self) -> Iterator[Any]:
         rows = self.values(list(dict.fromkeys([*(name for name, _ in self._columns), *self._levels])))

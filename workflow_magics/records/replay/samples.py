@@ -254,8 +254,8 @@ class _Nearest:
         prompt, key = prompt_and_key(queued)
         if asked := self._index.asked(prompt, key):
             differs = self._least(setup, [(other, ["key"] * (other_key != key)) for other_key, other in asked])
-            rest = {"history": queued.history, "files": queued.files, "cwd": queued.cwd}  # the index has none of these
-            return differs or " or ".join(name for name, given in rest.items() if given) or None
+            unindexed = {"history": queued.history, "files": queued.files, "cwd": queued.cwd}
+            return differs or " or ".join(name for name, given in unindexed.items() if given) or None
         if setup.id not in self._new_prompt:
             others = [setup.id] if self._index.setup(setup.id) else self._latest_setups
             rest = self._least(setup, [(other, []) for other in others])
