@@ -186,3 +186,8 @@ async def test_to_frame_has_a_row_for_each_call_and_leaves_out_what_was_not_meas
     assert listed(frame.loc[1, ["status", "tokens", "cost"]]) == ["completed", None, None]
     assert wf.load(run.id).to_frame().equals(frame)
     assert (await wf.run("pass")).to_frame().dtypes.equals(frame.dtypes)
+
+
+async def test_an_object_that_prints_as_its_address_is_refused_before_any_spend(model):
+    run = await wf.run(lambda: wf.map(["fine", object()], "Read {item}"), model=model)
+    assert (run.status, "only its address" in run.error, model.requests) == ("error", True, 0)

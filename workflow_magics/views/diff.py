@@ -84,7 +84,7 @@ def _parts(diff: Diff, most: int | None) -> Parts:
 
 
 def _run(state: RunState) -> str:
-    return f"{state.start.id} · {text.line(state.start.meta['name'], 40)} · {_models(state)}"
+    return f"{state.start.id} · {text.line(state.title, 40)} · {_models(state)}"
 
 
 def _models(state: RunState) -> str:

@@ -14,6 +14,7 @@ from workflow_magics.views import templating, text
 from workflow_magics.views.run import budget, spend_chart, summary, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
+_BY_INTEREST = ("Status", "Cost", "Time", "Fresh", "Failed", "Skipped", "Peak", "Tokens")  # for narrow pages
 _NOTICED_SECONDS = 0.2
 _RANGE = "A range allows each request a quarter less time or a third more"
 _LEARNT = ", and for what a second run would have learnt from this one"
@@ -60,7 +61,7 @@ def html(prediction: Prediction) -> str:
 def table_html(predictions: Sequence[Prediction]) -> str:
     template = templating.templates().get_template("what_if_table.html.j2")
     rows = [(change(each), each.status or "queued", figures(each), ranges(each)) for each in predictions]
-    return template.render(headings=HEADINGS, rows=rows)
+    return template.render(headings=_BY_INTEREST, rows=rows)
 
 
 def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
