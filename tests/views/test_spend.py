@@ -36,3 +36,12 @@ async def test_spent_now_stands_beside_saved_by_replay():
     run = await wf.run(ITEMS, args=15, **CAPPED)
     assert "$0.05 · replay saved $0.10" in card(run).text
     assert "Fresh: spent now 5 5,000 $0.05 Replayed: saved 10 10,000 $0.10" in report(run).text
+
+
+async def test_a_wide_run_under_a_cap_is_drawn_to_its_peak_and_eager_gives_its_final_bill():
+    options = CAPPED | {"args": 100, "concurrency": 100, "max_output_tokens": 4096, "fresh": True}
+    narrow, eager = [await wf.run(ITEMS, admission=each, **options) for each in ("reserve", "eager")]
+    assert f"up to {narrow.peak_concurrency}" in card(narrow).text.partition("running")[2]
+    assert "cap $0.200 (stopped by budget maxUSD). With the requests that were already in flight, it came to $1.00" in (
+        card(eager).text
+    )

@@ -101,10 +101,10 @@ def _shown(name: str, value: Any, spec: str | None, conversion: str | None) -> s
             f"cannot fill {{{name}}} with {kind}: the model would get only its repr. "
             f'Take it out of the template, and attach it with files="{name}".'
         )
-    if (kind_of := type(value)).__repr__ is object.__repr__ and kind_of.__str__ is object.__str__ and not spec:
+    if not spec and all(getattr(type(value), each) is getattr(object, each) for each in ("__repr__", "__str__")):
         raise Refused(
-            f"cannot fill {{{name}}} with an object of type {kind_of.__name__}: the model would get only its address. "
-            "Give it a __str__, or make the template a function of the row."
+            f"cannot fill {{{name}}} with an object of type {type(value).__name__}: the model would get only its "
+            "address. Give it a __str__, or make the template a function of the row."
         )
     # One missing value turns a column of integers into floats, which must not change the other rows' prompts.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():

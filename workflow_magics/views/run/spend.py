@@ -100,6 +100,14 @@ def rules(state: RunState) -> list[str]:
     ]
 
 
+def since_the_stop(state: RunState, axis: str) -> str:
+    """Gives the final figure under `eager`, where it may be far above the one that stopped the run."""
+    meter = state.spending.meters.get(axis)
+    if not (meter and state.end and state.start.admission == "eager"):
+        return ""
+    return f" With the requests that were already in flight, it came to {used(meter)}."
+
+
 def way_on(state: RunState, axis: str) -> str:
     flag, start = "--max-usd" if axis == "maxUSD" else "--max-tokens", state.start
     if start.account or start.recovers:

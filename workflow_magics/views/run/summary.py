@@ -143,7 +143,8 @@ def why(state: RunState) -> str:
     kept = _kept(state)
     if stop := state.stop:
         if stop.axis in SPEND_AXES:
-            return f"{spend.HALTED}\nReason: {stop.reason} ({stop.message}).\n{spend.way_on(state, stop.axis)}{kept}"
+            reason = f"{stop.reason} ({stop.message}).{spend.since_the_stop(state, stop.axis)}"
+            return f"{spend.HALTED}\nReason: {reason}\n{spend.way_on(state, stop.axis)}{kept}"
         if stop.axis not in state.start.budget:  # a flow's gate or approval
             return text.block(stop.reason or stop.message, 1200)
         cap = int(state.start.budget[stop.axis])

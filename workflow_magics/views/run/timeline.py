@@ -37,7 +37,8 @@ class Track:
 
 @dataclass(frozen=True)
 class Timeline:
-    width: int
+    width: int  # the run's, or its peak if a chart to that scale would be nearly empty
+    is_peak: bool
     bars: list[Bar] | None
     running: Track
     queued: Track
@@ -49,9 +50,11 @@ def timeline(state: RunState, now: float) -> Timeline:
     length = max(now, SHORTEST_SECONDS)
     width = max(1, state.peaks.concurrency) if state.start.batch else int(state.start.budget["concurrency"])
     detailed = state.peaks.lanes <= width <= MAX_LANES and len(state.spans) <= MAX_BARS
-    buckets = state.activity.buckets
+    buckets, is_peak = state.activity.buckets, not detailed and 0 < state.peaks.concurrency < width / 4
+    width = state.peaks.concurrency if is_peak else width
     return Timeline(
         width,
+        is_peak,
         [_bar(span, length) for span in state.spans] if detailed else None,
         _track(state, length, [each.running for each in buckets], state.slots_in_use, width),
         _track(state, length, [each.queued for each in buckets], state.waiting),
