@@ -1,5 +1,6 @@
 import pytest
 
+from tests.batches.jobs import ANTHROPIC, OPENAI
 from tests.conftest import _point_vendors_at
 from tests.support.batches import BatchServer
 from tests.support.server import KEY
@@ -20,6 +21,6 @@ def server(monkeypatch, workspace):
         yield serving
 
 
-@pytest.fixture(params=["openai:gpt-6-luna", "anthropic:claude-haiku-4-5"], ids=["openai", "anthropic"])
+@pytest.fixture(params=[OPENAI, pytest.param(ANTHROPIC, marks=pytest.mark.slow)], ids=["openai", "anthropic"])
 def vendor(request, server):
     return request.param

@@ -21,8 +21,7 @@ return await pipeline(range(1000), label, check)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("share", [None, Decimal("0.6")], ids=["uncapped", "capped"])
-async def test_a_two_stage_job_of_a_thousand_rows_bills_the_batch_price_and_keeps_its_cap(server, vendor, share):
+async def test_a_two_stage_job_of_a_thousand_rows_bills_the_batch_price_and_keeps_its_cap(server, vendor):
     def respond(request):
         row = int(request.prompt.split()[-1])
         if request.prompt.startswith("Label") and row % 50 in (7, 8):
@@ -30,17 +29,22 @@ async def test_a_two_stage_job_of_a_thousand_rows_bills_the_batch_price_and_keep
         return Say(f"row {row}", usage=(200, 20 + row % 60))
 
     server.respond, server.input_tokens, server.output_tokens = respond, 1960 * 200, 1960 * 50
-    cap = share and share * bill(server, vendor)
+    cap = Decimal("1.1") * bill(server, vendor)
     server.input_tokens = server.output_tokens = 0
     run = await start(vendor, TWO_STAGES, max_usd=cap, admission="hard", max_output_tokens=100)
 
     assert (run.cost, server.direct) == (bill(server, vendor), [])
     assert max(Counter(server.submitted).values()) == 1
-    if cap:
-        assert (run.stopped_by, cap * Decimal("0.99") < run.cost <= cap, len(server.jobs) > 2) == ("maxUSD", True, True)
-    else:
-        assert run.value == [None if row % 50 in (7, 8) else f"row {row}" for row in range(1000)]
-        assert (run.failed, server.sizes) == (40, [1000, 960])
+    assert run.value == [None if row % 50 in (7, 8) else f"row {row}" for row in range(1000)]
+    assert (run.failed, sum(server.sizes), 2 < len(server.sizes) < 9) == (40, 1960, True)
+    assert max(point.spent + point.reserved for point in run.state.spending.curves["maxUSD"].points) <= cap
+
+
+@pytest.mark.parametrize(("admission", "sizes"), [("hard", [2, 1]), ("reserve", [3, 1])])
+async def test_a_cap_that_cannot_cover_the_job_makes_several_batches_and_then_stops(server, admission, sizes):
+    server.respond = lambda request: Say("ok", usage=(200, 100))  # of a worst case of about 390 tokens
+    run = await start(OPENAI, max_tokens=1050, max_output_tokens=100, admission=admission)
+    assert (run.stopped_by, server.sizes, run.tokens) == ("maxTokens", sizes, 300 * sum(sizes))
 
 
 async def test_lines_that_expire_or_fail_fail_their_calls_alone_and_cost_nothing(server, vendor):
@@ -54,6 +58,7 @@ async def test_lines_that_expire_or_fail_fail_their_calls_alone_and_cost_nothing
     assert stages == [("submitting", None), ("submitted", "batch_1"), ("ended", "batch_1")]
 
 
+@pytest.mark.slow
 async def test_expired_lines_neither_stop_the_run_early_nor_go_again_unless_retries_asks(server):
     server.respond = lambda request: EXPIRED if int(request.prompt) < 22 and len(server.jobs) < 3 else "fine"
     rows = list(map(str, range(24)))
@@ -69,6 +74,7 @@ async def test_answers_replay_with_or_without_the_flag(server, vendor, workspace
     assert not (workspace / "workflow-runs" / ".batches.sqlite").exists()
 
 
+@pytest.mark.slow
 async def test_each_turn_of_children_with_tools_and_clarifications_is_a_later_batch(server, vendor):
     def respond(request):
         if len(request.told) == 1:
@@ -95,6 +101,7 @@ return [each.n for each in found], max(widths)
     assert all(request.system.startswith("Count.") for request in server.requests)
 
 
+@pytest.mark.slow
 async def test_a_reply_that_our_limit_cut_off_and_a_refused_way_are_asked_again_in_a_later_batch(server):
     def respond(request):
         if "json_schema" in str(request.body.get("text")):
@@ -115,12 +122,39 @@ async def test_batches_are_split_at_the_vendors_limits_on_count_and_size(server,
     assert (run.value, sorted(server.sizes)) == ([f"On {row}" for row in rows], [1, 2, 3])
 
 
+@pytest.mark.slow
 async def test_no_concurrency_narrows_a_map_and_no_timeout_counts_the_wait(server):
-    script = "return list((await wf.map(args, 'Row {item}')).answer)"
+    script = "return list((await wf.map(args, 'Row {item}', concurrency=2)).answer)"
     run = await waiting(server, OPENAI, script, timeout="200ms")
     await asyncio.sleep(0.25)
     server.paused = False
     assert (len((await run).value), run.failed, server.sizes) == (6, 0, [6])
+
+
+@pytest.mark.slow
+async def test_a_chat_with_a_picture_goes_in_batches_turn_by_turn(server, vendor):
+    script = """
+from PIL import Image
+chat = wf.chat()
+await chat.ask("What is this?", files=[Image.new("RGB", (8, 8))])
+return await chat.ask("Sure?")
+"""
+    server.respond = lambda request: "A square."
+    run = await start(vendor, script)
+    assert (run.value, server.sizes, run.cost) == ("A square.", [1, 1], bill(server, vendor))
+    assert ("image/png" in str(server.requests[0].body), "A square." in str(server.requests[1].body)) == (True, True)
+
+
+@pytest.mark.slow
+async def test_a_fallback_goes_in_a_batch_of_its_own_vendor(server):
+    server.respond = lambda request: EXPIRED if request.path == "/v1/responses" else "from the other"
+    run = await start(OPENAI, f"return await agent('a', fallback=['{ANTHROPIC}'])")
+    assert (run.value, [job.vendor for job in server.jobs]) == ("from the other", ["openai", "anthropic"])
+
+
+async def test_a_users_own_model_object_is_batched_too(server):
+    run = await start(OpenAIResponsesModel("gpt-6-luna"))
+    assert (run.value, server.sizes, run.cost) == (ANSWERS, [6], bill(server, OPENAI))
 
 
 async def test_a_given_price_is_halved_as_a_list_price_would_be(server):
@@ -139,6 +173,7 @@ async def test_the_view_says_that_it_is_safe_to_close_the_notebook(server):
     assert "6 results came at batch prices from 1 batch" in run.report
 
 
+@pytest.mark.slow
 async def test_a_race_holds_the_worst_case_of_a_loser_that_the_vendor_still_has(server):
     script = "return await wf.race([lambda: agent('slow'), lambda: quick()])"
     script = f"import asyncio\nasync def quick():\n    await asyncio.sleep(0.3)\n    return 'quick'\n{script}"

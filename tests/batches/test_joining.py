@@ -38,6 +38,7 @@ async def test_a_result_is_used_once_and_equal_prompts_keep_their_own(server):
     assert (again.value, server.sizes) == (["number 4", "number 3"], [3, 1])
 
 
+@pytest.mark.slow
 async def test_a_child_stopped_in_its_second_turn_joins_that_turns_batch(server):
     server.respond = lambda request: "done" if request.told[1:] else Say(tools=[("look", {})])
     server.at["create"] = lambda: setattr(server, "paused", len(server.jobs) == 1)
@@ -51,6 +52,7 @@ async def test_a_child_stopped_in_its_second_turn_joins_that_turns_batch(server)
     assert (second.value, server.sizes, first.cost + second.cost) == (["done"] * 6, [6, 6], bill(server, ANTHROPIC))
 
 
+@pytest.mark.slow
 async def test_runs_that_do_not_share_a_loop_do_not_both_submit(server):
     script = "return await parallel(agent(first) for first in await parallel(agent(row) for row in args))"
     here = await waiting(server, OPENAI, script)
@@ -60,6 +62,7 @@ async def test_runs_that_do_not_share_a_loop_do_not_both_submit(server):
     assert ((await here).value, server.sizes) == ((await there).value, [6, 6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["create", "created"])
 async def test_a_submission_whose_answer_is_lost_is_found_or_shown_never_to_have_arrived(server, vendor, step):
     await start(vendor, args=list("uvwxyz"))  # other batches of the same size, on more than one page
@@ -69,6 +72,7 @@ async def test_a_submission_whose_answer_is_lost_is_found_or_shown_never_to_have
     assert (run.value, server.sizes) == (ANSWERS, [6, 6, 6])
 
 
+@pytest.mark.slow
 async def test_a_strangers_batch_of_the_same_size_is_waited_for_and_never_taken_or_cancelled(server):
     await stopped(server, ANTHROPIC, args=list("uvwxyz"), store="elsewhere")
     server.at["create"] = once(LOST)
@@ -79,6 +83,7 @@ async def test_a_strangers_batch_of_the_same_size_is_waited_for_and_never_taken_
     assert ((await run).value, [job.cancelling for job in server.jobs]) == (ANSWERS, [False, False])
 
 
+@pytest.mark.slow
 async def test_when_it_cannot_be_known_the_run_refuses_and_says_what_to_do(server, vendor, monkeypatch, capsys):
     server.at = {"created": once(LOST), "list": once(Say("no permission", status=403))}
     first = await start(vendor)
@@ -101,6 +106,7 @@ async def test_a_stop_during_a_submission_waits_a_little_for_its_id(server):
     assert [batch.id for batch in (await run).state.vendor_batches.values()] == ["batch_1"]
 
 
+@pytest.mark.slow
 async def test_passing_errors_are_waited_out_and_a_refusal_ends_the_run_with_nothing_left_behind(server, vendor):
     server.at = {"create": once(Say(f"Bad key {KEY}", status=401))}
     refused = await start(vendor)
@@ -112,6 +118,7 @@ async def test_passing_errors_are_waited_out_and_a_refusal_ends_the_run_with_not
     assert "--patience" in (await start(vendor, fresh=True, patience=0)).error
 
 
+@pytest.mark.slow
 async def test_a_batch_that_the_vendor_rejects_whole_fails_its_calls_with_the_reason(server):
     run = await waiting(server, OPENAI)
     server.jobs[0].rejected, server.paused = "Enqueued token limit reached", False
@@ -127,6 +134,7 @@ async def test_cancel_cancels_a_live_runs_batch_and_collects_what_finished(serve
     assert (again.value, again.replayed, server.sizes, len(server.direct)) == (ANSWERS, 2, [6], 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [True, False])
 async def test_cancel_reaches_the_batch_of_a_run_that_has_ended(server, vendor, capsys, batch):
     server.done_when_cancelled = 2
@@ -136,6 +144,23 @@ async def test_cancel_reaches_the_batch_of_a_run_that_has_ended(server, vendor, 
     assert (await start(vendor, batch=batch)).value == ANSWERS
     assert [request.prompt for request in server.requests].count("a") == 1
     assert len(server.requests) == 6
+
+
+@pytest.mark.slow
+async def test_cancel_covers_the_batches_that_the_latest_run_joined_and_sends_no_key_to_a_new_place(
+    server, capsys, monkeypatch
+):
+    monkeypatch.setenv("MINE", KEY)
+    given = {"model": "anthropic:own", "base_url": server.url, "api_key_env": "MINE"}
+    await stopped(server, args=ROWS[:2], **given)
+    second = start(**given)
+    await until(lambda: len(second.state.vendor_batches) == 2 and is_safe_to_close(second.state))
+    second.cancel()
+    await second
+    monkeypatch.setenv("MINE", f"{KEY}-for-something-else")
+    assert command(capsys, "cancel").count("It was submitted with another key") == 2
+    monkeypatch.setenv("MINE", KEY)
+    assert (command(capsys, "cancel").count("Cancelled batch"), server.sizes) == (2, [2, 4])
 
 
 async def test_an_uncollected_batch_counts_against_its_account_once(server):
@@ -162,11 +187,12 @@ async def test_prune_keeps_a_pending_batch_and_counts_collected_answers_as_a_los
     assert not any(b"On a" in file.read_bytes() for file in workspace.rglob("*") if file.is_file())
 
 
-async def test_a_damaged_record_of_batches_stops_a_run_before_it_spends(server, workspace):
-    await stopped(server, OPENAI)
+async def test_a_damaged_record_of_batches_stops_a_run_before_it_spends(server, workspace, capsys):
+    first = await stopped(server, OPENAI)
     (workspace / "workflow-runs" / ".batches.sqlite").write_bytes(b"not a database" * 100)
     run = await start(OPENAI, batch=False)
     assert ("says which requests are already in a batch" in run.error, server.direct) == (True, [])
+    assert first.id in command(capsys, "runs")
 
 
 @pytest.mark.slow

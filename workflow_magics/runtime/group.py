@@ -77,6 +77,8 @@ class Group:
         lazy: bool = False,
     ) -> None:
         run = self._run = parent.run
+        if kind == "map" and run.state.start.batch:  # its branches are calls, so a width would only split the batch
+            concurrency = None
         self._parent, self._size, self._work, self._width = parent, size, work, concurrency or size
         self.id, self._kind = len(run.state.groups), kind
         parent.name(UNNAMED)

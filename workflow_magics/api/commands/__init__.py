@@ -13,7 +13,9 @@ from workflow_magics.api.commands.show import show
 from workflow_magics.api.handle import Run as Run
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count as parse_count
+from workflow_magics.errors import Refused
 from workflow_magics.records import batches, sizes
+from workflow_magics.records.store import Store
 from workflow_magics.spelling import counted as counted
 from workflow_magics.views import render as render
 from workflow_magics.views import runs
@@ -31,10 +33,17 @@ def _runs(given: Given) -> Shown:
     store, most = deployment.store(given.store), given.most(runs.MAX_RUNS)
     entries = lookup.entries(store)
     notes = [f"The store takes {runs.size(sizes.of_store(store))}."] if entries else []
-    if pending := batches.unfinished(store):
-        runs_of = ", ".join(dict.fromkeys(batch.run for batch in pending))
-        notes.append(f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {runs_of}.")
+    notes += _about_batches(store)
     return Shown(runs.plain(entries, store.path, most, notes), runs.html(entries, store.path, most, notes))
+
+
+def _about_batches(store: Store) -> list[str]:
+    try:
+        pending = batches.unfinished(store)
+    except Refused as error:  # which should not hide the runs
+        return [str(error)]
+    left_by = text.line(", ".join(dict.fromkeys(batch.run for batch in pending)), 200)
+    return [f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {left_by}."] * bool(pending)
 
 
 def _diff(given: Given) -> Shown:

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import json
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -42,8 +43,7 @@ def cancel(given: Given) -> Shown:
     if not pending:
         return Shown(f"Run {run.id} is not running. Its status is {run.status}.")
     _ask_to_cancel(store, pending)
-    lines = Host.current.compute(lambda: _in_a_loop_of_its_own(store, pending))
-    return Shown("\n".join([*lines, "Run the cell again, with or without --batch, to get the answers that are kept."]))
+    return Shown("\n".join(Host.current.compute(lambda: _cancel_all(store, pending))))
 
 
 def _stop(given: Given, run: Run, store: Store, pending: list[Batch]) -> Shown:
@@ -76,16 +76,21 @@ def _ask_to_cancel(store: Store, pending: list[Batch]) -> None:
             opened.ask_to_cancel(batch.name)
 
 
-def _in_a_loop_of_its_own(store: Store, pending: list[Batch]) -> list[str]:
-    async def cancel_all() -> list[str]:
+def _cancel_all(store: Store, pending: list[Batch]) -> list[str]:
+    interrupted = threading.Event()
+
+    async def side_by_side() -> list[str]:
         with closing(BatchStore(store)) as opened:
-            return await asyncio.gather(*(_cancel(opened, batch) for batch in pending))
+            return await asyncio.gather(*(_cancel(opened, batch, interrupted) for batch in pending))
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # since a kernel's own loop is already running
-        return thread.submit(asyncio.run, cancel_all()).result()
+        try:
+            return thread.submit(asyncio.run, side_by_side()).result()
+        finally:
+            interrupted.set()
 
 
-async def _cancel(opened: BatchStore, batch: Batch) -> str:
+async def _cancel(opened: BatchStore, batch: Batch, interrupted: threading.Event) -> str:
     """Cancels a batch, waits a little for its results, and says what became of it."""
     latest = time.monotonic() + WAIT_SECONDS
     endpoint = Endpoint(**json.loads(batch.endpoint))
@@ -96,7 +101,7 @@ async def _cancel(opened: BatchStore, batch: Batch) -> str:
             raise CannotStart("It was submitted with another key. Run its cell again, and cancel that run")
         tracker = Tracker(provider.batch_api, opened, batch.name)
         standing = await tracker.check()
-        while standing.stage not in ("ended", "dropped") and time.monotonic() < latest:
+        while standing.stage not in ("ended", "dropped") and time.monotonic() < latest and not interrupted.is_set():
             await asyncio.sleep(_POLL_SECONDS)
             standing = await tracker.check()
     except CannotStart as error:
@@ -109,7 +114,10 @@ async def _cancel(opened: BatchStore, batch: Batch) -> str:
 def _outcome(batch: Batch, standing: Standing) -> str:
     named, note = _named(batch), f" ({text.line(standing.note, 200)})" if standing.note else ""
     if standing.stage == "ended":
-        return f"Cancelled {named}, and collected the {counted(standing.done, 'answer')} that had finished."
+        return (
+            f"Cancelled {named}, and collected the {counted(standing.done, 'answer')} that had finished. "
+            "The next run, with or without --batch, asks only for the rest."
+        )
     if standing.stage == "dropped":
         return f"The vendor never got {named}, so nothing was billed."
     if standing.stage == "cancelling" and not note:
@@ -127,10 +135,19 @@ def _the_one_run(given: Given) -> Path:
     store = deployment.store(given.store)
     own = [path for path in lookup.live() if given.store is None or path.parent == store.path]
     live = own or [folder.path for folder in map(store.folder, store.run_ids()) if folder.is_live()]
-    found = live or list(dict.fromkeys(store.folder(batch.run).path for batch in batches.unfinished(store)))
+    found = live or _with_batches(store)
     if not found:
         raise Refused(f"No run is running in {store.path}. For another folder, give --store.")
     if len(found) > 1:
         state = "are running" if live else "have left batches with a vendor"
         raise Refused(f"{len(found)} runs {state}. Name one of {', '.join(path.name for path in found)}.")
     return found[0]
+
+
+def _with_batches(store: Store) -> list[Path]:
+    """Gives the runs that left a batch unfinished, or only the latest of them if that had joined the others' too."""
+    pending = batches.unfinished(store)
+    paths = sorted({store.folder(batch.run).path for batch in pending})
+    if paths[1:] and all(batch.name in lookup.load(paths[-1]).state.vendor_batches for batch in pending):
+        return paths[-1:]
+    return paths

@@ -109,9 +109,10 @@ class Batcher:
     async def _gather(self) -> None:
         """Waits until no more requests are on their way, and then submits those that are ready."""
         latest = self.run.now() + LONGEST_WAIT_FOR_QUIET
-        while self.run.now() < latest:
+        while True:
             before, more_to_come = self._count_ready(), self._running_tools or self.holds.keeps_calls_waiting
-            if await self.following.is_quiet() and not more_to_come and before == self._count_ready():
+            settled = await self.following.is_quiet() and not more_to_come
+            if before == self._count_ready() and (settled or self.run.now() > latest):
                 break
         ready, self._ready, self._gathering = self._ready, defaultdict(list), False
         if not self.following.cancelling:

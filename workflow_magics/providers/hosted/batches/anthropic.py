@@ -7,7 +7,7 @@ from anthropic import omit
 from anthropic.types.beta.messages import BetaMessageBatch
 
 from workflow_magics.providers.batches.base import CLOCK_MARGIN_SECONDS, BatchApi, Encoded, Progress, Search
-from workflow_magics.providers.hosted.batches.api import TIMEOUT_SECONDS, VendorApi
+from workflow_magics.providers.hosted.batches.api import SUBMISSION_SECONDS, TIMEOUT_SECONDS, VendorApi
 from workflow_magics.records.batches import Batch, Result
 
 _UNLISTED = {"type": "errored", "error": {"error": {"message": "the batch ended with no result for it"}}}
@@ -22,7 +22,7 @@ class AnthropicBatches(VendorApi, BatchApi):
         betas = json.loads(lines[0][1].group)["betas"] or omit
         with self._asking():
             batches = self._client.beta.messages.batches
-            return str((await batches.create(requests=requests, betas=betas, timeout=TIMEOUT_SECONDS)).id)
+            return str((await batches.create(requests=requests, betas=betas, timeout=SUBMISSION_SECONDS)).id)
 
     async def search(self, batch: Batch, others: Container[str]) -> Search:
         candidates = []

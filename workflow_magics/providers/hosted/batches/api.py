@@ -15,7 +15,8 @@ from workflow_magics.providers.hosted.endpoint import Endpoint
 from workflow_magics.providers.hosted.members import client_of
 from workflow_magics.records.keys import Keys
 
-TIMEOUT_SECONDS = 600  # a submission may be hundreds of megabytes
+TIMEOUT_SECONDS = 60
+SUBMISSION_SECONDS = 600  # it may be hundreds of megabytes
 
 
 class VendorApi:

@@ -52,7 +52,9 @@ class BatchChat(Chat, BatchConversation):
                 return self._failed(error, Wire())
             except (CannotStart, Throttled, Unavailable) as failure:  # one line says nothing of the others
                 raise self._unanswered(str(failure)) from None
-        wire = Wire(usage=json.loads(result.body or "{}").get("usage") or {})
+        reply = json.loads(result.body or "{}")
+        reply = reply.get("message", reply)  # Anthropic's is inside its result
+        wire = Wire(seen=True, model=reply.get("model"), usage=reply.get("usage") or {})
         return self._read(feedback, asked, response, wire, self._within_own(line.output_limit), datetime.now(UTC))
 
     def _batch_request(self, asked: list[messages.ModelMessage], output_limit: int | None) -> BatchRequest:

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from workflow_magics.providers.batches.base import CLOCK_MARGIN_SECONDS, BatchApi, BatchError, Encoded, Progress, Search
-from workflow_magics.providers.hosted.batches.api import TIMEOUT_SECONDS, VendorApi
+from workflow_magics.providers.hosted.batches.api import SUBMISSION_SECONDS, TIMEOUT_SECONDS, VendorApi
 from workflow_magics.records.batches import Batch, Result
 
 _ROUTE = "/v1/responses"
@@ -22,7 +22,7 @@ class OpenAIBatches(VendorApi, BatchApi):
         )
         with self._asking():
             file = ("batch.jsonl", text.encode())
-            return str((await self._client.files.create(file=file, purpose="batch", timeout=TIMEOUT_SECONDS)).id)
+            return str((await self._client.files.create(file=file, purpose="batch", timeout=SUBMISSION_SECONDS)).id)
 
     async def create(self, batch: Batch, lines: Sequence[tuple[str, Encoded]]) -> str:
         with self._asking():
