@@ -166,7 +166,8 @@ function shows(cell: CodeCellModel, view: unknown): boolean {
 /** Replaces the output that shows the same view, unless it is the same already. */
 function replace(cell: CodeCellModel, { data, metadata }: Pick<Content, "data" | "metadata">): void {
   outputsOf(cell).forEach((output, index) => {
-    if (viewOf(output) && viewOf(output) === viewOf({ metadata }) && output.data["text/plain"] !== data["text/plain"]) {
+    const same = output.data["text/plain"] === data["text/plain"] && !output.data[WIDGET] === !data[WIDGET];
+    if (viewOf(output) && viewOf(output) === viewOf({ metadata }) && !same) {
       cell.outputs.set(index, { output_type: "display_data", data, metadata });
     }
   });

@@ -75,6 +75,17 @@ def test_the_widget_follows_the_run_while_run_all_waits_and_the_report_outlives_
     expect(lab.page.locator(".lm-DockPanel-tabBar")).to_contain_text("README.md")
 
 
+def test_the_full_report_shows_its_dollars_as_money(lab):
+    cell = "%%workflow --model sim --max-usd 0.00005 --no-raise\nfor n in range(9): await agent(str(n))"
+    lab.write("run.ipynb", LOAD, cell)
+    lab.open("run.ipynb")
+    lab.command("notebook:run-all-cells")
+    lab.output(1).get_by_role("link", name="full report").click()
+    report = lab.page.locator(".jp-MarkdownViewer")
+    expect(report.get_by_role("row", name="Replayed: saved").get_by_role("cell").last).to_have_text("$0.00")
+    expect(report.locator(".mathjax_ignore")).to_contain_text(re.compile(r"cost \$[\d.]+ exceeded cap \$[\d.]+"))
+
+
 def test_stop_cancels_the_run_and_run_all_with_it(lab, server):
     server.respond = lambda _: server.hold()
     lab.write(

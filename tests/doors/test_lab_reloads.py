@@ -56,6 +56,9 @@ def test_a_run_that_was_never_saved_goes_on_in_its_cell_takes_an_approval_and_en
     lab.reload()
     allowed.release(2)
     expect(view).to_contain_text("2 of 6 calls")
+    expect(view.get_by_text("concurrency", exact=True)).to_be_hidden()
+    view.get_by_role("button", name="Budget").click()
+    expect(view.get_by_text("concurrency", exact=True)).to_be_visible()
     allowed.release(4)
     expect(view).to_contain_text("waiting for approval")
     view.get_by_role("button", name="Approve").click()
@@ -92,6 +95,53 @@ def test_the_panel_answers_an_approval_and_a_lost_kernel_leaves_a_pointer_to_the
     lab.shut_down_kernels()
     lab.reload()
     expect(view).to_contain_text(re.compile(r"was under way .* %workflow show \d{8}-"))
+
+
+def test_notebook_7_keeps_a_run_through_a_reload_and_has_its_progress_approvals_and_report(lab, server, allowed):
+    cell = f"%%workflow --model m --base-url {server.url} --price 1000/0\n{ITEMS}\nawait wf.approve('Go on?')"
+    lab.write("run.ipynb", LOAD, cell)
+    lab.open_in_notebook_7("run.ipynb")
+    lab.command("notebook:run-all-cells", wait=False)
+    expect(lab.output(1)).to_contain_text("0 of 6 calls")
+    lab.reload()
+    allowed.release(2)
+    expect(lab.output(1)).to_contain_text("2 of 6 calls")
+    lab.command("workflow-magics:show-runs")
+    row = lab.page.locator(".wm-run")
+    expect(row).to_contain_text(re.compile(r"run · item 0.*2 of 6 calls.*about \$0.036 in all"))
+    allowed.release(4)
+    row.get_by_role("button", name="Approve").click()
+    expect(lab.output(1)).to_contain_text(re.compile("completed.*full report", re.DOTALL))
+    row.locator(".wm-run-open").click()
+    expect(lab.page.frame_locator(".wm-viewer iframe").locator("#rows")).to_contain_text("On item 5")
+
+
+def test_a_chosen_store_outlasts_a_switch_and_a_reload_and_the_status_bar_follows_run_fresh(lab, server):
+    page, names = lab.page, lab.page.locator(".wm-run-name")
+    flags = f"--model m --base-url {server.url} --price 1000/0 --store kept --name stored"
+    lab.write("run.ipynb", LOAD, f"%%workflow {flags}\nawait parallel([agent('a'), agent('b')])")
+    lab.write("other.ipynb", "")
+    lab.open("run.ipynb")
+    lab.command("notebook:run-all-cells")
+    lab.command("workflow-magics:show-runs")
+    page.locator(".wm-panel header button").click()
+    for folder in (lab.folder.name, "kept"):
+        page.locator(".jp-Dialog .jp-DirListing-item", has_text=folder).dblclick()
+        expect(page.locator(".jp-Dialog .jp-BreadCrumbs")).to_contain_text(folder)
+    page.get_by_role("button", name="Select").click()
+    expect(names).to_have_text(["stored"])
+
+    page.evaluate("jupyterapp.shell.collapseLeft(); jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
+    expect(page.locator(".wm-status")).to_contain_text("$0.002 today")
+    lab.command("workflow-magics:run-fresh")
+    expect(page.locator(".wm-status")).to_contain_text("0 running · $0.004 today")
+
+    lab.wait_until_its_state_has("/kept")
+    lab.reload(f"{lab.folder.name}/other.ipynb")
+    lab.command("workflow-magics:show-runs")
+    expect(names).to_have_text(["stored", "stored"])
+    page.get_by_role("button", name="Follow the notebook again").click()
+    expect(names).to_have_count(0)
 
 
 def test_without_the_extension_a_saved_view_still_ends_as_the_report(lab, server, allowed):

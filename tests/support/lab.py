@@ -60,11 +60,25 @@ class Lab:
         if kernel:
             self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
 
+    def open_in_notebook_7(self, name):
+        self.page.goto(f"{self._url}/notebooks/{(self.folder / name).relative_to(self._root)}?token={self._token}")
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+        )
+
     def reload(self, path=None):
         """Loads the page again, on the same notebook and kernel. What was not saved is lost."""
         path = path or self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
-        self.page.goto(f"{self._url}/lab/tree/{path}")
+        self.page.goto(f"{self._url}/{'notebooks' if '/notebooks/' in self.page.url else 'lab/tree'}/{path}")
         self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
+
+    def wait_until_its_state_has(self, text):
+        """Lab saves its layout and state a moment after each change."""
+        for _ in range(PATIENCE_MS // 100):
+            if text in self.page.request.get(f"{self._url}/lab/api/workspaces?token={self._token}").text():
+                return
+            self.page.wait_for_timeout(100)
+        raise TimeoutError(f"Lab did not save {text}")
 
     def command(self, name, *, wait=True):
         self.page.evaluate(f"async () => {{ {'await' if wait else ''} jupyterapp.commands.execute({name!r}); }}")
@@ -128,6 +142,7 @@ def _server(folder, token, base_url, site):
         f"--IdentityProvider.token={token}",
         f"--ServerApp.base_url={base_url}/",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",

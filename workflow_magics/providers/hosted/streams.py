@@ -119,8 +119,8 @@ async def _events(response: Any, received: list[bytes]) -> AsyncIterator[dict[st
         for event in filter(None, map(_event_in, lines)):
             yield event
     with contextlib.suppress(httpx2.RemoteProtocolError):  # a last line that is cut short is found by what it lacks
-        if event := _event_in(rest):
-            yield event
+        if last := _event_in(rest):
+            yield last
 
 
 def _event_in(line: bytes) -> dict[str, Any] | None:
