@@ -30,7 +30,8 @@ async def test_a_patch_holds_only_the_agents_changes_and_applies_over_uncommitte
         "draft.txt": "untracked\nand more\n",
         "new/é x.txt": "new",
         "run.log": "ignored",
-        "node_modules/a": "", "__pycache__/a": "",
+        "node_modules/a": "",
+        "__pycache__/a": "",
     }
     call = await call_in(repo, edits)
     assert "-unstaged\n+the word is crane\n" in call.patch and " untracked\n+and more\n" in call.patch
