@@ -113,6 +113,7 @@ async def test_passing_errors_are_waited_out_and_a_refusal_ends_the_run_with_not
     assert ("none of it was billed (HTTP 401: Bad key [key removed])" in refused.error, refused.failed) == (True, 0)
     assert not any(server.files.values())
     server.at = {"create": once(Say(status=429)), "check": once(Say(status=500)), "results": once(LOST)}
+    server.at["upload"] = once(LOST)
     assert ((await start(vendor)).value, server.sizes) == (ANSWERS, [6])
     server.at = {"create": lambda: Say(status=429)}
     assert "--patience" in (await start(vendor, fresh=True, patience=0)).error
@@ -193,6 +194,17 @@ async def test_a_damaged_record_of_batches_stops_a_run_before_it_spends(server, 
     run = await start(OPENAI, batch=False)
     assert ("says which requests are already in a batch" in run.error, server.direct) == (True, [])
     assert first.id in command(capsys, "runs")
+
+
+@pytest.mark.slow
+def test_an_interrupted_cell_says_that_its_batch_goes_on_and_cancel_ends_it(server, own_kernel):
+    server.paused = True
+    own_kernel.submit(f"%%agent --model {OPENAI} --batch\nWhy?")
+    own_kernel.wait_for(lambda message: "safe to close the notebook" in str(message["content"]))
+    own_kernel.interrupt()
+    assert "still had 1 request in 1 batch" in own_kernel.finish().traceback
+    assert not server.jobs[0].cancelling
+    assert "Cancelled batch batch_1" in own_kernel.ok("%workflow cancel").stdout
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
-from workflow_magics.views.run import spend, summary
+from workflow_magics.views.run import batches, spend, summary
 
 
 class WorkflowEnding(Exception):
@@ -48,17 +48,21 @@ def ending_of(state: RunState, plan: Plan) -> WorkflowEnding | None:
     if end.status == "cancelled":
         advice = _in_hand(state, plan)
         return WorkflowCancelled(f"{error.removesuffix('.')}. {' '.join(advice)}" if advice else error)
-    return WorkflowError(error, end.traceback, " ".join(_in_hand(state, plan)) if end.so_far else "")
+    return WorkflowError(
+        error, end.traceback, " ".join(_in_hand(state, plan)) if end.so_far else batches.left_behind(state)
+    )
 
 
 def _in_hand(state: RunState, plan: Plan) -> list[str]:
-    """Says which variables the stop left unassigned, and where the results that it had are."""
+    """Says which variables the stop left unassigned, where its results are, and what is still in a batch."""
     found = []
     if names := plan.script.unassigned:
         stale = ", so any value there is an old one" * any(name in plan.variables for name in names)
         found.append(f"Nothing was assigned to {text.line(' or '.join(f'`{name}`' for name in names))}{stale}.")
     if so_far := summary.so_far(state):
         found.append(f"{_spelled(state, plan)}.so_far holds {so_far}.")
+    if left := batches.left_behind(state):
+        found.append(left)
     return found
 
 

@@ -35,20 +35,23 @@ def is_safe_to_close(state: RunState) -> bool:
     return state.status == "running" and bool(pending) and all(each.stage == "submitted" for each in pending)
 
 
+def left_behind(state: RunState) -> str:
+    """Says what a run that has ended left with a vendor, if anything."""
+    if state.status == "running" or not (pending := unfinished(state)):
+        return ""
+    requests = counted(sum(each.requests for each in pending), "request")
+    return (
+        f"When this run ended, the vendor {'still had' if all(each.id for each in pending) else 'may have had'} "
+        f"{requests} in {counted(len(pending), 'batch', 'batches')}, which it bills although they are not counted "
+        f"here. Run it again to collect them without paying twice, or cancel with `%workflow cancel {state.start.id}`."
+    )
+
+
 def notes(state: RunState) -> list[str]:
-    batches = [each for each in state.vendor_batches.values() if each.stage != "dropped"]
-    if not batches or state.status == "running":
+    if state.status == "running":
         return []
-    found = []
-    if pending := unfinished(state):
-        requests = counted(sum(each.requests for each in pending), "request")
-        which = counted(len(pending), "batch", "batches")
-        found.append(
-            f"When this run ended, the vendor {'still had' if all(each.id for each in pending) else 'may have had'} "
-            f"{requests} in {which}, which it bills although they are not counted here. Run it again to collect them "
-            f"without paying twice, or cancel them with `%workflow cancel {state.start.id}`."
-        )
-    if ended := [each for each in batches if each.stage == "ended"]:
+    found = [left] if state.status == "completed" and (left := left_behind(state)) else []  # or else `why` has it
+    if ended := [each for each in state.vendor_batches.values() if each.stage == "ended"]:
         joined = sum(each.run != state.start.id for each in ended)
         earlier = f", of which earlier runs had submitted {joined:,}" if joined else ""
         results = counted(state.batch_results, "result")

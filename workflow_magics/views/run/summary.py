@@ -8,7 +8,7 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import Approval, RunState, Tally
 from workflow_magics.spelling import counted, snake_case
 from workflow_magics.views import text
-from workflow_magics.views.run import questions, spend
+from workflow_magics.views.run import batches, questions, spend
 
 MAX_PHASES = 12
 MAX_TRACEBACKS = 3
@@ -140,6 +140,11 @@ def warning(state: RunState) -> str:
 
 def why(state: RunState) -> str:
     """Says why the run ended as it did, and how to go on. It is empty for one that completed."""
+    reason = _reason(state)
+    return f"{reason}\n{left}" if reason and (left := batches.left_behind(state)) else reason
+
+
+def _reason(state: RunState) -> str:
     kept = _kept(state)
     if stop := state.stop:
         if stop.axis in SPEND_AXES:
