@@ -7,8 +7,10 @@ from decimal import Decimal
 import pytest
 
 import workflow_magics as wf
+from tests.support.checkouts import everything_in, git, write
 from tests.support.flows import flow_of
 from tests.support.server import KEY
+from workflow_magics.cli import main
 
 pytestmark = pytest.mark.slow
 
@@ -183,6 +185,52 @@ async def test_a_metered_program_has_no_way_round_the_gateway(programs, server, 
     environment = dict(line.split("=", 1) for line in programs.noted("environment")[0].splitlines() if "=" in line)
     assert not {"CLAUDE_CODE_USE_BEDROCK", "SHORT"} & environment.keys()
     assert environment["no_proxy"] == "intranet,127.0.0.1" and environment["ANTHROPIC_BASE_URL"] != server.root
+
+
+async def test_whatever_an_agent_does_with_git_its_patch_holds_its_changes(programs, repo):
+    write(repo, {"old.txt": "moves\n" * 9, "run.sh": "true\n", "gone.txt": "x\n"})
+    work = r"""mv old.txt new.txt; chmod +x run.sh; rm gone.txt; ln -s notes.txt link; printf '\0\377' >blob
+        git log --format=%s >history; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm Mine
+        git branch mine; git push -q origin mine; git init -q inner; echo late >>notes.txt; rm -rf .git"""
+    programs.print(RESULT, "", then=work)
+    before, args = everything_in(repo), {"cwd": str(repo), "permissions": "all", "worktree": True}
+    run = await wf.run(ONE_CALL, args=args, model="claude-code://m")
+    assert everything_in(repo) == before
+    changed = await wf.apply(run.calls[0])
+    assert changed == ["blob", "gone.txt", "history", "link", "new.txt", "notes.txt", "run.sh"]
+    assert [(repo / name).read_bytes() for name in ("blob", "history")] == [b"\0\377", b"Begin\n"]
+    assert (repo / "link").is_symlink() and os.access(repo / "run.sh", os.X_OK) and not (repo / "old.txt").exists()
+    assert "mine" not in git(repo, "branch")
+
+
+async def test_one_that_times_out_keeps_its_patch_and_leaves_nothing(programs, repo, scratch):
+    programs.print("", then="echo crane >notes.txt; sleep 600")
+    args = {"cwd": str(repo), "permissions": "edit", "worktree": True, "timeout_ms": 5000}
+    (call,) = (await wf.run(ONE_CALL, args=args, model="claude-code://m")).calls
+    assert (call.cause, "+crane" in call.patch, scratch()) == ("timeout", True, [])
+
+
+async def test_a_wf_model_gives_an_agent_its_own_server_and_key(programs, server, monkeypatch):
+    monkeypatch.setenv("THEIRS", KEY)
+    model = wf.Model("claude-code://m", base_url=server.url, api_key_env="THEIRS", price=(1, 5))
+    run = await wf.run(ONE_CALL, model=model, max_usd=1)
+    assert run.value == "done" and KEY not in programs.noted("environment")[0]
+    assert "ANTHROPIC_API_KEY=" in programs.noted("environment")[0]
+
+
+async def test_a_chat_tells_the_program_what_was_said(programs):
+    source = "import workflow_magics as wf\nchat = wf.chat()\nawait chat.ask('First?')\nawait chat.ask('Second?')"
+    run = await wf.run(source, model="claude-code://m")
+    assert run.status == "completed", run.error
+    assert all(each in programs.noted("prompt")[1] for each in ("First?", "done", "Second?"))
+
+
+async def test_on_its_own_login_its_tool_calls_are_shown(programs, capsys):
+    returned = {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": "heron"}]}}
+    programs.print(TOOL, returned, RESULT)
+    await wf.run(ONE_CALL, model="claude-code://m")
+    main(["show", "--call", "0"])
+    assert "Read({}) -> heron" in capsys.readouterr().out
 
 
 async def test_a_phases_cwd_tools_and_thinking_take_effect(programs, workspace):

@@ -20,6 +20,7 @@ class Codex(Program):
         run = Invocation(["exec", "--json", "--ephemeral", "--skip-git-repo-check", "--model", launch.model])
         run.arguments += ["--sandbox", _SANDBOXES[launch.permissions], "--ignore-rules"]
         settings: dict[str, object] = {"approval_policy": "never"}
+        settings["sandbox_workspace_write.exclude_slash_tmp"] = True  # where the other children's worktrees are
         if launch.thinking:
             settings["model_reasoning_effort"] = "none" if launch.thinking == "off" else launch.thinking
         if gateway := launch.gateway:
