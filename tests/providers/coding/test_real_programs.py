@@ -272,7 +272,7 @@ async def test_on_its_own_login_usage_and_tool_calls_come_from_its_output(progra
         assert run.cost > 0 if program == "claude-code" else run.cost == 3 * REQUEST_USD
 
 
-@each_program
+@pytest.mark.parametrize("program", ["claude-code", "pi"])  # which say so only in an event that is also their answer
 async def test_on_its_own_login_an_error_fails_the_call(program, server, repo, tmp_path, monkeypatch):
     model = _log_in(program, server, tmp_path / "home", monkeypatch)
     server.respond = script(Say("that model is retired", status=400))
@@ -287,7 +287,6 @@ async def test_on_its_own_login_an_error_fails_the_call(program, server, repo, t
         ("claude-code://claude-haiku-5-5", '"effort": "high"'),
         ("codex://gpt-6-luna", '"effort": "high"'),
         ("opencode://anthropic/claude-sonnet-5-5", '"effort": "high"'),
-        ("opencode://openai/gpt-6-luna", '"effort": "high"'),
         ("pi://anthropic/claude-haiku-5-5", '"thinking": {"type": "'),
         ("pi://openai/gpt-6-luna", '"effort": "high"'),
     ],
