@@ -29,6 +29,14 @@ async def test_a_stop_only_ends_the_wait_and_the_next_run_joins_the_batch(server
     assert (second.value, second.cost, server.sizes, server.direct) == (ANSWERS, bill(server, vendor), [6], [])
 
 
+async def test_a_joined_reply_that_a_lower_limit_cut_off_is_billed_and_asked_again(server):
+    server.respond = lambda request: Say("long", truncated=request.max_tokens < 50, usage=(10, 20))
+    await stopped(server, OPENAI, args=["a"], max_output_tokens=20)
+    server.paused = False
+    run = await start(OPENAI, args=["a"], max_output_tokens=100)
+    assert (run.value, server.sizes, run.cost) == (["long"], [1, 1], bill(server, OPENAI))
+
+
 async def test_a_result_is_used_once_and_equal_prompts_keep_their_own(server):
     server.respond = lambda request: f"number {len(server.requests)}"
     await stopped(server, OPENAI, args=["a", "a", "b"])

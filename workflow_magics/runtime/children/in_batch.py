@@ -1,6 +1,7 @@
 """A child's conversation, with each request made as a line of a batch."""
 
 import asyncio
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -9,7 +10,7 @@ from workflow_magics.fingerprint import digest
 from workflow_magics.providers.base import Conversation, Feedback, Turn
 from workflow_magics.providers.batches.base import BatchConversation
 from workflow_magics.providers.executor import OWNER
-from workflow_magics.providers.failures import ChildFailed
+from workflow_magics.providers.failures import AskAnotherWay, ChildFailed
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.records import events
 from workflow_magics.records.batches import Line, Result
@@ -68,6 +69,10 @@ class InBatch(Conversation):
         if turn.tool_calls and not turn.truncated:
             await self._tools_begin()
         self._used(line)
+        if turn.truncated and line.output_limit and line.output_limit < (output_limit or math.inf):
+            again = AskAnotherWay(f"an earlier run's limit of {line.output_limit:,} tokens cut the reply off")
+            again.usage, again.billed = turn.usage, True
+            raise again
         self._turns += not turn.truncated
         return turn
 
