@@ -163,7 +163,12 @@ async def test_children_that_were_already_waiting_make_way_for_a_model_that_come
 
     run = wf.start(lambda: wf.parallel([rows(8)(), later()]), model=throttled)
     await asyncio.sleep(12)
-    assert (answers(run), "4 waiting without a slot" in Page(run._repr_html_()).text) == (4, True)
+    card = Page(run._repr_html_()).text
+    assert (answers(run), "4 waiting without a slot" in card, "throttled:throttled is throttling" in card) == (
+        4,
+        True,
+        True,
+    )
     run.cancel()
     assert ((await run).status, len(events(run, "slot_lent"))) == ("cancelled", 4)
 

@@ -49,7 +49,7 @@ class Sliding:
         self._taken.append((now + 60, amount))
 
     def reset(self, now):
-        return self._taken[0][0] - now if self._taken else 0
+        return self._taken[-1][0] - now if self._taken else 0  # until it is whole again, as both vendors mean it
 
 
 class Fixed(Sliding):

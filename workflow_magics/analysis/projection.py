@@ -52,11 +52,13 @@ def project(state: RunState, now: float) -> Projection:
     need = functools.reduce(Need.plus, (part.need for part in rest.parts), Need())
     unstarted = sum(part.children for part in rest.parts)
     width = max(1.0, min(state.work.width(now, len(state.running)), len(state.running) + unstarted))
+    paused = max([now, state.paused_until, *state.slowed_until.values()]) - now
+    unknowable = state.start.batch or state.down_since  # a vendor takes as long as it likes
     return Projection(
         unmade=round(rest.unmade),
         usd=need.usd or None,
         tokens=need.tokens or None,
-        seconds=None if state.start.batch else need.seconds / width or None,  # a vendor takes as long as it likes
+        seconds=None if unknowable or not need.seconds else paused + need.seconds / width,
         whole=rest.whole,
         stop=min(_stops(state, now, rest, width), key=lambda stop: stop.call, default=None),
     )

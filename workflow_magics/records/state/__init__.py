@@ -210,6 +210,7 @@ class RunState:
     held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
     throttles: int = 0
     paused_until: float = 0.0
+    paused_model: str = ""  # the one that asked for that
     resends: Counter[events.ResendReason] = field(default_factory=Counter)
     cut_off: Spend = field(default_factory=Spend)  # the replies that were asked again
     outages: int = 0

@@ -268,7 +268,8 @@ def _resend(state: RunState, event: events.Throttle | events.Resend) -> None:
     exchange.sequel += (event,)
     if isinstance(event, events.Throttle):
         state.throttles += 1
-        state.paused_until = max(state.paused_until, event.t + event.seconds)
+        if (until := event.t + event.seconds) > state.paused_until:
+            state.paused_until, state.paused_model = until, state.calls[event.call].model
         return
     state.resends[event.reason] += 1
     if event.reason == "cut-off":

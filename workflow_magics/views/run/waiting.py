@@ -29,7 +29,8 @@ def reasons(state: RunState, now: float) -> list[str]:
         held_by = f"a function that is still running after its call ended, for up to {OVERRUN_SECONDS:.0f} s"
         found.append(f"{counted(threads, 'slot')} held by {held_by}")
     if state.paused_until > now:
-        found.append(f"the provider is throttling, and asked for {text.duration(state.paused_until - now)} more")
+        who = text.line(state.paused_model, 60) if len(state.models) > 1 else "the provider"
+        found.append(f"{who} is throttling, and asked for {text.duration(state.paused_until - now)} more")
     elif rates := _rates(state):
         found.append(f"{len(state.running) - state.requests_in_flight:,} between requests: {rates}")
     found += [
