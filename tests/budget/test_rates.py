@@ -29,7 +29,8 @@ def uneven(count):
     return lambda: wf.parallel(wf.agent(prompt, tools=[step]) for prompt in prompts)
 
 
-@pytest.mark.parametrize(("name", "limit"), [(CHAT, Sliding), slow(RESPONSES, Fixed), slow(ANTHROPIC, Bucket)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "limit"), [(CHAT, Sliding), (RESPONSES, Fixed), (ANTHROPIC, Bucket)])
 async def test_a_server_that_enforces_the_tpm_refuses_under_1_percent_at_85_percent_of_it(name, limit):
     server = Limited(limit(30_000))
     run = await wf.run(uneven(160), model=server.model(name), tpm="30k", concurrency=32, max_output_tokens=4000)

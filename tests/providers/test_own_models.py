@@ -173,6 +173,7 @@ async def test_children_that_were_already_waiting_make_way_for_a_model_that_come
     assert ((await run).status, len(events(run, "slot_lent"))) == ("cancelled", 4)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     width=st.integers(1, 5),

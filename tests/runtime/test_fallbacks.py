@@ -88,6 +88,7 @@ async def test_a_wrong_answer_is_no_reason_to_fall_back():
     assert (run.calls[0].cause, second.sent) == ("invalid-output", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [None, 100])
 @pytest.mark.parametrize("error", [refusal(500), refusal(429), refusal(429, retry_after=30)], ids=str)
 async def test_nothing_waits_out_a_long_outage_and_the_first_model_is_used_again_once_it_is_back(error, cap):

@@ -12,6 +12,7 @@ from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.endpoint import destination
+from workflow_magics.providers.model import Model
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.calls import agent
 from workflow_magics.runtime.script import Script
@@ -72,7 +73,7 @@ def _check(models: Mapping[str, list[Any]], options: Options) -> None:
 
 
 def _named(model: Any) -> str:
-    return repr(model) if isinstance(model, str | None) else getattr(model, "__name__", type(model).__name__)
+    return repr(model) if isinstance(model, str | Model | None) else getattr(model, "__name__", type(model).__name__)
 
 
 def _script(call: str, ask: Callable[[], Awaitable[Any]]) -> Script:

@@ -4,6 +4,7 @@ from workflow_magics.api.options import Options, meta
 from workflow_magics.api.options.resolving import budget_for, providers_for
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
+from workflow_magics.providers.model import Model
 from workflow_magics.runtime.approvals import Nobody, Operator
 from workflow_magics.views import text
 
@@ -37,6 +38,8 @@ def _question(options: Options) -> str:
 
 
 def _model(model: object, options: Options) -> str:
+    if isinstance(model, Model):
+        return repr(model)
     if not isinstance(model, str):
         return str(getattr(model, "__name__", None) or getattr(model, "model_name", type(model).__name__))
     return f"{model} at {options.base_url}" if options.base_url else model
