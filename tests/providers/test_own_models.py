@@ -53,6 +53,16 @@ async def test_it_replays_what_the_same_flags_bought_and_a_calls_settings_win(se
     assert [(each.body["temperature"], each.body["seed"]) for each in server.requests] == [(0.5, 1), (1, 1)]
 
 
+async def test_as_a_tag_or_in_a_result_it_is_its_name(server):
+    model = wf.Model("small", base_url=server.url, price="1/2")
+
+    async def script():
+        return model, (await wf.agent("Why?", model=model, tags={"arm": model}, details=True)).tags["arm"]
+
+    run = await wf.run(script)
+    assert run.value == [run.calls[0].model] * 2
+
+
 async def test_its_key_is_removed_even_before_it_is_first_used(workspace, monkeypatch):
     monkeypatch.setenv("OWN_SECRET", OTHER_KEY)
 

@@ -13,7 +13,7 @@ from workflow_magics.runtime.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
 # The options that say where a call goes and how it is filed, which the judge shares with the variants.
-_SHARED = ("model", "provider", "phase", "tags", "attempts", "timeout_ms", "fresh", "key")
+_SHARED = ("model", "provider", "fallback", "phase", "tags", "attempts", "timeout_ms", "fresh", "key")
 
 
 class Verdict(NamedTuple):

@@ -10,6 +10,7 @@ from workflow_magics.budget.quantities import Count, parse_price
 from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
+from workflow_magics.providers.hosted.endpoint import Endpoint
 from workflow_magics.providers.options import KeyVariable, Settings, Url
 from workflow_magics.records import keys
 from workflow_magics.spelling import did_you_mean
@@ -58,6 +59,12 @@ class Model(BaseModel):
     @functools.cached_property
     def limits(self) -> Limits:
         return Limits(self.rpm, self.tpm, self.concurrency, self.api_key_env)
+
+    def for_json(self) -> str:
+        """Gives the text that stands for it in a tag or in a script's return value."""
+        if not isinstance(self.name, str):
+            return str(getattr(self.name, "__name__", None) or getattr(self.name, "model_name", self.name))
+        return Endpoint.parse(self.name, self.base_url).name if self.base_url else self.name
 
     def __hash__(self) -> int:
         return hash((self.name if isinstance(self.name, str) else None, self.base_url, self.price, self.limits))

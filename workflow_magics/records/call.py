@@ -215,7 +215,7 @@ class Call:
 
     @property
     def seconds(self) -> float:
-        """How long its children ran when it was fresh, kept turns included. Waits for a slot, money or a rate do not count."""
+        """How long it ran when it was fresh, kept turns included, less its waits for a slot, money or a rate limit."""
         if self.fell_back_from:
             return round(sum(each.seconds for each in self.by_model), 6)
         if self.original:

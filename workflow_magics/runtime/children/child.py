@@ -219,7 +219,7 @@ class Child:
             self._timeout.start(timeout_ms / 1000, self._time_out)
 
     async def _wait_to_send(self, bound: Bound, resends: Resends) -> float:
-        """Waits until the ledger and the pace both let a request go. Gives the seconds, unless a failure caused them."""
+        """Waits until the ledger and the pace let a request go. Gives the seconds, unless a failure caused them."""
         began, pacing = self._run.loop.time(), self._pacing
         while self._reservation.ticket is None:
             await self._admit(bound)
