@@ -22,6 +22,10 @@ both = grown.assign(**grown_labels)
 answered = both[both.call_status == "completed"]
 assert list(answered.team) == [by_keyword(text)["team"] for text in answered.text]
 assert list(both.call_cause == "missing-value") == list(both.text.isna())""",
+    "receipts": """
+assert (estimate.fresh, first.fresh, second.fresh, second.replayed) == (12, 12, 1, 11)
+assert [call.files[0].name for call in second.calls if not call.replayed] == ["receipts/04.png"]
+assert set(table.call_status) == {"completed"} and len(list(Path("workflow-runs/.files").iterdir())) == 13""",
     "review-code": """
 assert (short.status, short.calls[-1].label, short.calls[-1].status) == ("completed", "writer", "completed")
 assert sub.blocked and whole.fresh and whole.replayed
