@@ -18,7 +18,7 @@ Client = Callable[[list[str]], Awaitable[list[str]]]
 async def ours(rows: int, url: str) -> dict[str, float]:
     import workflow_magics as wf
 
-    os.environ |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
+    os.environ |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "a-made-up-key-to-keep-out-of-records"}
 
     async def client(asked: list[str]) -> list[str]:
         async def script() -> list[str]:

@@ -81,3 +81,27 @@ async def test_a_compressed_reply_is_read_and_its_connection_is_used_again(serve
         finally:
             compressing.shutdown()
     assert (run.value, len(set(ports))) == (["ok", "ok"], 1)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"prompt_tokens_details": {"cached_tokens": 600, "audio_tokens": 0}, "completion_tokens_details": {}},
+        {"prompt_tokens_details": {"audio_tokens": 300}},
+        {"completion_tokens_details": {"reasoning_tokens": 40}},
+    ],
+)
+@pytest.mark.parametrize("tier", [None, "default", "priority"])
+async def test_our_own_client_bills_what_a_users_client_bills(server, monkeypatch, more, tier):
+    def edit(reply):
+        reply["usage"] |= more
+        reply["service_tier"] = tier
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.respond = lambda request: Say("ok", usage=(1000, 50), edit=edit)
+    ours = await wf.run("await agent('a')", model="openai-chat:gpt-4o-mini")
+    async with OpenAIChatModel("gpt-4o-mini") as model:
+        theirs = await wf.run("await agent('a')", model=model)
+    assert ours.calls[0].usage == theirs.calls[0].usage
+    assert ours.cost > 0

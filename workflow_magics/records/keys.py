@@ -46,7 +46,7 @@ class Keys:
         if not isinstance(value, Timed):
             return self.without(value)
         for name in type(value).__dataclass_fields__:
-            if isinstance(field := getattr(value, name), _HOLDS_TEXT):
+            if isinstance(field := getattr(value, name), _HOLDS_TEXT) and field:
                 setattr(value, name, self.without(field))
         return value
 

@@ -20,7 +20,7 @@ from workflow_magics.providers.base import Conversation, Feedback, Message, Prom
 from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
 from workflow_magics.providers.files import MOST_BYTES, Attachment
 from workflow_magics.providers.hosted import caching, errors, files, rate_limits, replies, streams
-from workflow_magics.providers.hosted.extras import body_of, extras_of
+from workflow_magics.providers.hosted.extras import Extras, body_of, extras_of
 from workflow_magics.providers.hosted.members import client_of, members
 from workflow_magics.providers.hosted.settings import settings_for
 from workflow_magics.providers.hosted.usage import Billing, UsageReader
@@ -31,6 +31,7 @@ from workflow_magics.records.keys import Keys
 
 # Anthropic asks that a longer reply be streamed, since networks drop a connection that is idle for ten minutes.
 MOST_UNSTREAMED = 21_333
+_MOST_SETTINGS = 256  # that are remembered. A script may give each call its own seed
 
 
 class Shared:
@@ -41,17 +42,28 @@ class Shared:
         self.billing, self.ways = Billing(tariff), Ways(model)
         self.streams = streams.dialect_of(self.members)  # until the server refuses to
         self.limit_renamed = False  # OpenAI's and Azure's reasoning models refuse the name that other servers need
+        self._settings: dict[str, tuple[ModelSettings, dict[str, Any], Extras]] = {}
+
+    def settings_of(self, prompt: Prompt) -> tuple[ModelSettings, dict[str, Any], Extras]:
+        """Gives a call's checked settings, those with the model's own, and what they add to a request's cost."""
+        if (key := repr((prompt.settings, prompt.max_output_tokens))) not in self._settings:
+            if len(self._settings) >= _MOST_SETTINGS:
+                self._settings.clear()
+            given = settings_for(self.model, prompt)
+            merged = {**(self.members[0].settings or {}), **given}
+            self._settings[key] = given, merged, extras_of(self.members[0], merged)
+        return self._settings[key]
 
 
 class Chat(Conversation):
     def __init__(self, shared: Shared, prompt: Prompt) -> None:
         self._shared, self._prompt, self._contract = shared, prompt, prompt.contract
-        self._tools, self._given_settings = _tools(prompt), settings_for(shared.model, prompt)
+        self._tools = _tools(prompt)
+        self._given_settings, settings, self._extras = shared.settings_of(prompt)
         self._system = _paragraphs(prompt.system, *(tool.instructions for tool in prompt.tools))
         self._ways = shared.ways.for_contract(prompt.contract, tools=bool(self._tools))
-        settings = {**(shared.members[0].settings or {}), **self._given_settings}
-        self._extras, self._extra_body = extras_of(shared.members[0], settings), body_of(settings)
-        whole = replace(prompt, system=self._system)
+        self._extra_body = body_of(settings)
+        whole = prompt if self._system == prompt.system else replace(prompt, system=self._system)
         self._usage = UsageReader(whole, self._tools, self._extra_body, self._extras, shared.billing)
         self._usage.may_cache = caching.may_ask(shared.members[0], prompt, settings)
         self._usage.most_for = functools.partial(files.most_tokens, shared.members[0])
@@ -243,7 +255,9 @@ def _paragraphs(*texts: str | None) -> str | None:
 
 def _sendable(parts: Any) -> list[Any]:
     """Gives the parts of a message with text that can be encoded."""
-    return [
-        replace(part, **{name: encodable(vars(part)[name]) for name in ("content", "args") if name in vars(part)})
-        for part in parts
-    ]
+    mended = []
+    for part in parts:
+        field = "args" if hasattr(part, "args") else "content"
+        given = getattr(part, field, None)
+        mended.append(part if (safe := encodable(given)) is given else replace(part, **{field: safe}))
+    return mended

@@ -14,6 +14,7 @@ from pydantic_ai.providers import Provider, infer_provider_class
 
 from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.hosted.endpoint import Endpoint
+from workflow_magics.providers.hosted.plain import read_plain_replies
 from workflow_magics.providers.hosted.transport import Transport
 from workflow_magics.spelling import did_you_mean
 
@@ -67,6 +68,8 @@ def build_model(endpoint: Endpoint) -> Model:
     elif endpoint.provider == "bedrock":
         service = "bedrock-runtime"  # boto3 has no option for this on a client that is already built
         provider.client.meta.events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
+    if type(model).__name__ == "OpenAIChatModel":
+        read_plain_replies(model)
     return model
 
 
@@ -78,7 +81,7 @@ def _use_aiohttp(client: Any) -> None:
     if direct and type(client).__name__ == "AsyncOpenAI" and client.api_key:  # and not a token that must be renewed
         from workflow_magics.providers.hosted.lean import LeanTransport
 
-        http._transport = LeanTransport(client, http)
+        http._transport = LeanTransport(client)
     else:
         http._transport = Transport()
 

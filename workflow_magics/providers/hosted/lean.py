@@ -6,7 +6,6 @@ success, so errors and odd replies mean what they would without this.
 
 import asyncio
 import contextlib
-import functools
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ import httpx2
 from openai import APIConnectionError, AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion
 
+from workflow_magics.providers.hosted import wire
 from workflow_magics.providers.hosted.transport import Envelope, Transport, as_httpx_errors
 
 _ABOUT_THE_ENVELOPE = ("extra_headers", "extra_query", "timeout")
@@ -30,11 +30,11 @@ _INSTEAD: ContextVar[Callable[[httpx2.Request], httpx2.Response] | None] = Conte
 class LeanTransport(Transport):
     """Takes over the chat completions of a client whose requests all come to this transport, and not to a proxy."""
 
-    def __init__(self, client: AsyncOpenAI, http: httpx2.AsyncClient) -> None:
+    def __init__(self, client: AsyncOpenAI) -> None:
         super().__init__()
         self._sdk_create: Any = client.chat.completions.create
-        self._http, self._learning = http, asyncio.Lock()
-        self._learnt: dict[str, tuple[Envelope, httpx2.Request]] = {}
+        self._learning = asyncio.Lock()
+        self._learnt: dict[str, Envelope] = {}
         client.chat.completions.create = self._create  # type: ignore[method-assign]
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -51,7 +51,7 @@ class LeanTransport(Transport):
             await self._learn(options, given)
         if given.get("stream") or extra.get("stream") or not body or options not in self._learnt:
             return await self._sdk_create(**given)
-        outcome = await self._exchange(*self._learnt[options], body)
+        outcome = await self._exchange(self._learnt[options], body)
         if isinstance(outcome, ChatCompletion):
             return outcome
 
@@ -66,7 +66,7 @@ class LeanTransport(Transport):
         """Has the SDK build a request that is never sent, and keeps its envelope."""
 
         def keep(request: httpx2.Request) -> httpx2.Response:
-            self._learnt[options] = Envelope.of(request), httpx2.Request(request.method, request.url)
+            self._learnt[options] = Envelope.of(request, "accept-encoding")  # aiohttp says what it can decompress
             raise httpx2.ConnectError("not sent")
 
         async with self._learning:
@@ -82,22 +82,20 @@ class LeanTransport(Transport):
             _INSTEAD.reset(token)
 
     async def _exchange(
-        self, envelope: Envelope, request: httpx2.Request, body: bytes
+        self, envelope: Envelope, body: bytes
     ) -> ChatCompletion | httpx2.Response | httpx2.TransportError:
         try:
-            async with await self.send(envelope, body) as reply:
+            async with await self.send(envelope, body, decompress=True) as reply:
                 with as_httpx_errors():
                     content = await reply.read()
         except httpx2.TransportError as error:
             return error
-        unread = functools.partial(httpx2.Response, reply.status, headers=reply.raw_headers, request=request)
-        if reply.status == 200 and reply.content_type == "application/json":
-            with contextlib.suppress(ValueError, httpx2.DecodingError):
-                response = unread(content=content)
-                for hook in self._http.event_hooks["response"]:
-                    await hook(response)
-                return ChatCompletion.model_validate_json(response.content, strict=True)
-        return unread(stream=httpx2.ByteStream(content))
+        if reply.status == 200 and reply.content_type == "application/json" and (heard := wire.LISTENING.get()):
+            wire.hear(heard, content, {name.lower(): value for name, value in reply.headers.items()})
+            with contextlib.suppress(ValueError):
+                return ChatCompletion.model_validate(heard.body, strict=True)
+        headers = [(name, value) for name, value in reply.raw_headers if name.lower() != b"content-encoding"]
+        return httpx2.Response(reply.status, headers=headers, stream=httpx2.ByteStream(content))
 
 
 def _encoded(fields: dict[str, Any], extra: Any) -> bytes | None:

@@ -29,8 +29,8 @@ class Envelope(NamedTuple):
     timeout: aiohttp.ClientTimeout
 
     @classmethod
-    def of(cls, request: httpx2.Request) -> "Envelope":
-        seconds, framing = request.extensions.get("timeout", {}), ("content-length", "transfer-encoding")
+    def of(cls, request: httpx2.Request, *left_out: str) -> "Envelope":
+        seconds, framing = request.extensions.get("timeout", {}), ("content-length", "transfer-encoding", *left_out)
         headers = [(name, value) for name, value in request.headers.multi_items() if name not in framing]
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=seconds.get("connect"), sock_read=seconds.get("read"))
         url = URL(str(request.url), encoded=True).with_user(None)  # httpx has made a header of a password
@@ -46,7 +46,7 @@ class Transport(httpx2.AsyncBaseTransport):
         reply = await self.send(Envelope.of(request), await request.aread())
         return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply))
 
-    async def send(self, envelope: Envelope, body: bytes) -> aiohttp.ClientResponse:
+    async def send(self, envelope: Envelope, body: bytes, *, decompress: bool = False) -> aiohttp.ClientResponse:
         """Sends one request, once, and gives its reply as soon as the headers have come."""
         if self._session is None or self._session.closed:
             self._holder = _held_session()
@@ -60,6 +60,7 @@ class Transport(httpx2.AsyncBaseTransport):
                 timeout=envelope.timeout,
                 ssl=self._trusted if envelope.url.scheme == "https" else True,
                 allow_redirects=False,
+                auto_decompress=decompress,
             )
 
     async def aclose(self) -> None:
@@ -75,8 +76,7 @@ async def _held_session() -> AsyncGenerator[aiohttp.ClientSession]:
     """Yields one session. As a generator, it is closed by a loop that ends first."""
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),  # httpx keeps them, and also decompresses
-        auto_decompress=False,
+        cookie_jar=aiohttp.DummyCookieJar(),  # httpx keeps them
         max_field_size=_LONGEST_HEADER,
     ) as session:
         yield session

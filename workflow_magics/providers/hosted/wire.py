@@ -22,6 +22,7 @@ class Wire:
     """What came back for one request. It stays empty for a client that is not built on httpx, and for an HTTP error."""
 
     seen: bool = False
+    body: dict[str, Any] | None = None  # mended, if it was one JSON object
     model: Any = None
     usage: dict[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -31,7 +32,7 @@ class Wire:
     arguments: dict[str, str] = field(default_factory=dict)  # by tool call id, where they came as an object
 
 
-_LISTENING: ContextVar[Wire | None] = ContextVar("wire", default=None)
+LISTENING: ContextVar[Wire | None] = ContextVar("wire", default=None)
 
 
 @contextlib.contextmanager
@@ -41,25 +42,33 @@ def listening(clients: list[Any]) -> Iterator[Wire]:
         hooks = getattr(getattr(client, "_client", None), "event_hooks", None)
         if hooks is not None and _listen not in hooks["response"]:
             hooks["response"].append(_listen)
-    token = _LISTENING.set(wire := Wire())
+    token = LISTENING.set(wire := Wire())
     try:
         yield wire
     finally:
-        _LISTENING.reset(token)
+        LISTENING.reset(token)
 
 
 async def _listen(response: Any) -> None:
-    if (wire := _LISTENING.get()) is None:
+    if (wire := LISTENING.get()) is None:
         return
     Wire.__init__(wire)  # a FallbackModel may have had an earlier reply
     if not response.is_success:
         return
     content = await response.aread()
-    wire.seen, wire.headers = True, response.headers
-    if "event-stream" in response.headers.get("content-type", ""):
+    if hear(wire, content, response.headers):
+        response._content = json.dumps(wire.body).encode()
+
+
+def hear(wire: Wire, content: bytes, headers: Mapping[str, str]) -> bool:
+    """Reads a successful reply into `wire`, and says whether the SDK should get the mended body."""
+    wire.seen, wire.headers = True, headers
+    if "event-stream" in headers.get("content-type", ""):
         _read_events(content, wire)
-    elif isinstance(body := _parsed(content), dict) and _read_body(body, content, wire):
-        response._content = json.dumps(body).encode()
+    elif isinstance(body := _parsed(content), dict):
+        wire.body = body
+        return _read_body(body, content, wire)
+    return False
 
 
 def _parsed(content: bytes, **options: Any) -> Any:
@@ -86,7 +95,8 @@ def _read_body(body: dict[str, Any], content: bytes, wire: Wire) -> bool:
     sent_error = body.get("error")
     wire.error = _error_in(body) or (body.copy() if body.get("object") == "error" else None)
     wire.tells_cut_off = "output" not in body or "incomplete_details" in body
-    if any(isinstance(arguments, dict) for _, arguments in _tool_calls(body)):
+    may_call = b'"arguments"' in content or b'"input"' in content
+    if may_call and any(isinstance(arguments, dict) for _, arguments in _tool_calls(body)):
         calls = _tool_calls(_parsed(content, parse_float=Decimal))
         wire.arguments = {call_id: _written(each) for call_id, each in calls if isinstance(each, dict)}
     if choices := _objects(body.get("choices")):
