@@ -226,7 +226,10 @@ async def test_a_chat_tells_the_program_what_was_said(programs):
 
 
 async def test_on_its_own_login_its_tool_calls_are_shown(programs, capsys):
-    returned = {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": "heron"}]}}
+    returned = {
+        "type": "user",
+        "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": "heron"}]},
+    }
     programs.print(TOOL, returned, RESULT)
     await wf.run(ONE_CALL, model="claude-code://m")
     main(["show", "--call", "0"])
