@@ -26,8 +26,8 @@ test: $(VENV)/has-test
 	$(PYTEST) -m "not slow"
 
 # Adds the tests that need Chromium, Node, git, a Dask cluster or the real model, and the long ones.
-test-all: $(VENV)/has-test
-	$(PYTEST)
+test-all: test
+	$(PYTEST) -m slow
 
 lint: lint-python $(if $(shell command -v npm),lint-extension)
 
