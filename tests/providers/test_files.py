@@ -46,6 +46,7 @@ async def test_files_arrive_as_the_vendors_own_parts_without_their_names(client,
     assert (run.path / "journal.jsonl").read_text().count("base64") == 0
 
 
+@pytest.mark.slow
 async def test_a_url_is_passed_on_for_the_provider_to_fetch(client, server):
     urls = [f"{NOWHERE}/a.PNG?v=2", ImageUrl(f"{NOWHERE}/picture")]
     if not client.startswith("openai-chat"):
@@ -55,6 +56,7 @@ async def test_a_url_is_passed_on_for_the_provider_to_fetch(client, server):
     assert [run.fresh for run in runs] == [1, 0]
 
 
+@pytest.mark.slow
 async def test_audio_and_an_images_detail_reach_a_model_that_takes_them(server):
     rough = BinaryContent(picture(), media_type="image/png", vendor_metadata={"detail": "low"})
     run = await ask_each([sound(), rough], [sound(), picture()], model="omni", base_url=server.url, concurrency=1)
@@ -147,6 +149,7 @@ async def test_a_tools_image_is_shown_to_the_model_and_a_kept_turn_goes_on_with_
     assert picture() in [path.read_bytes() for path in (run.path / "files").iterdir()]
 
 
+@pytest.mark.slow
 async def test_a_kept_turn_whose_files_are_gone_runs_its_tool_again_and_is_not_bought_again(server):
     server.respond = looking
     Path("page.png").write_bytes(picture())
@@ -157,6 +160,7 @@ async def test_a_kept_turn_whose_files_are_gone_runs_its_tool_again_and_is_not_b
     assert (run.value, len(server.requests), Path("scans").read_text()) == (["Seen"], 2, "||")
 
 
+@pytest.mark.slow
 async def test_a_call_is_fresh_when_a_tool_that_reads_gives_another_image(server):
     server.respond, fresh = looking, []
     for colour, limit in [("red", {"turns": 1}), ("blue", {}), ("blue", {}), ("green", {})]:
@@ -169,6 +173,7 @@ async def test_a_call_is_fresh_when_a_tool_that_reads_gives_another_image(server
     ]
 
 
+@pytest.mark.slow
 async def test_a_dry_run_scales_a_pilot_by_the_size_of_each_image(server):
     def billed(request):
         ((*_, data),) = files_in(request.body)
