@@ -186,7 +186,7 @@ def _files(calls: Sequence[Call], messages: Iterable[events.Message]) -> list[Fi
 def _about(file: File) -> str:
     if file.url:
         return "fetched by the provider"
-    extent = "{:,} \xd7 {:,}".format(*file.pixels) if file.pixels else file.pages and counted(file.pages, "page")
+    extent = "{:,} \xd7 {:,}".format(*file.pixels) if file.pixels else counted(file.pages, "page") if file.pages else ""
     return " · ".join(filter(None, (text.line(file.media_type.rpartition("/")[2].upper()), extent, size(file.size))))
 
 
