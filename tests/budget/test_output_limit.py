@@ -176,3 +176,15 @@ async def test_the_report_sets_apart_the_cached_tokens_that_the_cap_leaves_out(s
     server.respond = lambda _: Say("a", usage=(1000, 10), cached=900)
     run = await wf.run(rows(1), model="m", base_url=server.url, max_tokens="1M")
     assert "maxTokens leaves out 900 tokens" in run.report
+
+
+@pytest.mark.parametrize("cents", [25, 40, 150])
+async def test_a_server_that_adds_a_long_prompt_of_its_own_passes_the_cap_by_one_request(cents):
+    class Padding(Billing):
+        async def request(self, *asked):
+            response = await super().request(*asked)
+            response.usage.input_tokens = 900
+            return response
+
+    run = await wf.run(rows(200), model=Padding(), price="10/10", max_usd=cents / 100, concurrency=32)
+    assert run.cost == Decimal(cents + 1) / 100

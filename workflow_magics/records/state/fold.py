@@ -254,6 +254,8 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
         exchange.held = Bill.of_abandoned(exchange.bound, exchange.limit, kind.guide.dearest_request)
     if state.spending.meters:
         state.spending.settle(event.t, exchange.worst, exchange.bill)
+        if usage and (most := exchange.bound.input_tokens) is not None:
+            state.spending.input_overran |= (usage.input_tokens or 0) > most
     if event.basis:
         state.bases[event.basis] += 1
         exchange.estimate = event

@@ -49,6 +49,7 @@ class Spending:
         self.latest_limit: int | None = None  # if it was fitted
         self.latest_is_a_guess = False  # because too few replies of its kind were known
         self.overruns = 0  # requests that used more than was reserved for them
+        self.input_overran = False  # whether a server has billed more input than a request could hold
         self.narrowed_seconds = 0.0  # how long calls waited for the ledger beside a free slot
         self.narrowing_axis: str | None = None
 

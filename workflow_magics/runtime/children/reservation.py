@@ -26,7 +26,8 @@ class Reservation:
         self.bound = UNKNOWN
         self.limit = FixedLimit(spec.prompt.max_output_tokens)
         self._progress: finishing.Progress | None = None
-        gate, kind = self._gate, branch.run.state.kinds[queued.kind or queued.setup]
+        gate = self._gate
+        kind = self._kind = branch.run.state.kinds[queued.kind or queued.setup]
         if spec.fitted and gate.capped_axes:
             may_be_abandoned = spec.context.race is not None or spec.limits.timeout_ms is not None
             server = branch.shared.server_limits[spec.provider.identity]
@@ -44,13 +45,18 @@ class Reservation:
             ticket.worst = bound.worst(self.limit.tokens)
             self._check_enforceable(ticket.worst)
         if isinstance(self.limit, FittedLimit):
-            ticket.quote = lambda: bound.worst(self.limit.choose(bound))
+            ticket.quote = self._quote
         if self._progress:
             ticket.progress = self._progress
             ticket.held_back = lambda: self._run.record(events.HeldBack(call=self._queued.call))
         if context.panel and age is None and self._queued.attempt == 1:
             ticket.prepayment = context.panel.prepayment
         return ticket
+
+    def _quote(self) -> Charge:
+        """Fits the limit, and gives the worst case. A small limit leaves no slack for a server that bills more."""
+        worst = self.bound.worst(self.limit.choose(self.bound))
+        return worst.or_more(self._kind.guide.dearest_request) if self._run.state.spending.input_overran else worst
 
     def admitted(self, ticket: Ticket) -> None:
         self.ticket = ticket
