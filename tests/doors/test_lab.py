@@ -26,12 +26,6 @@ def shared_lab(tmp_path_factory):
         yield started
 
 
-@pytest.fixture
-def lab(shared_lab, workspace):
-    yield shared_lab.within(workspace)
-    shared_lab.shut_down_kernels()
-
-
 def test_the_widget_follows_the_run_while_run_all_waits_and_the_report_outlives_the_kernel(lab, server):
     hostile = "<img src=x onerror=alert(1)> costs $1 or $2"
     allowed = threading.Semaphore(0)

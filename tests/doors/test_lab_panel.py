@@ -31,13 +31,6 @@ def shared_lab(tmp_path_factory):
         yield started
 
 
-@pytest.fixture
-def lab(shared_lab, workspace):
-    yield shared_lab.within(workspace)
-    shared_lab.page.unroute_all()
-    shared_lab.shut_down_kernels()
-
-
 def finished(**options):
     with ThreadPoolExecutor() as threads:  # this thread's loop is Playwright's
         return threads.submit(run_virtually, wf.run("await agent('hello')", model="sim", **options)).result()

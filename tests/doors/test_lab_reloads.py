@@ -23,13 +23,6 @@ def shared_lab(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(shared_lab, workspace):
-    yield shared_lab.within(workspace)
-    shared_lab.page.unroute_all()
-    shared_lab.shut_down_kernels()
-
-
-@pytest.fixture
 def allowed(server):
     """Lets the server answer, one request for each release."""
     allowed = threading.Semaphore(0)
