@@ -11,7 +11,9 @@ import workflow_magics as wf
 from tests.support.pages import card
 from tests.support.server import Say
 from workflow_magics.analysis.projection import project
+from workflow_magics.api import console
 from workflow_magics.views import render
+from workflow_magics.views.run.progress import progress
 
 CENT = wf.Sim(latency=2, input_tokens=0, output_tokens=1000, price=(0, 10))
 ROWS = "await parallel(agent(f'Row {n}') for n in range(args))"
@@ -94,6 +96,49 @@ async def test_the_row_allows_for_dearer_calls_further_on():
     await wf.run(script, model=CENT, args=3)
     shown, run = await after(2.5, script, args=100, max_usd=2.8)
     assert run.fresh + run.replayed - 3 == pytest.approx(int(re.search(r"near row (\d+)", shown)[1]), abs=4)
+
+
+async def test_a_pilots_later_stages_are_projected_at_the_jobs_size_unless_they_were_edited_out():
+    later = ROWS.replace("Row", "Again") + "\nawait parallel(agent(f'Judge {n}') for n in (1, 2))"
+    await wf.run(f"{ROWS}\n{later}", model=CENT, args=10)
+    for script, expected in ((ROWS, "4 of 40 calls"), (f"{ROWS}\n{later}", "4 of about 82 calls")):
+        run = wf.start(script, model=CENT, args=40, fresh=True)
+        await asyncio.sleep(2.5)
+        shown = card(run).text
+        run.cancel()
+        await run
+        assert expected in shown
+    assert "about $0.82 in all" in shown
+
+
+async def test_a_log_is_warned_of_the_cap_once(capsys):
+    run = wf.start(ROWS, model=CENT, args=60, total_agents=30)
+    console.ProgressLog(run._control)
+    await run
+    said = capsys.readouterr().err
+    assert said.count("will stop the run near row 30 of 60") == 1
+    assert re.search(r"\d+ of 60 calls · about \d+ s left", said)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "await parallel(wf.race([agent(f'a {n}'), agent(f'b {n}')]) for n in range(6))",
+        "await pipeline(range(6), lambda n: wf.fusion(f'q {n}', [None, None], None), lambda a: agent(f'b {a}'))",
+        "async def long():\n    for n in range(260): await agent(str(n))\nawait parallel([long(), parallel([])])",
+        "await parallel(agent(str(n), attempts=3, model=wf.Sim(failure_rate=0.6)) for n in range(12))",
+        {"name": "f", "phases": [{"id": "each", "type": "map", "over": "[1, 2, 3, 4, 5]", "task": "On {item}"}]},
+    ],
+    ids=["races", "panels", "a long branch", "retries", "a flow"],
+)
+async def test_progress_stays_within_its_total_whatever_the_shape_of_the_work(script):
+    run, shares = wf.start(script, model=wf.Sim(latency=(0.5, 2)), max_usd=1), []
+    while run.status == "running":
+        await asyncio.sleep(0.3 + run.elapsed / 10)
+        if ahead := progress(run.state, run.elapsed):
+            shares.append(ahead.share)
+    assert (await run).status == "completed"
+    assert 0 <= min(shares) < max(shares) <= 1
 
 
 async def test_the_counts_add_up_and_say_what_fresh_children_are(model):

@@ -21,7 +21,7 @@ _FIXED_SIZE = 5  # a `parallel` this small is taken to be written out, and not t
 
 def expected_after(kind: str, size: int, run: RunFolder) -> list[events.Expected]:
     """Gives the calls that followed those of `kind` in the latest pilot, scaled to a fan-out of `size`."""
-    with contextlib.suppress(OSError, UnreadableJournal):
+    with contextlib.suppress(OSError, UnicodeError, UnreadableJournal):
         for _, folder in zip(range(_MOST_READ), _small_runs(Store(run.path.parent)), strict=False):
             pilot = folder.read()
             first = next((call for call in pilot.calls if call.kind == kind), None)
