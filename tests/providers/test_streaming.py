@@ -31,6 +31,7 @@ async def test_text_shows_before_its_reply_ends_and_holds_no_part_of_a_key(serve
     server.respond = lambda _: Say(text, midway=lambda: go_on.wait(60))
     run = wf.start(ASK, model=client, stream=True)
     try:
+        await asyncio.to_thread(server.wait_until, lambda: server.requests)
         while "Because" not in (shown := card(run).text):
             assert run.status == "running"
             await asyncio.sleep(0.01)
@@ -122,6 +123,7 @@ async def test_sim_streams_in_the_time_that_it_would_have_taken():
     assert (await run).elapsed == pytest.approx(10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "headless", "streams"),
     [

@@ -120,6 +120,7 @@ async def test_a_log_is_warned_of_the_cap_once(capsys):
     assert re.search(r"\d+ of 60 calls · about \d+ s left", said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [
