@@ -165,12 +165,17 @@ class Once(Generic[T]):
     def __init__(self, begin: Callable[[], "asyncio.Future[T]"]) -> None:
         self._begin = begin
         self._result: asyncio.Future[T] | None = None
-        self._line = asyncio.Lock()
+        self._waiting = 0
 
     async def __call__(self) -> T:
-        async with self._line:
-            self._result = self._result or self._begin()
-            return await asyncio.shield(self._result)
+        result = self._result = self._result or self._begin()
+        if self._waiting or not result.done():  # a newcomer stays behind those that are about to wake
+            self._waiting += 1
+            try:
+                await asyncio.wait([result])
+            finally:
+                self._waiting -= 1
+        return result.result()
 
 
 def in_a_thread(work: Callable[[], T]) -> Once[T]:
