@@ -142,7 +142,7 @@ class Child:
         options, output_limit = self._spec.options, self._reservation.limit
         retries = self._run.state.start.retries if options.retries is None else options.retries
         resends = Resends(
-            self._pace, self._call, retries, idempotent=options.idempotent, has_fallback=self._spec.has_fallback
+            self._pace, self._call, retries, idempotent=self._spec.may_resend, has_fallback=self._spec.has_fallback
         )
         while True:
             waited = await self._wait_to_send(bound, resends)

@@ -42,6 +42,11 @@ class CallSpec:
     several_turns: bool  # whether it has tools, or is an agent
 
     @property
+    def may_resend(self) -> bool:
+        """Whether a request that brought no reply may be sent again. A coding agent edits nothing until it has one."""
+        return self.options.idempotent or self.provider.is_coding_agent
+
+    @property
     def has_fallback(self) -> bool:
         """Whether another model is asked if this one fails."""
         return bool(self.options.fallback)
