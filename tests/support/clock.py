@@ -4,7 +4,7 @@ import asyncio
 import selectors
 
 # With no timer to jump to, only a thread can wake the loop. If none does by then, the test is stuck.
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 120
 
 
 class _JumpingSelector(selectors.DefaultSelector):

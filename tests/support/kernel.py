@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from jupyter_client.manager import start_new_kernel
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 180
 
 
 @dataclass

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import required
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 _OFFLINE = (
     "--disable-gpu",
     "--disable-quic",

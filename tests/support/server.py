@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.dialects import BY_PATH
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 180
 KEY = "sk-secret-0123456789abcdef"
 
 

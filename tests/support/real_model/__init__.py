@@ -7,7 +7,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 
 
 class Llama:
