@@ -78,6 +78,7 @@ def random_budget(chance, run, attempts):
     return limits | {"concurrency": chance.randint(1, 12), "admission": admission}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 async def test_it_equals_a_real_fresh_run_under_that_budget(seed):
     chance, attempts = random.Random(seed), 1 + seed % 2

@@ -37,6 +37,7 @@ async def test_plain_python_is_headless_so_only_width_and_agents_have_defaults()
     assert events(run, "run_start")[0]["budget"] == run.budget
 
 
+@pytest.mark.slow
 async def test_the_headless_default_stops_a_runaway_at_ten_thousand(model):
     run = await wf.run('while True: await parallel(agent("again") for _ in range(3000))', model=model, concurrency=500)
     assert (run.status, run.stopped_by, model.requests) == ("blocked", "totalAgents", 10_000)

@@ -146,6 +146,7 @@ async def test_a_prompt_that_is_too_long_does_not_lower_the_limit_of_the_others(
     assert (run.value, limits(model)) == ([None, "On row 1"], [32_768, 4096, 32_768])
 
 
+@pytest.mark.slow
 async def test_the_losers_of_many_races_hold_little_of_the_cap():
     model = Billing(tokens=150, seconds=lambda sent: 5 if "slow" in sent.prompt else 1)
     script = 'for n in range(999):\n    await wf.race([agent(f"quick {n}"), agent(f"slow {n}")])'

@@ -121,6 +121,7 @@ def billed(run, subflow=None):
     return sum(Decimal(event["usage"]["cost"]) * 100 for event in ended if event.get("usage"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("admission", ["reserve", "hard", "serial", "eager"])
 @given(data=st.data(), cap=st.integers(1, 60), width=st.integers(1, 8), cancel_at=st.none() | st.integers(0, 12))
 def test_each_policy_keeps_its_bound_in_the_run_and_in_every_subflow(admission, data, cap, width, cancel_at):
@@ -135,12 +136,14 @@ def test_each_policy_keeps_its_bound_in_the_run_and_in_every_subflow(admission, 
         assert (run.status, run.stopped_by) == ("blocked", "maxUSD")
 
 
+@pytest.mark.slow
 @given(trees([*KINDS, "race"]), st.integers(1, 12), st.sampled_from(["reserve", "hard", "serial", "eager"]))
 def test_the_agent_cap_is_exact(tree, cap, admission):
     run = run_of(tree, total_agents=cap, admission=admission, max_usd=99)
     assert run.fresh == cap if run.stopped_by == "totalAgents" else run.fresh <= cap
 
 
+@pytest.mark.slow
 @given(trees([*KINDS, "race"]), st.sampled_from(["reserve", "hard", "serial", "eager"]))
 def test_nothing_stays_reserved(tree, admission):
     """Afterwards, all the money that should be left can be spent, and every slot is free."""

@@ -166,6 +166,7 @@ def test_the_other_commands_read_what_it_recorded(command):
     assert "--max-usd X" in command("run", "--help")[1]
 
 
+@pytest.mark.slow
 def test_a_cell_saved_in_a_notebook_replays_on_the_command_line(kernel, server):
     server.respond = lambda _: '{"fine": true}'
     kernel.ok(
@@ -180,6 +181,7 @@ def test_a_cell_saved_in_a_notebook_replays_on_the_command_line(kernel, server):
     assert json.loads(done.stdout) == {"fine": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "stuck", "reason"),
     [(signal.SIGINT, "while True: pass", "interrupt"), (signal.SIGTERM, "await asyncio.sleep(600)", "SIGTERM")],

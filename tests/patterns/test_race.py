@@ -70,6 +70,7 @@ async def test_a_rerun_replays_the_winner_with_no_fresh_call(model, options):
 delays = st.lists(st.integers(0, 3), min_size=12, max_size=12)
 
 
+@pytest.mark.slow
 @given(first=delays, second=delays, equal_prompts=st.booleans(), width=st.integers(1, 4))
 def test_the_winner_replays_whatever_the_timing(tmp_path_factory, first, second, equal_prompts, width):
     store, timing = tmp_path_factory.mktemp("store"), {}
@@ -164,6 +165,7 @@ async def test_a_bad_race_is_a_fault_before_any_spend(model, call, message):
     assert message in run.error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("races", [1, 300])
 async def test_a_winner_replays_for_free_among_many_branches_and_many_races(model, races):
     async def twice(prompt):

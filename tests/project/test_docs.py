@@ -12,6 +12,7 @@ PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md",
 EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
 def test_the_examples_run(kernel, page):
     kernel.ok("%workflow defaults --reset")

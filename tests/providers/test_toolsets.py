@@ -80,6 +80,7 @@ async def test_an_unmarked_tool_is_not_run_on_replay_and_the_report_says_so(read
     assert "2 replayed calls had used tools, which were not run again" in run.report
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_is_opened_once_a_run_ends_with_it_and_is_not_needed_to_replay(reading):
     toolset = over_stdio()
     first, again = await reading(toolset), await reading(toolset)
@@ -87,6 +88,7 @@ async def test_an_mcp_server_is_opened_once_a_run_ends_with_it_and_is_not_needed
     assert list(map(has_ended, Path("pids").read_text().split())) == [True]
 
 
+@pytest.mark.slow
 async def test_mcp_tools_count_against_the_limit_and_can_be_marked_as_reading(reading, server):
     toolset = wf.reads(over_stdio())
     await reading(toolset)

@@ -25,6 +25,7 @@ async def model(prompt):
 TWELVE = "return [await agent(str(n)) for n in range(12)]"
 
 
+@pytest.mark.slow
 @pytest.mark.torn_journal
 @pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 20), marks=pytest.mark.slow)], ids=str)
 def test_after_kill_9_at_any_moment_only_what_was_in_flight_is_paid_again(own_kernel, workspace, seeds):
@@ -124,6 +125,7 @@ async def test_two_runs_in_one_process_keep_their_own_budgets_and_records(model)
     assert {(event["phase"], event["prompt"][0]) for event in journals.events(second, "agent_queued")} == {("b", "b")}
 
 
+@pytest.mark.slow
 def test_two_kernels_share_a_store_and_one_can_stop_the_others_run(kernel, workspace):
     with kernels.started(workspace) as other:
         other.ok("_sim = __import__('workflow_magics').Sim(latency=0, reply=str.upper)")

@@ -39,6 +39,7 @@ async def test_answered_calls_leave_memory_and_come_back_when_asked_for():
         assert sum(call.cost for call in each.calls) == run.cost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", ["kept", "deleted"])
 async def test_calls_that_left_memory_replay(index, workspace):
     first = await wf.run(SCRIPT, **OPTIONS)

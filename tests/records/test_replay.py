@@ -219,12 +219,14 @@ def play(plans_and_widths):
     return run_virtually(runs(tempfile.mkdtemp(dir=".")))
 
 
+@pytest.mark.slow
 @given(plans, st.integers(1, 8), st.integers(1, 8))
 def test_an_unchanged_script_gives_the_same_value_for_nothing_whatever_the_timing(plan, width, other_width):
     first, second = play([(plan, width), (plan, other_width)])
     assert (second.status, second.fresh, second.value) == ("completed", 0, first.value)
 
 
+@pytest.mark.slow
 @given(plans, plans, st.integers(1, 8))
 def test_after_any_edit_no_sample_is_used_twice_and_the_next_run_is_free(before, after, width):
     _, edited, again = play([(before, width), (after, width), (after, 3)])

@@ -180,6 +180,7 @@ def test_the_buttons_work_while_the_cell_is_busy(workspace, server):
         expect(lab.output(3).get_by_role("button")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_terminal_asks_at_a_prompt(monkeypatch):
     monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
     Path("workflows").mkdir()

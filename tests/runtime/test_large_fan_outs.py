@@ -12,6 +12,8 @@ import workflow_magics as wf
 from tests.support.journals import events
 from tests.support.pages import card
 
+pytestmark = pytest.mark.slow
+
 HUGE = {"max_items": 4200, "total_agents": 4200, "concurrency": 100}
 
 

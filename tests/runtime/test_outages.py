@@ -115,6 +115,7 @@ async def test_a_retry_after_of_six_hours_ends_the_run_and_says_when_to_come_bac
     assert earliest - timedelta(seconds=1) <= said <= earliest + timedelta(minutes=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [Say(status=502), Say(hang_up=True)], ids=["502", "reset"])
 async def test_each_client_goes_on_after_an_outage_under_a_cap(server, client, fault):
     server.respond = lambda _: fault if 12 < len(server.requests) <= 17 else Say("ok", usage=(10, 10))

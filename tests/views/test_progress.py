@@ -26,6 +26,7 @@ async def after(seconds, script, **options):
     return card(run).text, await run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [

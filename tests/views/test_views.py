@@ -132,6 +132,7 @@ def test_the_timeline_shows_a_queue_only_where_calls_waited():
     assert "up to 2" in shown(10)
 
 
+@pytest.mark.slow
 async def test_the_card_does_not_grow_with_the_run(model):
     async def largest(calls):
         script = f"await pipeline(range({calls}), lambda n: phase(n) or log(n) or agent(f'{calls} {{n}} ' * 50))"
@@ -163,6 +164,7 @@ def saying(text):
 MARKUP = [*"<>&\"'`*_|[]()#!~$\\-+=.:1 a\n", "```", "<script>", "</div>", "&amp;", "{{ 1 }}", "http://a"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(MARKUP), min_size=1, max_size=4).map("".join).filter(str.strip))
 @example('"><img src=x onerror=y>')
 @example("[a](b) ![c](d) | **e**")
@@ -181,6 +183,7 @@ def test_control_characters_reach_the_journal_but_no_view(text):
     assert text not in run.report + run._repr_html_()
 
 
+@pytest.mark.slow
 async def test_a_ten_megabyte_answer_is_stored_whole_and_shown_clipped():
     answer = "word " * 2_000_000 + "end"
 
