@@ -11,7 +11,7 @@ from workflow_magics.notebook import operators
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.records.store import RunFolder
 
-MAX_SAVED_CHARACTERS = 120_000
+MAX_SAVED_CHARACTERS = 150_000  # of which the page itself takes 40,000
 MAX_WIDGETS = 8  # each holds a whole run
 _ABRIDGED_CALLS, _ABRIDGED_ROOM = 80, 16_000
 _CLOSED = (
