@@ -42,7 +42,8 @@ async def test_early_rows_start_first_and_an_account_counts_as_it_stands(hosted)
 
     capped = recorded.what_if(max_usd="0.25")
     assert "the $0.206 and 22,400 tokens that the account team has used" in Page(capped._repr_html_()).text
-    assert recorded.what_if(max_usd="0.25", account=None).status == "completed"
+    statuses = [recorded.what_if(max_usd="0.35", account=account).status for account in ("team", None)]
+    assert statuses == ["blocked", "completed"]
     real = await wf.run(ROWS, concurrency=8, max_usd="0.25", fresh=True, **options)
     assert (totals(capped), real.fresh) == (totals(real), 12)
 

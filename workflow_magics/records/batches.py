@@ -82,13 +82,15 @@ class BatchStore:
         self._store, self._path, self._reader = store, path_in(store), _NEVER
         self._turn = FileLock(self._path.with_suffix(".lock"))  # SQLite knows nothing of deleting a database
         try:
-            with self._turn:
+            with self._turn, contextlib.ExitStack() as on_failure:
                 self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+                on_failure.callback(self._db.close)
                 self._db.executescript(_SCHEMA)
                 with self.transaction():
                     self._catch_up()
                     if reader:
                         self._reader = self._db.execute("INSERT INTO readers (run) VALUES (?)", [reader]).lastrowid or 0
+                on_failure.pop_all()
         except (OSError, sqlite3.Error) as error:
             raise Refused(
                 f"{self._path} says which requests are already in a batch, and it cannot be used: {error}. Put it back "

@@ -1,6 +1,6 @@
 """Calls that were made from one template, and the part of each prompt that is its own."""
 
-import os
+import bisect
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
@@ -98,4 +98,5 @@ def _by_template(calls: list[Call]) -> Iterator[Siblings]:
 
 
 def _shared_opening(texts: list[str]) -> str:
-    return os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
+    first, last = min(texts, default=""), max(texts, default="")  # what these two share, all share
+    return first[: bisect.bisect(range(1, len(first) + 1), False, key=lambda size: not last.startswith(first[:size]))]

@@ -50,6 +50,7 @@ async def attach(branch: Branch, given: Any, options: Mapping[str, Any]) -> tupl
     context, attached = call_context(), list[Attachment]()
     provider, files = context.providers.get(options.get("model"), options.get("provider")), listed(given)
     async with context.attaching:
+        await asyncio.sleep(0)  # lets its siblings line up, since a quick thread may finish without a yield
         for each in files:
             if branch.run.aborted:
                 await branch.halt()
