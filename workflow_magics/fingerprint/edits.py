@@ -113,7 +113,7 @@ def catch_up() -> None:
             each.refresh()
         each._due = 0.0
         _slow.discard(each)
-    for key, each in list(_watched.items()):
+    for key, each in _watched.copy().items():  # listing the items could start a collection, which removes some
         if each._reference is None and sys.getrefcount(each._held) <= 2:  # ours, and the argument
             _watched.pop(key, None)
 
