@@ -2,11 +2,10 @@
 
 import contextlib
 import sqlite3
-from decimal import Decimal
 
 from filelock import FileLock, Timeout
 
-from workflow_magics.budget.usage import Charge
+from workflow_magics.budget.usage import NOTHING
 from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
@@ -34,22 +33,22 @@ def carried(store: Store, account: str | None, recovers: str | None, *, so_far: 
 
     It refuses while one of them is live, unless what that has spent `so_far` will do, as it will for a prediction.
     """
+    chain = {recovers} if recovers and store.folder(recovers).journal.exists() else set()
+    ended, total, unended, agents = 0, NOTHING, [], 0
     try:
         with contextlib.closing(Index(store)) as index:
-            of_account = [row for payer in payer_names(account, None) for row in index.charges(payer)]
-            chain = {run_id for payer in payer_names(None, recovers) for run_id, *_ in index.charges(payer)}
+            for payer in payer_names(None, recovers):
+                chain.update(index.runs_of(payer))
+            for payer in payer_names(account, None):
+                (ended, total), unended = index.charged(payer, chain), index.runs_of(payer, unended=True)
     except (OSError, sqlite3.Error) as error:
         raise store.refusal(error) from None
-    if recovers and store.folder(recovers).journal.exists():
-        chain.add(recovers)
-    ended = [(usd, tokens) for run_id, usd, tokens in of_account if usd and tokens and run_id not in chain]
-    total = Charge(*(sum(map(Decimal, amounts), Decimal(0)) for amounts in zip(*ended, strict=True)))
-    unread, agents = chain | {run_id for run_id, usd, _ in of_account if usd is None}, 0
+    unread = chain.union(unended)
     for run_id in sorted(unread):
         state = _read(store, run_id, so_far)
         total = total.plus(state.charged)
         agents += state.total.fresh if run_id in chain else 0
-    return events.Carried(runs=len(ended) + len(unread), usd=total.usd, tokens=int(total.tokens), agents=agents)
+    return events.Carried(runs=ended + len(unread), usd=total.usd, tokens=int(total.tokens), agents=agents)
 
 
 def _read(store: Store, run_id: str, so_far: bool) -> RunState:

@@ -9,11 +9,13 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
 from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Charge
 from workflow_magics.records import events, index_rows, journal
 from workflow_magics.records.call import Call
 from workflow_magics.records.index_rows import KIND_USAGE, LAYOUT, RECORDED, SCHEMA, TABLES, TURNS, Recorded, unpacked
@@ -32,6 +34,11 @@ SELECT * FROM (SELECT key, setup FROM prompts WHERE prompt = ?1 LIMIT 8)
 _CLAIMS = """
 branch, position, claims.sample, claims.run, record FROM claims LEFT JOIN samples
 ON samples.request = ?1 AND samples.sample = claims.sample AND branch = ?2 AND position = ?3 WHERE claims.request = ?1
+"""
+# SQLite would add the dollars as floats, so it lists them.
+_CHARGED = """
+count(*), group_concat(usd), sum(CAST(tokens AS INT)) FROM charges
+WHERE payer = ? AND usd IS NOT NULL AND run NOT IN (SELECT value FROM json_each(?))
 """
 _CACHE_KIB = 32_768  # at SQLite's own 2,000, a large replay reads each page many times
 
@@ -75,9 +82,13 @@ class Index:
         query = "record FROM kinds WHERE kind = ? ORDER BY run DESC LIMIT ?"
         return self._select(functools.partial(unpacked, KIND_USAGE), query, kind, most_runs)
 
-    def charges(self, payer: str) -> list[tuple[str, str | None, str | None]]:
-        """Gives each of a payer's runs, with its USD and tokens if it has ended."""
-        return self._select(lambda *row: row, "run, usd, tokens FROM charges WHERE payer = ?", payer)
+    def runs_of(self, payer: str, *, unended: bool = False) -> list[str]:
+        return self._select(str, "run FROM charges WHERE payer = ? AND (NOT ? OR usd IS NULL)", payer, unended)
+
+    def charged(self, payer: str, leaving_out: Iterable[str]) -> tuple[int, Charge]:
+        """Counts a payer's runs that have ended, and sums what they were charged."""
+        (found,) = self._select(_total, _CHARGED, payer, json.dumps(list(leaving_out)))
+        return found
 
     def winners(self, request: str, position: str) -> list[int]:
         query = "winner FROM winners WHERE request = ? ORDER BY position = ? DESC, run DESC"
@@ -222,6 +233,10 @@ def _stamp(folder: RunFolder) -> str:
 def _checksum(names: Iterable[bytes]) -> int:
     """Gives a checksum of file names. It is a sum, so that a run can add its own name to it."""
     return sum(map(zlib.crc32, names))
+
+
+def _total(runs: int, dollars: str | None, tokens: int | None) -> tuple[int, Charge]:
+    return runs, Charge(sum(map(Decimal, (dollars or "0").split(",")), Decimal(0)), Decimal(tokens or 0))
 
 
 def _claim(branch: str, position: str, sample: int, run: str, record: bytes | None) -> Claim:
