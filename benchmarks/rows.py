@@ -49,6 +49,18 @@ def capped(bench: Bench) -> Iterator[Line]:
     yield Line(f"{size:,} answers of about 3,000 tokens under an ample cap", figure)
 
 
+def outage(bench: Bench) -> Iterator[Line]:
+    size, seconds = bench.size(2000), bench.size(30)
+    for retries, measure in ((0, f"{size:,} rows through an outage of {seconds} s"), (2, "The same with `--retries 2`")):
+        lost = []
+        for cap in (None, size * 0.002):
+            with server.serving(0.1, down := server.Outage(size // 4, seconds)) as url:
+                answered = bench.once("capped.job", size, 20, 16, url, cap, retries)["answered"]
+            assert len(down.respond.bills) == answered + 1, "it billed for more than the answers and the warm-up"
+            lost.append(size - answered)
+        yield Line(measure, "{:,.0f} lost with no cap, and {:,.0f} under one".format(*lost))
+
+
 def calls(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
     names = list(PEERS) if bench.peers else []
@@ -152,5 +164,5 @@ def _beside(theirs: Figures, ours: Figures) -> str:
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
     row.__name__: row
-    for row in (http, capped, calls, replay, million, store, live, saved, load, whatif, explorer, reading)
+    for row in (http, capped, outage, calls, replay, million, store, live, saved, load, whatif, explorer, reading)
 }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,27 @@ class Billing:
         received = min(wanted, request.get("max_tokens") or wanted)
         self.bills.append(((sent + 5 * received) / 1e6, received < wanted))
         return completion(sent, received, "length" if received < wanted else "stop")
+
+
+@dataclass
+class Outage:
+    """Is down for `seconds` once it has answered some requests. By turns it then gives a 502 and hangs up."""
+
+    after_answers: int
+    seconds: float
+    respond: Billing = field(default_factory=Billing)
+    turned_away: int = 0
+    _back_at: float | None = None
+
+    def __call__(self, body: bytes) -> bytes:
+        if self._back_at is None and len(self.respond.bills) >= self.after_answers:
+            self._back_at = time.monotonic() + self.seconds
+        if self._back_at is None or time.monotonic() >= self._back_at:
+            return self.respond(body)
+        self.turned_away += 1
+        if self.turned_away % 2:
+            return b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n"
+        raise ConnectionResetError
 
 
 @contextlib.contextmanager

@@ -14,9 +14,11 @@ def rows(count: int, median_tokens: int) -> list[str]:
     return [f"{length} row {number} {'word ' * 240}" for number, length in enumerate(lengths)]
 
 
-async def job(count: int, median_tokens: int, width: int, url: str, cap: float | None) -> dict[str, float]:
+async def job(
+    count: int, median_tokens: int, width: int, url: str, cap: float | None, retries: int = 0
+) -> dict[str, float]:
     options = {"model": "loopback", "base_url": url, "price": PRICE, "concurrency": width}
     await fan_out(["1 warm-up"], store="warm-up", **options)
-    run = await fan_out(rows(count, median_tokens), max_usd=cap, **options)
+    run = await fan_out(rows(count, median_tokens), max_usd=cap, retries=retries, **options)
     answered = sum(call.status == "completed" for call in run.calls)
     return {"seconds": run.elapsed, "answered": answered, "cost": float(run.cost or 0)}

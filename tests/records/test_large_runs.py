@@ -39,6 +39,15 @@ async def test_answered_calls_leave_memory_and_come_back_when_asked_for():
         assert sum(call.cost for call in each.calls) == run.cost
 
 
+@pytest.mark.parametrize("cap", [None, 100])
+async def test_showing_a_run_brings_no_call_back(cap):
+    before = calls_in_memory()
+    run = await wf.run(SCRIPT, max_usd=cap, **OPTIONS)
+    for shown in (repr(run), run._repr_html_(), run.report):
+        assert str(ROWS) in shown
+    assert calls_in_memory() - before < ROWS / 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("index", ["kept", "deleted"])
 async def test_calls_that_left_memory_replay(index, workspace):

@@ -136,7 +136,7 @@ def notes(prediction: Prediction) -> list[str]:
 
 def _getting_ready(state: RunState) -> float:
     """Gives how long the first call waited, with no other ahead of it. That is mostly the import of an SDK."""
-    first = next(iter(state.calls), None)
+    first = next(state.calls.in_memory(), None)
     return first.spans[0].start - first.queued.t if first and first.spans else 0.0
 
 
