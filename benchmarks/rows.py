@@ -51,7 +51,8 @@ def capped(bench: Bench) -> Iterator[Line]:
 
 def outage(bench: Bench) -> Iterator[Line]:
     size, seconds = bench.size(2000), bench.size(30)
-    for retries, measure in ((0, f"{size:,} rows through an outage of {seconds} s"), (2, "The same with `--retries 2`")):
+    measures = {0: f"{size:,} rows through an outage of {seconds} s", 2: "The same with `--retries 2`"}
+    for retries, measure in measures.items():
         lost = []
         for cap in (None, size * 0.002):
             with server.serving(0.1, down := server.Outage(size // 4, seconds)) as url:

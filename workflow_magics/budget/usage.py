@@ -1,6 +1,5 @@
 """What requests could use and did use, and totals that admit what they do not know."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from decimal import Decimal
@@ -34,10 +33,13 @@ class Charge(NamedTuple):
     @classmethod
     def of(cls, usages: "Iterable[Usage | None]") -> "Charge":
         """Sums what these requests count against the caps, as far as it was reported."""
-        return functools.reduce(cls.plus, (usage.charge for usage in usages if usage), cls())
+        total = NOTHING
+        for usage in filter(None, usages):
+            total = total.plus(usage.charge)
+        return total
 
     def plus(self, other: "Charge") -> "Charge":
-        return Charge(self.usd + other.usd, self.tokens + other.tokens)
+        return self if other is NOTHING else Charge(self.usd + other.usd, self.tokens + other.tokens)
 
     def or_more(self, other: "Charge") -> "Charge":
         """Gives the larger amount on each axis."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from workflow_magics.records.files import File
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
 
+_IS_BILLED = operator.attrgetter("billed")
 _IN_JSON = (
     *("label", "phase", "tags", "model", "status", "cause", "detail", "replayed", "answer", "reasoning"),
     *("input_tokens", "output_tokens", "cached_tokens", "seconds"),
@@ -220,8 +222,13 @@ class Call:
             return round(sum(each.seconds for each in self.by_model), 6)
         if self.original:
             return round(self.original.seconds, 6)
-        waited = sum(span.waited for span in self.spans if span.end is not None)
-        return round(self.seconds_in_run - waited + sum(turn.seconds for turn in self.resumed), 6)
+        seconds = 0.0
+        for span in self.spans:
+            if span.end is not None:
+                seconds += span.end - span.start - span.waited
+        for turn in self.resumed:
+            seconds += turn.seconds
+        return round(seconds, 6)
 
     @property
     def usage(self) -> list[Usage | None]:
@@ -239,11 +246,16 @@ class Call:
     @property
     def answer_usage(self) -> Usage:
         """What its requests used when it was fresh, in whichever runs they were made."""
-        return Usage.total([usage for each in self.by_model for usage in each._paid_for])
+        return Usage.total([usage for each in self.by_model for usage in each.paid_for])
 
     @property
-    def _paid_for(self) -> list[Usage | None]:
-        return self.original.usage if self.original else [*(turn.usage for turn in self.resumed), *self.usage]
+    def paid_for(self) -> list[Usage | None]:
+        """The usage of each request to its last model, in whichever runs they were made."""
+        return self.original.usage if self.original else [each.usage for each in self._paid_requests]
+
+    @property
+    def _paid_requests(self) -> list[events.KeptTurn | Exchange]:
+        return [*self.resumed, *filter(_IS_BILLED, self.exchanges)]
 
     @property
     def input_tokens(self) -> int | None:
@@ -271,16 +283,15 @@ class Call:
         """Gives what a later run keeps of this call when it replays it."""
         if self.original:
             return self.original
-        uses = [*(use for turn in self.resumed for use in turn.uses), *self.tool_uses]
+        uses = [use for turn in self.resumed for use in turn.uses] + list(self.tool_uses)
         original = events.Original(run=run_id, seconds=self.seconds, usage=[], tool_calls=len(uses))
         original.answered_by, original.reasoning, original.logprobs = self.answered_by, self.reasoning, self.logprobs
         original.patch = self.patch
-        paid: list[events.KeptTurn | Exchange] = [*self.resumed, *(each for each in self.exchanges if each.billed)]
-        for number, each in enumerate(paid):
+        for number, each in enumerate(self._paid_requests):
             original.usage.append(each.usage)
             original.bounds += (each.bound,)
             original.durations += (each.seconds,)
-            if isinstance(each, Exchange) and each.cut_off:
+            if isinstance(each, Exchange) and each.sequel and each.cut_off:
                 original.cut_off += (number,)
         for use in uses:
             if use.reads:

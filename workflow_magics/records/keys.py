@@ -33,7 +33,7 @@ class Keys:
                 self._outer.add(key)
 
     def add_headers(self, headers: Any) -> None:
-        for name, value in headers.items() if isinstance(headers, Mapping) else ():
+        for name, value in headers.items() if headers and isinstance(headers, Mapping) else ():
             if isinstance(value, str) and _HEADER.search(name):
                 self.add(value.strip().rpartition(" ")[2])  # what follows a scheme such as Bearer
 
@@ -46,7 +46,7 @@ class Keys:
         if not isinstance(value, Timed):
             return self.without(value)
         for name in type(value).__dataclass_fields__:
-            if isinstance(field := getattr(value, name), _HOLDS_TEXT) and field:
+            if (field := getattr(value, name)) and isinstance(field, _HOLDS_TEXT):
                 setattr(value, name, self.without(field))
         return value
 

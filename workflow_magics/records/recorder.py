@@ -15,6 +15,10 @@ from workflow_magics.records.replay.samples import Samples
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store, replace_text
 
+_WITHOUT_TEXT = frozenset({events.AgentStart, events.RequestStart})
+# Nothing was paid for these yet, or for a replay, so they may be written at the end of this turn of the loop.
+_CAN_WAIT = frozenset({events.AgentQueued, events.AgentStart, events.BranchesBegun})
+
 
 class Recorder:
     """Keeps a run in memory alone, as a what-if needs. It has no samples to look up."""
@@ -27,7 +31,7 @@ class Recorder:
         self.observer: Callable[[events.Event], None] | None = None  # is given each event once the state has it
 
     def record(self, event: events.Event) -> None:
-        fold.apply(self.state, self.keys.redact(event))
+        fold.apply(self.state, event if type(event) in _WITHOUT_TEXT else self.keys.redact(event))
         if self.observer:
             self.observer(event)
 
@@ -70,9 +74,9 @@ class DiskRecorder(Recorder):
         super().record(event)
         if self._writable:
             self._journal.add(event)
-            if not _can_wait(event):
+            if type(event) not in _CAN_WAIT and not (type(event) is events.AgentEnd and event.replayed):
                 self._flush()
-            if isinstance(event, events.RequestStart):
+            if type(event) is events.RequestStart:
                 self._on_disk(self._journal.check_in_place)
         self._end_turn_soon()
 
@@ -121,10 +125,3 @@ class DiskRecorder(Recorder):
     def _disk_failed(self, error: OSError) -> None:
         self.state.calls.stop_dropping()  # memory may be the only place that has them now
         self.on_disk_error(error)
-
-
-def _can_wait(event: events.Event) -> bool:
-    """Whether it may be written at the end of this turn of the loop, because nothing was paid for it yet."""
-    if isinstance(event, events.AgentEnd):
-        return event.replayed is not None
-    return isinstance(event, (events.AgentQueued, events.AgentStart, events.BranchesBegun))

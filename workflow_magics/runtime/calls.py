@@ -44,7 +44,7 @@ async def agent(prompt: str = "", *unexpected: Any, **options: Any) -> Any:
     """
     caller = options.pop(sites.CALLER)
     branch = await enter("agent()")
-    with branch.calling():
+    with branch.windows:
         try:
             if unexpected:
                 raise Refused('takes its options as keywords, as in agent(prompt, label="review").')
@@ -99,10 +99,12 @@ async def run_fresh(
     """Gets the answer to a call that has been recorded as queued, from a live run or a child. `None` is a failure."""
     child, call = Child(branch, spec, queued), branch.run.state.calls[queued.call]
     await _wait_to_spend(branch, spec, queued, child)
-    with branch.shared.purchases.buying(call) as earlier:
-        if not replay.forbidden(branch, spec):
+    purchases = branch.shared.purchases
+    purchases.claim(call)
+    try:
+        if purchases.has_peers and not replay.forbidden(branch, spec):
             try:
-                shared = await _from_live_runs(branch, spec, child, call, earlier)
+                shared = await _from_live_runs(branch, spec, child, call)
             except CannotStart as error:
                 child.finish("skipped", cause="fault", detail=str(error))
                 await branch.fault(cannot_start(error))
@@ -113,13 +115,13 @@ async def run_fresh(
                 return shared
             kept = shared or kept
         return await _buy(branch, spec, call, child, kept)
+    finally:
+        purchases.release(call)
 
 
-async def _from_live_runs(
-    branch: Branch, spec: CallSpec, child: Child, call: Call, earlier: list[tuple[str, asyncio.Event]]
-) -> Answer | replay.Turns:
+async def _from_live_runs(branch: Branch, spec: CallSpec, child: Child, call: Call) -> Answer | replay.Turns:
     """Waits for the runs that are buying the same sample. Replays their answer, or else gives the turns they kept."""
-    for run_id, ended in earlier:
+    for run_id, ended in branch.shared.purchases.earlier_claims(call):
         branch.run.record(events.Sharing(call=call.queued.call, run=run_id))
         await ended.wait()
     kept: replay.Turns = ()

@@ -13,7 +13,7 @@ from workflow_magics.runtime import sites
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.items import discard_unstarted
-from workflow_magics.runtime.branches.window import BATCH, Window
+from workflow_magics.runtime.branches.window import BATCH, Window, Windows
 from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS
 from workflow_magics.runtime.lifecycle.so_far import FanOut
@@ -85,7 +85,7 @@ class Group:
         self._ordinal = parent.ordinal("group")
         self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
         self._sites = (*parent.sites, *((site,) if site else sites.awaiting()))
-        self._windows = (*parent.windows, self._window) if self._window else parent.windows
+        self._windows = Windows((*parent.windows, self._window)) if self._window else parent.windows
         self._names, self._named = enumerate(names), dict[int, Branch]()
         self._name_more(NAMED_AHEAD if lazy else size)
         self._results: list[Any] = [None] * size

@@ -1,8 +1,6 @@
 """Lets the live runs of one kernel and store wait for one another's answers, so that they do not both pay."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
 from workflow_magics.records.call import Call
@@ -30,22 +28,28 @@ class Purchases:
             live.append(self)
             run.on_settled(self._leave)
 
-    @contextlib.contextmanager
-    def buying(self, call: Call) -> Iterator[list[tuple[str, asyncio.Event]]]:
-        """Claims the call's sample for the block. Gives each run that claimed it earlier, and the end of that claim.
+    @property
+    def has_peers(self) -> bool:
+        return bool(self._peers)
+
+    def claim(self, call: Call) -> None:
+        """Claims the call's sample until `release`."""
+        self._open[call.queued.request, call.queued.sample] = None
+
+    def release(self, call: Call) -> None:
+        sample = (call.queued.request, call.queued.sample)
+        if self._peers:
+            self._closed[sample] = call
+        if ended := self._open.pop(sample, None):
+            ended.set()
+
+    def earlier_claims(self, call: Call) -> list[tuple[str, asyncio.Event]]:
+        """Gives each run that has a claim on the sample that the call has just claimed, and the end of that claim.
 
         A call waits only for earlier claims, so that no two wait for each other.
         """
         sample = (call.queued.request, call.queued.sample)
-        earlier = [(peer._id, peer._end_of(sample)) for peer in self._peers if sample in peer._open]
-        self._open[sample] = None
-        try:
-            yield earlier
-        finally:
-            if self._peers:
-                self._closed[sample] = call
-            if ended := self._open.pop(sample, None):
-                ended.set()
+        return [(peer._id, peer._end_of(sample)) for peer in self._peers if sample in peer._open]
 
     def of_peers(self, call: Call) -> list[tuple[str, Call]]:
         """Gives the peers' ended calls for the same sample, each with its run's id."""
@@ -66,6 +70,6 @@ class Purchases:
         if not _LIVE[self._place]:
             del _LIVE[self._place]
         self._peers = []
-        for ended in filter(None, self._open.values()):  # of calls that were abandoned, and so never end their block
+        for ended in filter(None, self._open.values()):  # of calls that were abandoned, and so never release theirs
             ended.set()
         self._open.clear()

@@ -47,7 +47,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     if recorded:
         event.value, event.seconds, event.replayed = recorded.answer, recorded.original.seconds, recorded.original.run
     else:
-        with branch.calling(), Running(digests.data):
+        with branch.windows, Running(digests.data):
             if context.before_fresh:
                 await context.before_fresh()
             if mode == "replay-only":

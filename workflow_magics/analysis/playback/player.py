@@ -112,7 +112,7 @@ class Player:
         )
         if failed:
             fallbacks.continue_as(queued, failed)
-        with branch.calling():
+        with branch.windows:
             run.record(queued)
             return run.state.calls[queued.call], await run_fresh(branch, spec, queued) is not None
 

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import httpx2
-from openai import APIConnectionError, AsyncOpenAI, NotGiven, Omit
+from openai import APIError, AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion
 
 from workflow_magics.providers.hosted import wire
@@ -46,10 +46,12 @@ class LeanTransport(Transport):
     async def _create(self, **given: Any) -> Any:
         fields = {name: value for name, value in given.items() if type(value) not in (Omit, NotGiven)}
         options = repr([fields.pop(name, "") for name in _ABOUT_THE_ENVELOPE])
-        body = _encoded(fields, extra := fields.pop("extra_body", None) or {})
+        extra = fields.pop("extra_body", None) or {}
+        if given.get("stream") or extra.get("stream") or not (body := _encoded(fields, extra)):
+            return await self._sdk_create(**given)
         if options not in self._learnt and len(self._learnt) < _MOST_ENVELOPES:
             await self._learn(options, given)
-        if given.get("stream") or extra.get("stream") or not body or options not in self._learnt:
+        if options not in self._learnt:
             return await self._sdk_create(**given)
         outcome = await self._exchange(self._learnt[options], body)
         if isinstance(outcome, ChatCompletion):
@@ -63,7 +65,10 @@ class LeanTransport(Transport):
         return await self._through_sdk(again, given)
 
     async def _learn(self, options: str, given: dict[str, Any]) -> None:
-        """Has the SDK build a request that is never sent, and keeps its envelope."""
+        """Has the SDK build a request that is never sent, and keeps its envelope.
+
+        It has no messages, so that it could not be billed even if a later SDK found another way to the network.
+        """
 
         def keep(request: httpx2.Request) -> httpx2.Response:
             self._learnt[options] = Envelope.of(request, "accept-encoding")  # aiohttp says what it can decompress
@@ -71,8 +76,8 @@ class LeanTransport(Transport):
 
         async with self._learning:
             if options not in self._learnt:
-                with contextlib.suppress(APIConnectionError):
-                    await self._through_sdk(keep, given | {"stream": False})
+                with contextlib.suppress(APIError):
+                    await self._through_sdk(keep, given | {"messages": [], "extra_body": None})
 
     async def _through_sdk(self, instead: Callable[[httpx2.Request], httpx2.Response], given: dict[str, Any]) -> Any:
         token = _INSTEAD.set(instead)

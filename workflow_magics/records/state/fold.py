@@ -24,7 +24,7 @@ from workflow_magics.records.state import (
 from workflow_magics.records.state.spending import Spending
 
 _MOST_DETAILS = 20
-_WITHIN_A_CHILD = (events.RequestStart, events.RequestEnd, events.Reply)  # they change neither who runs nor who waits
+_WITHIN_A_CHILD = {events.RequestStart, events.RequestEnd, events.Reply}  # they change neither who runs nor who waits
 
 
 def begin(start: events.RunStart) -> RunState:
@@ -32,17 +32,16 @@ def begin(start: events.RunStart) -> RunState:
 
 
 def apply(state: RunState, event: events.Event) -> None:
-    kind = type(event)
+    kind, now = type(event), event.t
     if kind not in _WITHIN_A_CHILD:
         waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
-        state.activity.held(event.t, state.slots_in_use, waiting)
+        state.activity.held(now, state.slots_in_use, waiting)
     if state.held_back:
-        state.held_back_seconds += event.t - state.t
-    elif state.spending.meters and event.t > state.t and (axis := state.narrowed_by):
+        state.held_back_seconds += now - state.t
+    elif state.spending.meters and now > state.t and (axis := state.narrowed_by):
         state.spending.narrowing_axis = axis
-        state.spending.narrowed_seconds += event.t - state.t
-    state.t = event.t
-    state.just_queued = event.call if isinstance(event, events.AgentQueued) else None
+        state.spending.narrowed_seconds += now - state.t
+    state.t, state.just_queued = now, None
     if handler := _HANDLERS.get(kind):
         handler(state, event)
 
@@ -82,6 +81,7 @@ def _move(state: RunState, call: Call, status: CallStatus) -> None:
     for tally in _tallies(state, call):
         tally.statuses[call.status] -= 1
         tally.statuses[status] += 1
+        tally.fresh += status == "running"
     call.status = status
 
 
@@ -152,6 +152,7 @@ def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
 
 
 def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
+    state.just_queued = event.call
     if event.attempt > 1:
         call = state.calls[event.call]
         state.causes -= Counter([cause := (call.status, call.cause or "")])
@@ -169,9 +170,9 @@ def _agent_queued(state: RunState, event: events.AgentQueued) -> None:
     setup = state.setups[event.setup]
     call = Call(event, setup.model, setup.simulated or state.start.dry_run)
     state.calls.append(call)
-    if call.kind not in state.kinds:
-        _kind(state, events.Kind(id=call.kind, setup=event.setup))
-    state.work.call_queued(call, state.kinds[call.kind].start)
+    if (kind := call.kind) not in state.kinds:
+        _kind(state, events.Kind(id=kind, setup=event.setup))
+    state.work.call_queued(call, state.kinds[kind].start)
     state.fitted |= event.fitted
     if event.limits and "ownOutputTokens" not in event.limits:
         state.output_limit = call.output_limit or state.output_limit
@@ -207,12 +208,10 @@ def _agent_start(state: RunState, event: events.AgentStart) -> None:
         state.calls.pinned.add(event.call)
     state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
-    state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
-    state.peaks.lanes = max(state.peaks.lanes, span.lane + 1)
-    state.peaks.tool_calls = state.peaks.tool_calls or 0
+    peaks = state.peaks
+    peaks.concurrency, peaks.lanes = max(peaks.concurrency, state.slots_in_use), max(peaks.lanes, span.lane + 1)
+    peaks.tool_calls = peaks.tool_calls or 0
     _move(state, call, "running")
-    for tally in _tallies(state, call):
-        tally.fresh += 1
 
 
 def _waits_no_more(state: RunState, call: int) -> None:
@@ -242,8 +241,9 @@ def _request_end(state: RunState, event: events.RequestEnd) -> None:
     exchange = call.exchanges[-1]
     exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
     call.answered_by = event.answered_by
-    for spend in _spends(state, call):
-        spend.add(event.usage, billed=event.billed)
+    if event.usage or not event.billed:
+        for spend in _spends(state, call):
+            spend.add(event.usage, billed=event.billed)
     kind = state.kinds[call.kind]
     if usage := event.usage:
         state.cached_tokens += usage.cache_read_tokens + usage.cache_write_tokens
@@ -397,7 +397,7 @@ def _count_ending(state: RunState, call: Call, change: int) -> None:
 
 
 def _finished(state: RunState, call: Call) -> None:
-    total = Charge.of([*(turn.usage for turn in call.resumed), *call.usage])
+    total = Charge.of(call.paid_for)
     for tally in state.kinds[call.kind].tallies:
         tally.add_child(total)
 

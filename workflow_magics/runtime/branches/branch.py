@@ -16,7 +16,7 @@ from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.context import call_context
-from workflow_magics.runtime.branches.window import BATCH, Window
+from workflow_magics.runtime.branches.window import BATCH, NO_WINDOWS, Windows
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.runtime.lifecycle.backstops import FailureLimit
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
@@ -54,10 +54,11 @@ class Shared:
 
     async def wait_in_line(self, *, replays: bool) -> None:
         """Lets calls go on in order, and a batch of replays at a time, so that a long replay can be seen and ended."""
-        await self._replays.acquire()
         if replays:
+            await self._replays.acquire()
             asyncio.get_running_loop().call_soon(self._replays.release)
-        else:
+        elif self._replays.locked():
+            await self._replays.acquire()
             self._replays.release()
 
 
@@ -70,7 +71,7 @@ class Branch:
     parent: "Branch | None" = None
     place: tuple[int, ...] = ()
     own_position: str | None = None  # its part of `position`, if a group made it
-    windows: tuple[Window, ...] = ()  # of the groups around it
+    windows: Windows = NO_WINDOWS
     sites: tuple[Site | str, ...] = ()  # where the groups around it were opened, or their templates
     is_leaf: bool = False  # inside a child or a step, where no primitive may be called
     task: ManagedTask | None = None
@@ -105,17 +106,6 @@ class Branch:
             yield
         finally:
             CURRENT.reset(token)
-
-    @contextlib.contextmanager
-    def calling(self) -> Iterator[None]:
-        """Counts the block as a call under way, in the window of each group around this branch."""
-        for window in self.windows:
-            window.call_began()
-        try:
-            yield
-        finally:
-            for window in self.windows:
-                window.call_ended()
 
     def name(self, name: str) -> None:
         """Names the branch, once, after its item or its first call. It has first claim on answers under that name."""

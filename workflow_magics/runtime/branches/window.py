@@ -42,3 +42,18 @@ class Window:
             except TimeoutError:
                 self._limit += self._size
         return BATCH
+
+
+class Windows(tuple[Window, ...]):
+    """The windows of the groups around a branch. A `with` block counts in each as a call under way."""
+
+    def __enter__(self) -> None:
+        for window in self:
+            window.call_began()
+
+    def __exit__(self, *_: object) -> None:
+        for window in self:
+            window.call_ended()
+
+
+NO_WINDOWS = Windows()

@@ -72,7 +72,7 @@ class Child:
         self._pace = self._pacing.pace
         self._kept: tuple[events.KeptTurn, ...] = ()
         self._last_reply: dict[str, Any] = {}  # what `agent_end` keeps of it besides the answer
-        self._timeout = Timeout()
+        self._timeout = Timeout(self._run.loop)
         self._stopped_by: BaseException | None = None  # its timeout, or its caller's cancellation
         self._turns = self._tool_calls = 0
         self._received: tuple[str, ...] = ()
@@ -85,7 +85,8 @@ class Child:
 
     async def run(self, driver: Driver, kept: tuple[events.KeptTurn, ...] = ()) -> events.AgentEnd:
         """Waits for the gate, and then for `driver` to finish. The turns that are `kept` count toward its limits."""
-        self._kept, self._turns, self._tool_calls = kept, len(kept), sum(len(turn.uses) for turn in kept)
+        if kept:
+            self._kept, self._turns, self._tool_calls = kept, len(kept), sum(len(turn.uses) for turn in kept)
         self._reservation = Reservation(self._branch, self._spec, self._queued, kept)
         # The context is copied now, since whoever frees a slot starts the child.
         start = functools.partial(self._start, driver, self._branch.leaf().context())
@@ -137,7 +138,7 @@ class Child:
         """
         self._check_running()
         self.charge_turn()
-        if bound != self._reservation.bound:  # it has changed since the child was admitted
+        if bound is not (admitted := self._reservation.bound) and bound != admitted:
             self._settle(sent=False)
         options, output_limit = self._spec.options, self._reservation.limit
         retries = self._run.state.start.retries if options.retries is None else options.retries
@@ -344,7 +345,8 @@ class Child:
         if turn.logprobs and redact(said := [turn.answer, turn.reasoning]) != said:
             turn.logprobs = None  # which would spell the key out, token by token
         answer = turn.answer = redact(turn.answer if isinstance(turn.answer, str) else to_json(turn.answer, "answer"))
-        turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
+        if turn.tool_calls:
+            turn.tool_calls = [replace(call, arguments=redact(call.arguments)) for call in turn.tool_calls]
         self._last_reply = {"reasoning": turn.reasoning, "logprobs": turn.logprobs}
         if turn.patch:
             self.results["patch"] = turn.patch

@@ -35,8 +35,6 @@ async def look_up(branch: Branch, spec: CallSpec) -> Found:
     if spec.has_fallback:
         await fallbacks.check(branch, spec)
     match = matching.pass_over(branch, spec.digests, match)
-    kept: replay.Turns = ()
-    if not replay.forbidden(branch, spec):
-        kept = branch.shared.samples.kept(match.request, match.sample, match.recorded)
-        kept = await replay.still_good(branch, spec, kept)
+    if kept := branch.shared.samples.kept(match.request, match.sample, match.recorded):
+        kept = () if replay.forbidden(branch, spec) else await replay.still_good(branch, spec, kept)
     return Found(spec, match, checked, None, kept, following)

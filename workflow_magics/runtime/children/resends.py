@@ -16,7 +16,6 @@ class Resends:
     def __init__(self, pace: Pace, call: int, retries: int, *, idempotent: bool, has_fallback: bool = False) -> None:
         self._pace, self._call, self._retries, self._idempotent = pace, call, retries, idempotent
         self.has_fallback = has_fallback
-        self._clock = asyncio.get_running_loop().time
         self._throttles = self._retried = 0
         self._throttled_since: float | None = None
         self.failure: ChildFailed | None = None  # the latest
@@ -38,11 +37,11 @@ class Resends:
         if not (passing and self._idempotent and self._retried < self._retries):
             raise failure
         seconds, self._retried = backoff(self._retried), self._retried + 1
-        self.not_before = self._clock() + seconds
+        self.not_before = asyncio.get_running_loop().time() + seconds
         return events.Resend(call=self._call, reason="retry", detail=failure.detail, seconds=seconds)
 
     def _throttled(self, number: int, failure: Throttled) -> events.Throttle:
-        now, patience = self._clock(), self._pace.patience
+        now, patience = asyncio.get_running_loop().time(), self._pace.patience
         try:
             seconds = self._pace.throttled(number, failure.detail, failure.retry_after)
         except GaveUp as gave_up:

@@ -9,8 +9,8 @@ CATCH_UP_SECONDS = 1.0
 
 
 class Timeout:
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self, seconds: float, expire: Callable[[], None]) -> None:

@@ -86,7 +86,9 @@ class Execution:
         return round((self.loop.time() - self._began) * 1e6) / 1e6  # several times quicker than round(…, 6)
 
     def record(self, event: events.Event) -> None:
-        if not self._handed_to_loop(self.record, event) and not self.state.end:
+        if threading.get_ident() != self._thread:
+            self._handed_to_loop(self.record, event)
+        elif not self.state.end:
             event.t = self.now()
             self._recorder.record(event)
 
