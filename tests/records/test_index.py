@@ -13,6 +13,8 @@ import pytest
 import workflow_magics as wf
 from workflow_magics.records import journal
 from workflow_magics.records.index import Index
+from workflow_magics.records.index import spool as index_spool
+from workflow_magics.records.state import call_log, fold
 from workflow_magics.records.store import Store
 
 SCRIPT = "return [await agent(f'question {n}') for n in range(5)]"
@@ -74,6 +76,31 @@ async def test_a_journal_is_read_once_even_if_it_is_damaged_or_has_no_end(model,
     for _ in range(3):
         assert (await wf.run(SCRIPT, model=model)).replayed == 5
     assert len(read) == 2
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "index deleted", "run deleted"])
+async def test_what_a_live_run_has_bought_replays_and_its_journal_is_read_only_for_a_new_index(meanwhile, monkeypatch):
+    monkeypatch.setattr(call_log, "FIRST", 2)
+    monkeypatch.setattr(call_log, "LATEST", 3)
+    monkeypatch.setattr(fold, "MAX_SPANS", 2)
+    monkeypatch.setattr(index_spool, "_CALLS_A_WRITE", 4)
+    model, script = wf.Sim(latency=1), "for n in range({}): await agent(f'question {{n}}')"
+    earlier = await wf.run(script.format(4), model=model)
+    read, real = [], journal.read
+    monkeypatch.setattr(journal, "read", lambda path: read.append(path.parent.name) or real(path))
+    live = wf.start(script.format(60), model=model)
+    await asyncio.sleep(0.5)
+    for bought in (14, 24, 34):
+        await asyncio.sleep(10)
+        assert (await wf.run(script.format(bought), model=model, replay_only=True)).replayed == bought
+        if bought == 14 and meanwhile == "index deleted":
+            for file in live.path.parent.glob(".index.sqlite*"):
+                file.unlink()
+        if bought == 14 and meanwhile == "run deleted":
+            shutil.rmtree(earlier.path)
+    assert read.count(live.id) == (meanwhile != "nothing")
+    await live
+    assert (await wf.run(script.format(60), model=model)).fresh == 0
 
 
 def test_many_may_open_a_new_store_at_once(workspace):

@@ -11,7 +11,7 @@ from workflow_magics.analysis.names import call_names
 from workflow_magics.analysis.pairing import partners
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.records.index_rows import parts
+from workflow_magics.records.index.rows import parts
 from workflow_magics.records.siblings import Siblings, siblings
 from workflow_magics.records.state import RunState
 

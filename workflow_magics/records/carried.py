@@ -10,7 +10,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.fingerprint import digest
 from workflow_magics.records import events
 from workflow_magics.records.index import Index
-from workflow_magics.records.index_rows import payer_names
+from workflow_magics.records.index.rows import payer_names
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store

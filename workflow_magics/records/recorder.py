@@ -8,7 +8,8 @@ from typing import cast
 
 from workflow_magics.records import events
 from workflow_magics.records.index import Index
-from workflow_magics.records.index_spool import Spool
+from workflow_magics.records.index.live import while_live
+from workflow_magics.records.index.spool import Spool
 from workflow_magics.records.journal import FSYNC_SECONDS, Journal
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.replay.samples import Samples
@@ -68,6 +69,7 @@ class DiskRecorder(Recorder):
         super().__init__(start, keys, self._index)
         self._spool = self._held.enter_context(contextlib.closing(Spool(start.id, self.samples.unchanged)))
         self.state.calls.read_again, self.state.calls.on_drop = self.folder.calls, self._spool.add
+        self._held.enter_context(while_live(self.folder.path, self.state, self._spool))
 
     def record(self, event: events.Event) -> None:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""

@@ -12,7 +12,7 @@ from workflow_magics.providers.failures import CannotStart
 from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.records.index_rows import Recorded
+from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime import attachments, history, sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children import fallbacks, matching, replay

@@ -17,7 +17,7 @@ from datetime import datetime
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.records import events
 from workflow_magics.records.index import Claim, Index
-from workflow_magics.records.index_rows import Recorded, parts, prompt_and_key
+from workflow_magics.records.index.rows import Recorded, parts, prompt_and_key
 
 _LATEST_SETUPS = 32
 _LATEST_RUNS_OF_A_KIND = 20  # so that one long reply does not set its kind's limit for ever

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workflow_magics.providers.contracts import Answer
-from workflow_magics.records.index_rows import Recorded
+from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children import fallbacks, matching, replay
 from workflow_magics.runtime.children.spec import CallSpec

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workflow_magics.fingerprint.edits import Watched
-from workflow_magics.records.index_rows import Recorded
+from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime.branches.branch import Branch
 
 

@@ -10,7 +10,7 @@ from workflow_magics.providers.contracts import Answer, Mismatch
 from workflow_magics.providers.files import recorded as files_of
 from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records import events
-from workflow_magics.records.index_rows import Recorded
+from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime import attachments
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.spec import CallSpec

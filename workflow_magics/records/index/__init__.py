@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
@@ -16,10 +16,22 @@ from filelock import FileLock
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Charge
-from workflow_magics.records import events, index_rows, journal
+from workflow_magics.records import events, journal
 from workflow_magics.records.call import Call
-from workflow_magics.records.index_rows import KIND_USAGE, LAYOUT, RECORDED, SCHEMA, TABLES, TURNS, Recorded, unpacked
-from workflow_magics.records.index_spool import Spool
+from workflow_magics.records.index.live import find_live
+from workflow_magics.records.index.rows import (
+    KIND_USAGE,
+    LAYOUT,
+    RECORDED,
+    SCHEMA,
+    TABLES,
+    TURNS,
+    Recorded,
+    Rows,
+    of_run,
+    unpacked,
+)
+from workflow_magics.records.index.spool import Spool
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
@@ -40,6 +52,7 @@ _CHARGED = """
 count(*), group_concat(usd), sum(CAST(tokens AS INT)) FROM charges
 WHERE payer = ? AND usd IS NOT NULL AND run NOT IN (SELECT value FROM json_each(?))
 """
+_UNREAD = "unread"  # the stamp of a run that the index has nothing of
 _CACHE_KIB = 32_768  # at SQLite's own 2,000, a large replay reads each page many times
 
 
@@ -131,7 +144,7 @@ class Index:
                     "UPDATE listing SET checksum = checksum + ? WHERE ? NOT IN (SELECT id FROM runs)",
                     (_checksum([state.start.id.encode()]), state.start.id),
                 )
-                self._add(state, spool)
+                self._add(state.start.id, state, _all_rows(state, spool))
 
     def scrub(self) -> bool:
         """Clears forgotten answers' text out of the files. Gives false if another process's reader prevented it."""
@@ -175,30 +188,45 @@ class Index:
             self._db.executescript(f"BEGIN IMMEDIATE; {';'.join(SCHEMA)}; PRAGMA user_version = {LAYOUT}; COMMIT;")
         elif layout != LAYOUT:
             raise sqlite3.DatabaseError("the index is another release's")
+        emptied, taken = layout == 0, []
         # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             names = os.listdir(os.fsencode(self._store.path))  # noqa: PTH208 (bytes, for the checksum)
             if self._db.execute("SELECT checksum FROM listing").fetchone() != (checksum := _checksum(names),):
-                self._relist(set(filter(is_run_id, map(os.fsdecode, names))), checksum)
+                emptied |= self._relist(set(filter(is_run_id, map(os.fsdecode, names))), checksum)
             for run_id, was in sorted(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL")):
                 folder = self._store.folder(run_id)
-                if (stamp := _stamp(folder)) != was:
-                    with contextlib.closing(Spool(run_id)) as spool:
-                        self._add(salvaged(folder, on_drop=spool.add), spool, stamp)
+                if (stamp := _stamp(folder)) == was:
+                    continue
+                if not emptied and (live := find_live(folder.path)):
+                    self._add(run_id, live.state, live.new_rows(from_the_start=was == _UNREAD), stamp)
+                    taken.append(live)
+                else:
+                    self._read(folder, stamp)
+        for live in taken:
+            live.indexed()
 
-    def _relist(self, present: set[str], checksum: int) -> None:
-        """Updates the list of runs after something came into the store or left it, other than by `add`."""
-        if not present.issuperset(run_id for (run_id,) in self._db.execute("SELECT id FROM runs")):
+    def _read(self, folder: RunFolder, stamp: str) -> None:
+        with contextlib.closing(Spool(folder.id)) as spool:
+            state = salvaged(folder, on_drop=spool.add)
+            self._add(folder.id, state, _all_rows(state, spool) if state else (), stamp)
+
+    def _relist(self, present: set[str], checksum: int) -> bool:
+        """Updates the list of runs after something came into the store or left it, other than by `add`.
+
+        Says whether that emptied the index.
+        """
+        if lost := not present.issuperset(run_id for (run_id,) in self._db.execute("SELECT id FROM runs")):
             for table in TABLES:  # deleting a run's folder forgets its answers
                 self._db.execute(f"DELETE FROM {table}")
-        self._db.executemany("INSERT OR IGNORE INTO runs VALUES (?, 'unread')", zip(present))
+        self._db.executemany("INSERT OR IGNORE INTO runs VALUES (?, ?)", ((each, _UNREAD) for each in present))
         self._db.execute("REPLACE INTO listing (rowid, checksum) VALUES (1, ?)", (checksum,))
+        return lost
 
-    def _add(self, state: RunState | None, spool: Spool, stamp: str | None = None) -> None:
-        run_id = spool.run_id
+    def _add(self, run_id: str, state: RunState | None, found: Iterable[Rows], stamp: str | None = None) -> None:
         if state and not state.start.dry_run:
-            for statement, rows in itertools.chain(spool.rows(), index_rows.of_run(run_id, state, spool.unchanged)):
+            for statement, rows in found:
                 self._db.executemany(statement, rows)
         self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
 
@@ -220,6 +248,11 @@ def salvaged(
             for event in itertools.islice(recorded, most_events):
                 fold.apply(state, event)
     return state
+
+
+def _all_rows(state: RunState, spool: Spool) -> Iterator[Rows]:
+    yield from spool.rows()
+    yield from of_run(spool.run_id, state, state.calls.in_memory(), spool.unchanged)
 
 
 def _stamp(folder: RunFolder) -> str:

@@ -86,12 +86,12 @@ TURNS: Codec[tuple[events.KeptTurn, ...]] = Codec(tuple[events.KeptTurn, ...])
 KIND_USAGE: Codec[KindUsage] = Codec(KindUsage | None)  # Pydantic takes no config for a bare dataclass
 
 
-def of_run(run_id: str, state: RunState, unchanged: Container[str] | None) -> Iterator[Rows]:
-    """Yields each SQL statement that adds a run to the index, with its rows, but for calls that have left memory.
+def of_run(run_id: str, state: RunState, calls: Iterable[Call], unchanged: Container[str] | None) -> Iterator[Rows]:
+    """Yields each SQL statement that adds a run to the index, with its rows. Of its calls, only these are added.
 
     A run that used this index passes `unchanged`, the requests whose claims stand. What it took from there is left out.
     """
-    yield from of_calls(run_id, state.calls.in_memory(), unchanged)
+    yield from of_calls(run_id, calls, unchanged)
     measured = ((name, kind.own) for name, kind in state.kinds.items() if kind.own.replies or kind.own.finished)
     yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
     yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
