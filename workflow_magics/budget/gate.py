@@ -11,9 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from workflow_magics.budget import finishing
 from workflow_magics.budget.axes import SPEND_AXES, Budget
-from workflow_magics.budget.finishing import Progress
+from workflow_magics.budget.finishing import Progress, UnderWay
 from workflow_magics.budget.ledger import Admission, Ledger, Meter, Stop, Verdict
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
@@ -97,7 +96,7 @@ class Gate:
         self._stops: list[Stop] = []
         self._queue: list[_Entry] = []  # those that this gate holds up
         self._waiting: dict[Ticket, None] = {}  # those that must pass it, wherever they wait
-        self._under_way: dict[Progress, None] = {}  # oldest first
+        self._under_way = UnderWay()
         # Only the run's own gate uses these two.
         self._full_pools: dict[Places, None] = {}  # those with a queue
         self._lenders: deque[Callable[[], bool]] = deque()  # children that want their slots back
@@ -155,7 +154,7 @@ class Gate:
     def forget_progress(self, progress: Progress) -> None:
         """Stops keeping money for a child that has ended."""
         for gate in self._chain:
-            gate._under_way.pop(progress, None)
+            gate._under_way.discard(progress)
 
     def leave(self, places: Places | None = None, *, lent: bool = False) -> None:
         """Frees the slot and the place of a child that has ended, and admits whoever can now go."""
@@ -269,7 +268,7 @@ class Gate:
             if gate.ledger:
                 gate.ledger.reserve(ticket.worst, ticket.race)
                 if ticket.progress:
-                    gate._under_way[ticket.progress] = None
+                    gate._under_way.add(ticket.progress)
             gate._free_slots -= ticket.age is None
         if ticket.places:
             ticket.places.free -= 1
@@ -308,7 +307,7 @@ class Gate:
         if self.ledger is None:
             return False
         if (progress := ticket.progress) and not all(
-            finishing.may_go_on(progress, self._under_way, meter) for meter in self.ledger.meters.values()
+            self._under_way.may_go_on(progress, meter) for meter in self.ledger.meters.values()
         ):
             if ticket.held_back:
                 ticket.held_back()

@@ -1,6 +1,7 @@
 """What the calls of one kind have used. Output limits and admission learn from this."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 from workflow_magics.budget.usage import NOTHING, Charge, Usage
 
@@ -14,6 +15,10 @@ class KindUsage:
     dearest_request: Charge = NOTHING
     finished: int = 0
     finished_total: Charge = NOTHING
+
+    def mean(self, axis: str) -> Decimal:
+        """Gives what a finished child has cost on average, or zero if none has finished."""
+        return self.finished_total.on(axis) / self.finished if self.finished else Decimal(0)
 
     def add_reply(self, usage: Usage) -> None:
         if usage.output_tokens is not None:
