@@ -62,8 +62,10 @@ class Prompt:
     @property
     def transcript(self) -> str:
         """The history and the text together, for a model that takes one string."""
+        if not self.history:
+            return self.text
         earlier = "".join(f"{message.role.capitalize()}: {message.content}\n\n" for message in self.history)
-        return f"{earlier}User: {self.text}" if earlier else self.text
+        return f"{earlier}User: {self.text}"
 
 
 @dataclass(slots=True)

@@ -69,7 +69,7 @@ class TextConversation(Conversation):
         self, ask: Callable[[str], Awaitable[tuple[Any, str | None]]], prompt: Prompt, price: Price | None
     ) -> None:
         self._ask, self._price = ask, price
-        self._parts = [part for part in (prompt.system, prompt.transcript, prompt.contract.instruction) if part]
+        self._parts = list(filter(None, (prompt.system, prompt.transcript, prompt.contract.instruction)))
         self._last: Any = None
 
     def bound(self, feedback: Feedback) -> Bound:

@@ -64,7 +64,7 @@ class Providers:
 
     def get(self, model: Any = None, provider: str | None = None) -> Provider:
         model = self.model if model is None else model
-        key = (model, provider) if isinstance(model, str | Model) else (id(model), provider)
+        key = (model, provider) if isinstance(model, (str, Model)) else (id(model), provider)
         if key not in self._made:
             own = isinstance(model, Model) and not provider
             self._made[key] = model, self._on_its_own(model) if own else self._for_this_run(self._make(model, provider))

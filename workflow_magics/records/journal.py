@@ -1,6 +1,5 @@
 """Events to and from `journal.jsonl`: one JSON object a line, only ever appended."""
 
-import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,9 @@ from workflow_magics.records.events import FORMAT, Event, RunStart
 FSYNC_SECONDS = 1.0
 
 _EVENTS: Codec[Event] = Codec(Annotated[Event, Field(discriminator="type")])
-_KINDS = {kind.__dataclass_fields__["type"].default for kind in get_args(Event)}
+_KINDS = {kind.__dataclass_fields__["type"].default: kind for kind in get_args(Event)}
+# An event's type is a default, so a codec leaves it out. One codec for each is quicker than choosing among them all.
+_WRITERS = {kind: (b'{"type":"%b",' % name.encode(), Codec[Event](kind | None)) for name, kind in _KINDS.items()}
 
 
 class UnreadableJournal(Exception):
@@ -32,8 +33,8 @@ class Journal:
 
     def add(self, event: Event) -> None:
         """Buffers an event until the next `write` or `flush`."""
-        # Its type is a default, so the codec leaves it out.
-        self._lines.append(b'{"type":"%b",%b\n' % (event.type.encode(), _EVENTS.encode(event)[1:]))
+        opening, codec = _WRITERS[type(event)]
+        self._lines += opening, codec.encode(event)[1:], b"\n"
 
     def write(self, event: Event) -> None:
         self.add(event)
@@ -47,10 +48,12 @@ class Journal:
 
     def check_in_place(self) -> None:
         """Raises `OSError` if the file was deleted, moved or replaced. Writing to it would still succeed."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if os.path.samestat(os.stat(self._path), self._opened):  # noqa: PTH116 (pathlib takes twice as long)
-                return
-        raise FileNotFoundError(f"{self._path} was deleted, moved or replaced during the run")
+        try:
+            in_place = os.path.samestat(os.stat(self._path), self._opened)  # noqa: PTH116 (pathlib takes twice as long)
+        except (FileNotFoundError, NotADirectoryError):
+            in_place = False
+        if not in_place:
+            raise FileNotFoundError(f"{self._path} was deleted, moved or replaced during the run")
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

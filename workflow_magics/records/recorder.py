@@ -73,14 +73,15 @@ class DiskRecorder(Recorder):
 
     def record(self, event: events.Event) -> None:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""
-        super().record(event)
+        Recorder.record(self, event)  # `super()` is slow before Python 3.12
         if self._writable:
             self._journal.add(event)
             if type(event) not in _CAN_WAIT and not (type(event) is events.AgentEnd and event.replayed):
                 self._flush()
             if type(event) is events.RequestStart:
                 self._on_disk(self._journal.check_in_place)
-        self._end_turn_soon()
+        if self._turn_end is None:
+            self._end_turn_soon()
 
     def close(self) -> None:
         """Adds the run to the index, and lets go of its files."""

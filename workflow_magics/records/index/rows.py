@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 import zlib
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -64,6 +65,7 @@ _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run 
 _ADD_RELEASED = "INSERT OR IGNORE INTO released VALUES (?)"
 _ADD_HEIR = "INSERT OR IGNORE INTO heirs VALUES (?, ?, ?)"
 _ADD_PROMPT = "INSERT OR IGNORE INTO prompts VALUES (?, ?, ?)"
+_FIRST = operator.itemgetter(0)
 
 
 class Recorded(NamedTuple):
@@ -110,15 +112,16 @@ def of_run(run_id: str, state: RunState, calls: Iterable[Call], unchanged: Conta
 def of_calls(run_id: str, every: Iterable[Call], unchanged: Container[str] | None) -> Iterator[Rows]:
     """Yields the statements and rows for some of a run's calls."""
     every = (part for call in every for part in call.by_model)
-    changed = (call for call in every if not (call.original and call.queued.request in (unchanged or ())))
-    # In the tables' own order, so that a large run visits each page once.
-    calls = sorted(changed, key=lambda call: call.queued.request)
+    calls = [call for call in every if not (call.original and call.queued.request in (unchanged or ()))]
     new = calls if unchanged is None else [call for call in calls if not call.original or call.queued.inherited]
-    yield _ADD_SAMPLE, (_sample(run_id, call) for call in new if call.status in ("completed", "failed"))
-    yield _ADD_CLAIM, ((q.request, q.branch, q.position, q.sample, run_id) for q in (c.queued for c in calls))
+    samples = [_sample(run_id, call) for call in new if call.status in ("completed", "failed")]
+    claims = [(q.request, q.branch, q.position, q.sample, run_id) for q in [call.queued for call in calls]]
+    # In the tables' own order, so that a large run visits each page once.
+    yield _ADD_SAMPLE, sorted(samples, key=_FIRST)
+    yield _ADD_CLAIM, sorted(claims, key=_FIRST)
     cut_short = (call for call in new if call.kept)
     yield _ADD_TURNS, ((c.queued.request, c.queued.sample, run_id, _packed(TURNS, c.kept)) for c in cut_short)
-    yield _ADD_PROMPT, sorted((*prompt_and_key(call.queued), call.queued.setup) for call in new)
+    yield _ADD_PROMPT, sorted([(*prompt_and_key(call.queued), call.queued.setup) for call in new], key=_FIRST)
     yield from _of_heirs(run_id, (call.queued for call in new))
 
 

@@ -78,7 +78,9 @@ def arity(function: Callable[..., Any], most: int) -> int | None:
 
 async def outcome(work: Any, *arguments: Any) -> Any:
     """Gives the result of an awaitable, or of calling a function, async or not."""
-    result = work if inspect.isawaitable(work) else work(*arguments)
+    if inspect.isawaitable(work):
+        return await work
+    result = work(*arguments)
     return await result if inspect.isawaitable(result) else result
 
 

@@ -221,11 +221,13 @@ class Child:
 
     async def _wait_to_send(self, bound: Bound, resends: Resends) -> float:
         """Waits until the ledger and the pace let a request go. Gives the seconds, unless a failure caused them."""
-        began, pacing = self._run.loop.time(), self._pacing
+        began, pacing, waits = self._run.loop.time(), self._pacing, self._reservation.ticket is None
         while self._reservation.ticket is None:
             await self._admit(bound)
         if not pacing.is_clear(bound, self._reservation.limit.tokens) or resends.failure:
             await self._take_turn(resends)
+        elif not waits:
+            return 0.0
         while self._reservation.ticket is None:  # it gave that back as it lent its slot
             await self._admit(bound)
             if not self._pace.is_due(pacing.request):

@@ -20,16 +20,16 @@ def kind_of(branch: Branch, spec: CallSpec, caller: sites.Site | None, phase: st
     # Code objects are slow to hash. The cache holds the sites, so their ids are not reused.
     around = [each if isinstance(each, str) else (id(each.code), each.offset) for each in branch.sites]
     key = (spec.setup, racing, (id(caller.code), caller.offset) if caller else phase, *around)
-    if key not in (known := branch.shared.kinds):
+    if (found := branch.shared.kinds.get(key)) is None:
         site = (*sites.names(caller, branch.sites), *([phase] if phase and not caller else []))
-        known[key] = (kind := digest(spec.setup, site)[:16]), (caller, branch.sites)
+        found = branch.shared.kinds[key] = (kind := digest(spec.setup, site)[:16]), (caller, branch.sites)
         if kind not in branch.run.state.kinds:
             race = digest(sites.names(None, branch.sites), phase)[:16] if racing else None
             stored = branch.shared.samples.kind_usage(kind)
             branch.run.record(events.Kind(id=kind, setup=spec.setup, site=site, race=race, stored=stored))
             if stored:
                 _look_ahead(branch, kind)
-    return known[key][0]
+    return found[0]
 
 
 def _look_ahead(branch: Branch, kind: str) -> None:

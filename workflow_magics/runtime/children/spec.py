@@ -154,20 +154,13 @@ def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
 
 def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
     """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
-
-    rest: list[Any] = [each.file.digest for each in prompt.files]
-    if prompt.history:
-        rest.append({"history": prompt.history[-1].id})
-
-    def request(model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
-        return digest(_setup(prompt, model, tools, settings), prompt.text, key, *rest)
-
     model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
-    tools = [tool.fingerprint.read() for tool in prompt.tools]
-    given = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}  # may hold a key
+    tools = [tool.fingerprint.read() for tool in prompt.tools] if prompt.tools else []
+    present = [tool.now for tool in tools] if tools else []
+    given = dict(prompt.settings)
+    given.pop("extra_headers", None)  # which may hold a key
     if prompt.workspace:
         given |= prompt.workspace.settings
-    matched, present = given and matched_settings(given), [tool.now for tool in tools]
     setup = _setup(prompt, model.now, present, given)
     if setup not in branch.run.state.setups:
         branch.run.record(
@@ -184,13 +177,24 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 limits=provider.limits,
             )
         )
-    now = first = request(model.now, present, matched) if given else digest(setup, prompt.text, key, *rest)
+    matched = given and matched_settings(given)
+    now = first = _request(_setup(prompt, model.now, present, matched) if given else setup, prompt, key)
     if not (provider.fingerprint or tools or given):
         return setup, Digests(now, now)
-    data, released = sum((tool.data for tool in tools), model.data), None
-    if any(each.now != each.first for each in (model, *tools)):
-        first = request(model.first, [tool.first for tool in tools], matched)
+    data, edited, released = model.data, model.now != model.first, None
+    for tool in tools:
+        data, edited = data + tool.data, edited or tool.now != tool.first
+    if edited:
+        first = _request(_setup(prompt, model.first, [tool.first for tool in tools], matched), prompt, key)
     if branch.shared.samples.has_released:
         was = provider.fingerprint.released if provider.fingerprint else provider.identity
-        released = request(was, [tool.released_digest() for tool in prompt.tools], given)
+        released = _request(_setup(prompt, was, [tool.released_digest() for tool in prompt.tools], given), prompt, key)
     return setup, Digests(now, first, data, None if released == first else released)
+
+
+def _request(setup: str, prompt: Prompt, key: Any) -> str:
+    """Hashes a request, given the hash of its setup."""
+    rest: list[Any] = [each.file.digest for each in prompt.files] if prompt.files else []
+    if prompt.history:
+        rest.append({"history": prompt.history[-1].id})
+    return digest(setup, prompt.text, key, *rest)

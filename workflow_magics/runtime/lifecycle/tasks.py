@@ -74,15 +74,21 @@ class ManagedTask(Coroutine[Any, Any, Any]):
             self.task.cancel()
             self._end()
 
-    def send(self, value: Any) -> Any:
-        if self.first_step is None:
-            return self._step(self._work.send, value)
-        first_step, self.first_step = self.first_step, None
-        with first_step:
-            return self._step(self._work.send, value)
+    def send(self, value: Any, thrown: Any = None) -> Any:
+        """Takes one step, by sending `value` into the coroutine or else by raising what is `thrown` there."""
+        if self.first_step is not None and thrown is None:
+            first_step, self.first_step = self.first_step, None
+            with first_step:
+                return self.send(value)
+        if self.abandoned:
+            raise Halt
+        try:
+            return self._work.send(value) if thrown is None else self._work.throw(thrown)
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Exited(error) from None
 
     def throw(self, error: Any, *_: Any) -> Any:
-        return self._step(self._work.throw, error)
+        return self.send(None, error)
 
     def close(self) -> None:
         self._work.close()
@@ -92,14 +98,6 @@ class ManagedTask(Coroutine[Any, Any, Any]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)  # asyncio and anyio inspect a task's coroutine
-
-    def _step(self, advance: Callable[[Any], Any], value: Any) -> Any:
-        if self.abandoned:
-            raise Halt
-        try:
-            return advance(value)
-        except (SystemExit, KeyboardInterrupt) as error:
-            raise Exited(error) from None
 
     def _task_done(self, task: asyncio.Task[Any]) -> None:
         try:
