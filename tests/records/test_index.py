@@ -82,7 +82,7 @@ async def test_a_journal_is_read_once_even_if_it_is_damaged_or_has_no_end(model,
 async def test_what_a_live_run_has_bought_replays_and_its_journal_is_read_only_for_a_new_index(meanwhile, monkeypatch):
     monkeypatch.setattr(call_log, "FIRST", 2)
     monkeypatch.setattr(call_log, "LATEST", 3)
-    monkeypatch.setattr(fold, "MAX_SPANS", 2)
+    monkeypatch.setattr(fold.calls, "MAX_SPANS", 2)
     monkeypatch.setattr(index_spool, "_CALLS_A_WRITE", 4)
     model, script = wf.Sim(latency=1), "for n in range({}): await agent(f'question {{n}}')"
     earlier = await wf.run(script.format(4), model=model)

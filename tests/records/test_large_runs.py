@@ -20,7 +20,7 @@ OPTIONS = {"model": "sim", "total_agents": 2 * ROWS, "price": "1/1"}
 def small_memory(monkeypatch):
     monkeypatch.setattr(call_log, "FIRST", 40)
     monkeypatch.setattr(call_log, "LATEST", 30)
-    monkeypatch.setattr(fold, "MAX_SPANS", state.MAX_SPANS // 100)
+    monkeypatch.setattr(fold.calls, "MAX_SPANS", state.MAX_SPANS // 100)
 
 
 def calls_in_memory():

@@ -1,0 +1,174 @@
+"""Applies the events of a call, from the queue to its end."""
+
+import heapq
+from collections import Counter
+
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Charge
+from workflow_magics.records import events
+from workflow_magics.records.call import Call, Span
+from workflow_magics.records.state import MAX_SPANS, KindState, ModelTally, RunState
+from workflow_magics.records.state.fold import groups, turns
+from workflow_magics.records.state.fold.tallies import move, name_phase, save, tallies_of
+
+_MOST_DETAILS = 20
+
+
+def new_setup(state: RunState, event: events.Setup) -> None:
+    state.setups[event.id] = event
+    state.models.setdefault(event.model, ModelTally(simulated=event.simulated))
+    state.simulated |= event.simulated
+    state.paid |= not event.simulated
+
+
+def new_kind(state: RunState, event: events.Kind) -> None:
+    kind = state.kinds[event.id] = KindState(event)
+    if event.race:
+        kind.of_race = state.usage_by_race.setdefault(event.race, KindUsage())
+    if event.stored:
+        for usage in kind.tallies[1:]:
+            usage.add_all(event.stored)
+
+
+def agent_queued(state: RunState, event: events.AgentQueued) -> None:
+    state.just_queued = event.call
+    if event.attempt > 1:
+        call = state.calls[event.call]
+        state.causes -= Counter([cause := (call.status, call.cause or "")])
+        state.details[cause] = state.details.get(cause, Counter()) - Counter([call.detail or ""])
+        if event.fallback > call.queued.fallback:
+            _fall_back(state, call, event)
+        else:
+            _count_ending(state, call, -1)
+        state.work.call_queued(call, state.kinds[call.kind].start)
+        call.cause = call.detail = None
+        move(state, call, "queued")
+        return
+    name_phase(state, event.phase)
+    groups.note_branch(state, event.place)
+    setup = state.setups[event.setup]
+    call = Call(event, setup.model, setup.simulated or state.start.dry_run)
+    state.calls.append(call)
+    if (kind := call.kind) not in state.kinds:
+        new_kind(state, events.Kind(id=kind, setup=event.setup))
+    state.work.call_queued(call, state.kinds[kind].start)
+    state.fitted |= event.fitted
+    if event.limits and "ownOutputTokens" not in event.limits:
+        state.output_limit = call.output_limit or state.output_limit
+    for tally in tallies_of(state, call):
+        tally.statuses["queued"] += 1
+
+
+def _fall_back(state: RunState, call: Call, event: events.AgentQueued) -> None:
+    """Moves a call on to its next model. It stays a failure of the model that it leaves, but not of the run."""
+    setup = state.setups[event.setup]
+    state.fallbacks[call.model, setup.model] += 1
+    state.fallback_reasons.setdefault(call.model, call.detail or "")
+    state.fitted |= event.fitted
+    for tally in tallies_of(state, call):
+        tally.replayed -= call.replayed
+        tally.replayed_failures -= call.replayed
+    call.fall_back(event, setup.model, setup.simulated or state.start.dry_run)
+
+
+def agent_start(state: RunState, event: events.AgentStart) -> None:
+    call = state.calls[event.call]
+    span = Span(call, heapq.heappop(state.free_lanes) if state.free_lanes else len(state.running), event.t)
+    if call.fresh_because and not call.spans:
+        state.fresh_reasons[call.fresh_because] += 1
+    if event.kept and not call.spans:
+        state.resumed_turns += len(event.kept)
+        save(state, call, [turn.usage for turn in event.kept])
+    span.kept = call.conversation = event.kept
+    _waits_no_more(state, event.call)
+    call.spans += (span,)
+    if len(state.spans) < MAX_SPANS:
+        state.spans.append(span)
+        state.calls.pinned.add(event.call)
+    state.work.count_time(event.t, len(state.running))
+    state.running[event.call] = span
+    peaks = state.peaks
+    peaks.concurrency, peaks.lanes = max(peaks.concurrency, state.slots_in_use), max(peaks.lanes, span.lane + 1)
+    peaks.tool_calls = peaks.tool_calls or 0
+    move(state, call, "running")
+
+
+def slot_retaken(state: RunState, event: events.SlotRetaken) -> None:
+    state.lent_slots.discard(event.call)
+    state.peaks.concurrency = max(state.peaks.concurrency, state.slots_in_use)
+
+
+def _waits_no_more(state: RunState, call: int) -> None:
+    state.held_back.discard(call)
+    state.sharing.pop(call, None)
+
+
+def agent_end(state: RunState, event: events.AgentEnd) -> None:
+    call = state.calls[event.call]
+    if call.in_flight:  # its child was abandoned, or its process died
+        lost = call.exchanges[-1].billed
+        turns.request_end(state, events.RequestEnd(t=event.t, call=event.call, abandoned=lost, billed=lost))
+    if span := state.running.pop(event.call, None):
+        state.work.count_time(event.t, len(state.running) + 1)
+        span.end, span.status, span.cause, span.detail = event.t, event.status, event.cause, event.detail
+        heapq.heappush(state.free_lanes, span.lane)
+        state.lent_slots.discard(event.call)
+        state.peaks.seconds = max(state.peaks.seconds or 0, event.t - span.start)
+    call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
+    call.received += event.received
+    call.reasoning, call.logprobs = event.reasoning, event.logprobs
+    unchanged = "" if call.queued.worktree and event.status == "completed" else None  # as in a dry run
+    call.patch = event.replayed.patch if event.replayed else unchanged if event.patch is None else event.patch
+    if event.replayed and event.call in state.sharing:
+        state.shared[event.replayed.run] += 1
+    _waits_no_more(state, event.call)
+    move(state, call, event.status)
+    state.abandoned += event.abandoned
+    if event.status == "completed":
+        state.last_answer = event.answer
+        state.answers_not_kept += call.queued.always_fresh
+        if span:
+            _finished(state, call)
+    else:
+        state.causes[event.status, event.cause or ""] += 1
+        details = state.details.setdefault((event.status, event.cause or ""), Counter())
+        if (event.detail or "") in details or len(details) < _MOST_DETAILS:
+            details[event.detail or ""] += 1
+    if event.replayed:
+        _replayed(state, call, event.replayed)
+    _count_ending(state, call, 1)
+    if call.answered_by and event.status == "completed":
+        model = (call.model, state.setups[call.queued.setup].model_digest)
+        state.answered_by.setdefault(model, Counter())[call.answered_by] += 1
+    state.work.call_ended(call, span)
+    if (span or event.replayed) and call not in state.recent:
+        state.recent.append(call)
+
+
+def _count_ending(state: RunState, call: Call, change: int) -> None:
+    tally = state.models[call.model]
+    tally.calls += change
+    tally.replayed += call.replayed
+    if call.status == "completed":
+        tally.answered += 1
+        tally.seconds += call.seconds
+    elif call.status == "failed":
+        tally.failed += change
+
+
+def _finished(state: RunState, call: Call) -> None:
+    total = Charge.of(call.paid_for)
+    for tally in state.kinds[call.kind].tallies:
+        tally.add_child(total)
+
+
+def _replayed(state: RunState, call: Call, original: events.Original) -> None:
+    call.original, call.answered_by = original, original.answered_by
+    call.reasoning, call.logprobs = original.reasoning, original.logprobs
+    state.edited_replays += call.queued.edited
+    state.activity.replayed(state.t)
+    state.unchecked_tools += original.tool_calls > len(original.readings)
+    for tally in tallies_of(state, call):
+        tally.replayed += 1
+        tally.replayed_failures += call.status == "failed"
+    save(state, call, original.usage)
