@@ -7,9 +7,11 @@ from decimal import Decimal
 import pytest
 
 import workflow_magics as wf
+from workflow_magics import cli
 from workflow_magics.records import state
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import call_log, fold
+from workflow_magics.records.store import RunFolder
 
 ROWS = 400
 SCRIPT = f"return await pipeline(range({ROWS}), lambda n: agent(f'row {{n}}'), concurrency=8)"
@@ -40,12 +42,12 @@ async def test_answered_calls_leave_memory_and_come_back_when_asked_for():
 
 
 @pytest.mark.parametrize("cap", [None, 100])
-async def test_showing_a_run_brings_no_call_back(cap):
-    before = calls_in_memory()
+async def test_showing_a_run_brings_no_call_back(cap, monkeypatch, capsys):
+    monkeypatch.setattr(RunFolder, "calls", lambda _: pytest.fail("it read the whole journal again"))
     run = await wf.run(SCRIPT, max_usd=cap, **OPTIONS)
-    for shown in (repr(run), run._repr_html_(), run.report):
+    cli.main(["show"])
+    for shown in (repr(run), run._repr_html_(), run.report, capsys.readouterr().out):
         assert str(ROWS) in shown
-    assert calls_in_memory() - before < ROWS / 2
 
 
 @pytest.mark.slow
