@@ -141,3 +141,15 @@ async def test_a_fault_in_indexing_a_run_does_not_leave_its_caller_waiting(model
         first = await wf.run(SCRIPT, model=model)
     assert [type(fault) for fault in faults] == [ZeroDivisionError]
     assert (await wf.run(SCRIPT, model=model, replay_only=True)).value == first.value
+
+
+def test_a_run_that_began_in_an_empty_store_replays_what_a_run_elsewhere_has_added_since():
+    async def script():
+        await wf.agent("first")
+        elsewhere = threading.Thread(target=lambda: asyncio.run(wf.run("await agent('second')", model="sim")))
+        elsewhere.start()
+        elsewhere.join()
+        await wf.agent("second")
+
+    run = asyncio.run(wf.run(script, model="sim"))
+    assert (run.status, run.fresh, run.replayed) == ("completed", 1, 1)

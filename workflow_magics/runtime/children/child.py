@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.pace import GaveUp
-from workflow_magics.budget.usage import Bound, Usage
+from workflow_magics.budget.usage import Bound
 from workflow_magics.errors import Halt
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
@@ -325,7 +325,7 @@ class Child:
             self._run.record(end)
             self._pacing.ended(end, turn)
             self._settle(sent=True)
-        self._reservation.check_measured(turn.usage or Usage())
+        self._reservation.check_measured(turn.usage)
         return turn
 
     def _settle(self, *, sent: bool) -> None:

@@ -75,11 +75,11 @@ class Reservation:
         if self._progress:
             self._gate.forget_progress(self._progress)
 
-    def check_measured(self, usage: Usage) -> None:
+    def check_measured(self, usage: Usage | None) -> None:
         """Fails the run if a cap has neither a figure nor a worst case to count, and so would never be reached."""
         for axis in self._gate.capped_axes:
             measure = "cost" if axis == "maxUSD" else "tokens"
-            if getattr(usage, measure) is None and not self.bound.worst(self.limit.tokens).on(axis).is_finite():
+            if getattr(usage, measure, None) is None and not self.bound.worst(self.limit.tokens).on(axis).is_finite():
                 self._run.fail(
                     f"{axis} cannot be enforced: {self._spec.provider.name} answered without reporting its "
                     f"{measure}, and its requests have no worst case. Have it report usage "
