@@ -54,7 +54,7 @@ def outage(bench: Bench) -> Iterator[Line]:
     measures = {0: f"{size:,} rows through an outage of {seconds} s", 2: "The same with `--retries 2`"}
     for retries, measure in measures.items():
         lost = []
-        for cap in (None, size * 0.002):
+        for cap in (None, 4):  # lost requests are held against it, so it cannot shrink with the rows
             with server.serving(0.1, down := server.Outage(size // 4, seconds)) as url:
                 answered = bench.once("capped.job", size, 20, 16, url, cap, retries)["answered"]
             assert len(down.respond.bills) == answered + 1, "it billed for more than the answers and the warm-up"
