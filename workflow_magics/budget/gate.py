@@ -210,9 +210,8 @@ class Gate:
     def wake(self) -> None:
         """Admits every waiting request that can now go."""
         pending = list(reversed(self._chain))
-        if pending[0]._lenders or pending[0]._full_pools:
-            pending[0]._return_slots()
-            pending[0]._reopen_pools()
+        pending[0]._return_slots()
+        pending[0]._reopen_pools()
         while pending:
             gate = pending.pop()
             if (ticket := gate._next()) is None or gate._holds_up(ticket):

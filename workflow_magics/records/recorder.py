@@ -80,8 +80,7 @@ class DiskRecorder(Recorder):
                 self._flush()
             if type(event) is events.RequestStart:
                 self._on_disk(self._journal.check_in_place)
-        if self._turn_end is None:
-            self._end_turn_soon()
+        self._end_turn_soon()
 
     def close(self) -> None:
         """Adds the run to the index, and lets go of its files."""
