@@ -210,14 +210,15 @@ class Gate:
     def wake(self) -> None:
         """Admits every waiting request that can now go."""
         pending = list(reversed(self._chain))
-        pending[0]._return_slots()
-        pending[0]._reopen_pools()
+        if (outermost := pending[0])._lenders or outermost._full_pools:
+            outermost._return_slots()
+            outermost._reopen_pools()
         while pending:
             gate = pending.pop()
             if (ticket := gate._next()) is None or gate._holds_up(ticket):
                 continue
             chain = ticket.gate._chain
-            waits_at = ticket.gate._route(ticket)
+            waits_at = ticket.gate._route(ticket, passed=gate)
             if waits_at is None:
                 pending += reversed(chain)
             elif chain.index(waits_at) < chain.index(gate):
@@ -244,10 +245,13 @@ class Gate:
         for gate in self._chain:
             gate._waiting[ticket] = None
 
-    def _route(self, ticket: Ticket) -> "Gate | None":
-        """Admits or refuses the ticket, or else queues it. Gives the gate where it waits, if not with its pool."""
+    def _route(self, ticket: Ticket, passed: "Gate | None" = None) -> "Gate | None":
+        """Admits or refuses the ticket, or else queues it. Gives the gate where it waits, if not with its pool.
+
+        A gate that it has just `passed` is not asked again.
+        """
         for gate in self._chain:
-            if gate._holds_up(ticket):
+            if gate is not passed and gate._holds_up(ticket):
                 self._enqueue(ticket, gate._queue)
                 return gate
         if ticket.places and not ticket.places.free:

@@ -147,7 +147,8 @@ class Pace:
         self._in_flight -= 1
         self._last_ended = self._clock()
         self._rates.ended(request, used, allowances if self.patience else None, self._last_ended)
-        self._changed.set()
+        if self._waiting:
+            self._changed.set()
 
     def replied(self, number: int, *, answered: bool) -> None:
         """Notes that the provider dealt with a request, if only to reject it, and so is neither down nor throttling."""
@@ -158,7 +159,7 @@ class Pace:
         if number > self._failing_after:
             self._failing.clear()
             self._back_after = self._sent if self.down else self._back_after
-        if not (self.down and self._failing):
+        if self._troubled_since is not None and not (self.down and self._failing):
             self._stop_waiting()
 
     def throttled(self, number: int, detail: str, retry_after: float | None) -> float:

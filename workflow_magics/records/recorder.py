@@ -17,8 +17,7 @@ from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store, replace_text
 
 _WITHOUT_TEXT = frozenset({events.AgentStart, events.RequestStart})
-# Nothing was paid for these yet, or for a replay, so they may be written at the end of this turn of the loop.
-_CAN_WAIT = frozenset({events.AgentQueued, events.AgentStart, events.BranchesBegun})
+_BEFORE_ANY_REQUEST = frozenset({events.AgentQueued, events.AgentStart, events.BranchesBegun})
 
 
 class Recorder:
@@ -76,11 +75,12 @@ class DiskRecorder(Recorder):
         Recorder.record(self, event)  # `super()` is slow before Python 3.12
         if self._writable:
             self._journal.add(event)
-            if type(event) not in _CAN_WAIT and not (type(event) is events.AgentEnd and event.replayed):
+            if not _can_wait(event):
                 self._flush()
-            if type(event) is events.RequestStart:
-                self._on_disk(self._journal.check_in_place)
-        self._end_turn_soon()
+                if type(event) is events.RequestStart:
+                    self._on_disk(self._journal.check_in_place)
+        if self._turn_end is None:
+            self._end_turn_soon()
 
     def close(self) -> None:
         """Adds the run to the index, and lets go of its files."""
@@ -127,3 +127,12 @@ class DiskRecorder(Recorder):
     def _disk_failed(self, error: OSError) -> None:
         self.state.calls.stop_dropping()  # memory may be the only place that has them now
         self.on_disk_error(error)
+
+
+def _can_wait(event: events.Event) -> bool:
+    """Whether a crash could lose the event and nothing paid for, so that it may be written at the end of the turn."""
+    if type(event) is events.AgentEnd:
+        return event.replayed is not None
+    if type(event) is events.RequestEnd:  # a request with no end counts as one that was billed and reported nothing
+        return event.billed and event.usage is None
+    return type(event) in _BEFORE_ANY_REQUEST

@@ -3,11 +3,12 @@
 import functools
 import reprlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BeforeValidator, StrictBool, TypeAdapter, ValidationError
 
 from workflow_magics.budget.quantities import Count, CountOrZero, Duration
 from workflow_magics.errors import Refused, validation_problems
@@ -77,23 +78,22 @@ def _functions(value: Any) -> list[Any]:
     return tools
 
 
-class CallOptions(BaseModel):
-    """The checked options of one `agent()` call. `schema` is `shape` here, since Pydantic has taken that name."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
+@dataclass(frozen=True)
+class CallOptions:
+    """The options of one `agent()` call, as `parse` has checked them. `schema` is `shape` here."""
 
     label: Annotated[str, BeforeValidator(str)] | None = None
     phase: Annotated[str, BeforeValidator(str)] | None = None
     model: Any = None
     provider: str | None = None
-    fallback: Annotated[list[Any], BeforeValidator(_models)] = Field(default_factory=list)
+    fallback: Annotated[list[Any], BeforeValidator(_models)] = field(default_factory=list)
     system: str | None = None
-    settings: Settings = Field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
     history: Annotated[Any, BeforeValidator(parse_history)] = ()
     files: Any = None  # see `attachments`
     shape: Any = None
     choice: Annotated[list[Any], BeforeValidator(_choices)] | None = None
-    tools: Annotated[list[Any], BeforeValidator(_functions)] = Field(default_factory=list)
+    tools: Annotated[list[Any], BeforeValidator(_functions)] = field(default_factory=list)
     attempts: Count = 1
     retries: CountOrZero | None = None
     timeout_ms: Duration | None = None
@@ -129,8 +129,13 @@ class CallOptions(BaseModel):
         return {name: value for name, value in limits.items() if value}
 
 
-NAMES = [name.replace("shape", "schema") for name in CallOptions.model_fields]
-_DEFAULTS = CallOptions.model_construct()
+NAMES = [each.name.replace("shape", "schema") for each in fields(CallOptions)]
+_DEFAULTS = CallOptions()
+
+
+@functools.cache
+def _checker() -> TypeAdapter[CallOptions]:
+    return TypeAdapter(CallOptions)
 
 
 def parse(options: Mapping[str, Any]) -> CallOptions:
@@ -140,7 +145,7 @@ def parse(options: Mapping[str, Any]) -> CallOptions:
     problems = [_unknown(name) for name in options if name not in NAMES]
     given = {name.replace("schema", "shape"): value for name, value in options.items() if value is not None}
     try:
-        parsed = CallOptions.model_validate(given)
+        parsed = _checker().validate_python(given)
     except ValidationError as error:
         problems += validation_problems(error, lambda name: f"option {name}")
     if problems:

@@ -167,36 +167,39 @@ def _run(
 
 
 def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Recorded | None) -> events.AgentQueued:
-    options, panel, call = spec.options, spec.context.panel, len(branch.run.state.calls)
-    if panel and panel.first_call is None:
-        panel.first_call = call
-    limits, output_limit = options.recorded_limits, None if spec.fitted else spec.prompt.max_output_tokens
-    return events.AgentQueued(
-        call=call,
+    options, prompt, context = spec.options, spec.prompt, spec.context
+    queued = events.AgentQueued(
+        call=len(branch.run.state.calls),
         place=branch.place,
         label=options.label,
         phase=options.phase or PHASE.get(),
         setup=spec.setup,
-        prompt=spec.prompt.text,
-        files=files_of(spec.prompt.files) if spec.prompt.files else (),
+        prompt=prompt.text,
         key=options.key,
-        cwd=str(spec.prompt.workspace.cwd) if spec.prompt.workspace else None,
-        worktree=options.worktree,
-        limits=limits | {"maxOutputTokens": output_limit} if output_limit else limits,
+        limits=options.recorded_limits,
         fitted=spec.fitted,
         request=match.request,
         sample=match.sample,
         branch=branch.path,
         position=match.position,
-        edited=match.edited,
-        inherited=match.inherited,
-        earlier_failures=recorded.failures if recorded else 0,
-        always_fresh=bool(options.fresh or spec.context.fresh or not options.idempotent),
-        subflow=spec.context.subflow,
-        panel=panel.first_call if panel else None,
+        subflow=context.subflow,
         tags=options.tags,
-        history=history.record(branch.run, spec.prompt.history) if spec.prompt.history else None,
     )
+    queued.always_fresh = options.fresh or context.fresh or not options.idempotent
+    queued.edited, queued.inherited = match.edited, match.inherited
+    if recorded:
+        queued.earlier_failures = recorded.failures
+    if prompt.max_output_tokens and not spec.fitted:
+        queued.limits = queued.limits | {"maxOutputTokens": prompt.max_output_tokens}
+    if prompt.files:
+        queued.files = files_of(prompt.files)
+    if prompt.history:
+        queued.history = history.record(branch.run, prompt.history)
+    if prompt.workspace:
+        queued.cwd, queued.worktree = str(prompt.workspace.cwd), options.worktree
+    if panel := context.panel:
+        queued.panel = panel.first_call = queued.call if panel.first_call is None else panel.first_call
+    return queued
 
 
 def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> Call:

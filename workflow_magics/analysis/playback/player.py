@@ -223,7 +223,7 @@ async def _pause(seconds: float) -> None:
 def _options(
     attempts: int, retries: int, fallbacks: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None
 ) -> CallOptions:
-    return CallOptions.model_construct(
+    return CallOptions(
         attempts=attempts,
         retries=retries,
         fallback=[None] * fallbacks,

@@ -9,7 +9,7 @@ from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import Charge, Spend
 from workflow_magics.records import events
-from workflow_magics.records.call import Call, CallStatus, Span
+from workflow_magics.records.call import STATUSES, Call, CallStatus, Span
 from workflow_magics.records.state.call_log import CallLog
 from workflow_magics.records.state.spending import Spending
 from workflow_magics.records.state.work import Work
@@ -37,19 +37,21 @@ class Activity:
     seconds_per_bucket: float = 0.001
     buckets: list[Bucket] = field(default_factory=list)
     until: float = 0.0
+    last_ends: float = 0.0  # when the last bucket does
 
     def held(self, until: float, running: int, queued: int) -> None:
         """Notes how many children were running and queued from the last note up to `until`."""
         if until <= self.until:
             return
-        if (last := int(until / self.seconds_per_bucket)) >= len(self.buckets):
+        if until >= self.last_ends:
             last = self._reach(until)
-        for bucket in self.buckets[int(self.until / self.seconds_per_bucket) : last + 1]:
-            if running > bucket.running:
-                bucket.running = running
-            if queued > bucket.queued:
-                bucket.queued = queued
-        self.until = until
+            for bucket in self.buckets[int(self.until / self.seconds_per_bucket) : last]:
+                bucket.running, bucket.queued = max(bucket.running, running), max(bucket.queued, queued)
+        bucket, self.until = self.buckets[-1], until
+        if running > bucket.running:
+            bucket.running = running
+        if queued > bucket.queued:
+            bucket.queued = queued
 
     def replayed(self, at: float) -> None:
         index = self._reach(at)
@@ -60,6 +62,7 @@ class Activity:
             self._halve()
         while len(self.buckets) <= index:
             self.buckets.append(Bucket())
+        self.last_ends = len(self.buckets) * self.seconds_per_bucket
         return index
 
     def _halve(self) -> None:
@@ -79,7 +82,7 @@ class Activity:
 class Tally:
     """Calls by status, for the run, one phase or one subflow."""
 
-    statuses: Counter[CallStatus] = field(default_factory=Counter)
+    statuses: dict[CallStatus, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
     fresh: int = 0
     replayed: int = 0
     replayed_failures: int = 0

@@ -9,7 +9,6 @@ from workflow_magics.providers.model import in_its_words
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.call_options import CallOptions
 from workflow_magics.runtime.children.spec import CallSpec, check_honoured, specify
 
 CAUSES = ("provider-error", "transport", "timeout")
@@ -24,9 +23,7 @@ def applies(spec: CallSpec, cause: str | None) -> bool:
 def next_spec(branch: Branch, spec: CallSpec) -> CallSpec:
     """Gives the same call, put to its first fallback. Raises `CannotStart`."""
     model, *rest = spec.options.fallback
-    options = {name: getattr(spec.options, name) for name in CallOptions.model_fields}
-    options.update(model=model, provider=None, fallback=rest)
-    return specify(branch, spec.prompt.text, CallOptions.model_construct(**options))
+    return specify(branch, spec.prompt.text, replace(spec.options, model=model, provider=None, fallback=rest))
 
 
 def continue_as(queued: events.AgentQueued, failed: Call) -> None:

@@ -4,7 +4,7 @@ import functools
 import re
 import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workflow_magics.budget.axes import Budget, Raise, output_limit
@@ -88,7 +88,7 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
         prompt.workspace = workspace_for(provider, parsed, prompt.settings)
         prompt.settings = {} if provider.is_coding_agent else prompt.settings
         if prompt.workspace.edits_in_place:
-            parsed = parsed.model_copy(update={"idempotent": False})
+            parsed = replace(parsed, idempotent=False)
     if tools or prompt.system or prompt.history or around.in_chat:
         prompt.reuse = _reuse(branch, around, provider, prompt)
     if provider.lacks or prompt.workspace:

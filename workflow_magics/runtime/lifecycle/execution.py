@@ -40,7 +40,7 @@ class Execution:
         self.fan_outs: dict[int, FanOut] = {}
         self.questions: dict[int, Callable[[bool], None]] = {}
         self.unfinished: set[Callable[[], object]] = set()
-        self.interrupted = False
+        self.interrupted = self.aborted = False
         self.exception: BaseException | None = None
         self.closed = asyncio.Event()
         start = self.state.start
@@ -77,10 +77,6 @@ class Execution:
         task = self.spawn(self._script.run(), context, self._script_ended)
         task.first_step = watchdog.time_limit(slice_ms / 1000, overran) if slice_ms else None
         return task
-
-    @property
-    def aborted(self) -> bool:
-        return self.stage >= Stage.DRAINING or self.interrupted
 
     def now(self) -> float:
         return round((self.loop.time() - self._began) * 1e6) / 1e6  # several times quicker than round(…, 6)
@@ -124,7 +120,7 @@ class Execution:
 
     def interrupt(self) -> None:
         self.loop.call_soon_threadsafe(self._take_interrupt, self.stage >= Stage.DRAINING)
-        self.interrupted = True  # now, so that no request leaves before the loop gets to that
+        self.interrupted = self.aborted = True  # now, so that no request leaves before the loop gets to that
 
     def on_settled(self, listener: Callable[[], object]) -> None:
         if self._handed_to_loop(self.on_settled, listener):
@@ -172,7 +168,7 @@ class Execution:
     def _abort(self, stage: Stage) -> None:
         if stage <= self.stage:
             return
-        self.stage = stage
+        self.stage, self.aborted = stage, True
         self.gate.close(Stop())
         if stage is Stage.DRAINING:
             self.on_settled(self.loop.call_later(DRAIN_SECONDS, self._abort, Stage.CANCELLING).cancel)
@@ -240,7 +236,7 @@ class Execution:
         ending = self._ending
         if ending is None or self.stage is Stage.SETTLED:
             return
-        self.stage = Stage.SETTLED
+        self.stage, self.aborted = Stage.SETTLED, True
         if ending.status != "completed" and ending.partial is None:
             ending.partial = self.state.last_answer
             with contextlib.suppress(NotJson):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import ctypes
+import operator
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
@@ -24,6 +25,12 @@ class ManagedTask(Coroutine[Any, Any, Any]):
 
     `on_end` is called exactly once. By then `error` or `result` is set. Afterwards `task` is `None`.
     """
+
+    # asyncio and anyio inspect a task's coroutine. A `__getattr__` would make every other attribute slow.
+    __name__, cr_await, cr_code, cr_frame, cr_running, cr_suspended = (
+        property(operator.attrgetter(f"_work.{name}"))
+        for name in ("__name__", "cr_await", "cr_code", "cr_frame", "cr_running", "cr_suspended")
+    )
 
     def __init__(
         self,
@@ -95,9 +102,6 @@ class ManagedTask(Coroutine[Any, Any, Any]):
 
     def __await__(self) -> Generator[Any, None, Any]:
         raise TypeError("a managed task is not awaited: it reports to `on_end`")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._work, name)  # asyncio and anyio inspect a task's coroutine
 
     def _task_done(self, task: asyncio.Task[Any]) -> None:
         try:

@@ -52,7 +52,7 @@ def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
     recalled = tally.replayed - tally.replayed_failures
     return Counts(
         title=text.line(title, 40),
-        calls=statuses.total() + held,
+        calls=sum(statuses.values()) + held,
         answered=statuses["completed"] - recalled,
         recalled=recalled,
         fresh=tally.fresh,
