@@ -21,5 +21,7 @@ def relaxed() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.isenabled() and 0 < _displaced[-1][0] < gc.get_count()[0]:
+            gc.collect(1)  # one is due, and would otherwise walk all that the block made once for each generation
         with _lock:  # fan-outs end in any order, and the last to end puts back what the first found
             gc.set_threshold(*_displaced.pop())

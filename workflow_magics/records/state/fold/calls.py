@@ -88,7 +88,10 @@ def agent_start(state: RunState, event: events.AgentStart) -> None:
     state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
     peaks = state.peaks
-    peaks.concurrency, peaks.lanes = max(peaks.concurrency, state.slots_in_use), max(peaks.lanes, span.lane + 1)
+    if state.slots_in_use > peaks.concurrency:
+        peaks.concurrency = state.slots_in_use
+    if span.lane >= peaks.lanes:
+        peaks.lanes = span.lane + 1
     peaks.tool_calls = peaks.tool_calls or 0
     move(state, call, "running")
 
