@@ -143,13 +143,25 @@ async def test_a_fault_in_indexing_a_run_does_not_leave_its_caller_waiting(model
     assert (await wf.run(SCRIPT, model=model, replay_only=True)).value == first.value
 
 
-def test_a_run_that_began_in_an_empty_store_replays_what_a_run_elsewhere_has_added_since():
+@pytest.mark.parametrize("size", [1, 20])
+def test_a_run_that_began_in_an_empty_store_replays_what_a_run_elsewhere_has_added_since(size):
+    def ask(word):
+        return wf.parallel(wf.agent(f"{word} {n}") for n in range(size))
+
     async def script():
-        await wf.agent("first")
-        elsewhere = threading.Thread(target=lambda: asyncio.run(wf.run("await agent('second')", model="sim")))
+        await ask("first")
+        elsewhere = threading.Thread(target=lambda: asyncio.run(wf.run(lambda: ask("second"), model=instant)))
         elsewhere.start()
         elsewhere.join()
-        await wf.agent("second")
+        await ask("second")
 
-    run = asyncio.run(wf.run(script, model="sim"))
-    assert (run.status, run.fresh, run.replayed) == ("completed", 1, 1)
+    instant = wf.Sim(latency=0)
+    run = asyncio.run(wf.run(script, model=instant))
+    assert (run.status, run.fresh, run.replayed) == ("completed", size, size)
+
+
+@pytest.mark.parametrize("pilot", [3, 200, 201, 260])
+async def test_a_job_replays_all_of_its_pilot_however_late_those_rows_come(model, pilot):
+    await wf.run(f"await parallel(agent(str(n)) for n in range(300 - {pilot}, 300))", model=model)
+    job = await wf.run("await parallel(agent(str(n)) for n in range(300))", model=model)
+    assert [call.replayed for call in job.calls] == [False] * (300 - pilot) + [True] * pilot

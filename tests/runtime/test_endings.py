@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import time
+from typing import Annotated
 
+import anyio
 import pytest
+from pydantic import AfterValidator
 
 import workflow_magics as wf
 from tests.support.journals import events
@@ -39,6 +42,31 @@ async def test_the_start_is_recorded_before_the_request_and_the_answer_before_th
 
     await wf.run(script, model=model)
     assert seen == [["run_start", "agent_queued", "agent_start"], "the answer"]
+
+
+async def test_a_bill_is_on_disk_before_the_users_own_code_checks_the_answer():
+    def model(prompt):
+        return wf.Reply("7", input_tokens=3, output_tokens=1)
+
+    def check(number):
+        on_disk.extend(end["usage"] for end in events(run, "request_end"))
+        return number
+
+    on_disk = []
+    run = wf.start(lambda: wf.agent("How many?", schema=Annotated[int, AfterValidator(check)]), model=model)
+    assert (await run).value == 7
+    assert on_disk == [{"input_tokens": 3, "output_tokens": 1}]
+
+
+async def test_a_child_can_be_inspected_and_cancelled_like_any_other_task():
+    async def model(prompt):
+        task = asyncio.current_task()
+        with anyio.move_on_after(1):
+            await asyncio.sleep(60)
+        return f"{task.get_stack()[-1].f_code.co_name} {'coro=<run() running' in repr(task)}"
+
+    run = await wf.run("return await agent('Who are you?')", model=model)
+    assert (run.value, run.elapsed) == ("run True", 1)
 
 
 async def test_progress_never_reaches_a_model(model):

@@ -240,3 +240,13 @@ async def test_a_branch_that_polls_for_the_last_one_does_not_keep_it_from_beginn
         return (await wf.parallel([poll, *[lambda: wf.step(wait)] * 1100, *[int] * 3098, last.set]))[0]
 
     assert (await wf.run(script, model=model, **HUGE)).value is True
+
+
+async def test_a_large_fan_out_collects_nothing_if_the_user_has_turned_the_collector_off(model):
+    gc.disable()
+    try:
+        before = gc.get_stats()
+        run = await wf.run("await parallel(agent(str(n)) for n in range(200))", model=model)
+        assert (run.fresh, gc.get_stats()) == (200, before)
+    finally:
+        gc.enable()

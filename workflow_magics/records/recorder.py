@@ -131,8 +131,8 @@ class DiskRecorder(Recorder):
 
 def _can_wait(event: events.Event) -> bool:
     """Whether a crash could lose the event and nothing paid for, so that it may be written at the end of the turn."""
-    if type(event) is events.AgentEnd:
-        return event.replayed is not None
+    if type(event) in _BEFORE_ANY_REQUEST:
+        return True
     if type(event) is events.RequestEnd:  # a request with no end counts as one that was billed and reported nothing
         return event.billed and event.usage is None
-    return type(event) in _BEFORE_ANY_REQUEST
+    return type(event) is events.AgentEnd and event.replayed is not None

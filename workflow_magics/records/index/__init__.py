@@ -54,6 +54,8 @@ WHERE payer = ? AND usd IS NOT NULL AND run NOT IN (SELECT value FROM json_each(
 """
 _UNREAD = "unread"  # the stamp of a run that the index has nothing of
 _CACHE_KIB = 32_768  # at SQLite's own 2,000, a large replay reads each page many times
+_LOOKUPS_WORTH_A_LIST = 8
+_MOST_LISTED = 200
 
 
 class Claim(NamedTuple):
@@ -70,6 +72,8 @@ class Index:
     def __init__(self, store: Store, on_read: Callable[[], object] = object) -> None:
         """Opens and updates the index. `on_read` is called when a lookup begins a transaction, which `release` ends."""
         self._store, self._on_read = store, on_read
+        self._lookups = 0  # of claims, in this transaction
+        self._listed: set[str] | None = None  # every request that it has, if they are few
         # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
         self._turn = FileLock(store.index.with_suffix(".lock"))
         with self._turn:
@@ -81,7 +85,7 @@ class Index:
 
     def claims(self, request: str, branch: str, position: str) -> list[Claim]:
         """Gives a request's claims, with the record of the one at this branch and position. No claims, no samples."""
-        return self._select(_claim, _CLAIMS, request, branch, position)
+        return [] if self._is_known_new(request) else self._select(_claim, _CLAIMS, request, branch, position)
 
     def samples(self, request: str) -> dict[int, Recorded]:
         return dict(self._select(_sample, "sample, record FROM samples WHERE request = ? ORDER BY sample", request))
@@ -132,6 +136,7 @@ class Index:
 
     def release(self) -> None:
         """Ends the transaction that lookups share, since beginning one costs more than a lookup."""
+        self._lookups, self._listed = 0, None
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
 
@@ -158,6 +163,14 @@ class Index:
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._store.index, timeout=30)
 
+    def _is_known_new(self, request: str) -> bool:
+        """Whether a list of the store's requests lacks this one. After a pilot, that saves a query for each row."""
+        self._lookups += 1
+        if self._lookups == _LOOKUPS_WORTH_A_LIST:
+            listed = self._select(str, "request FROM claims LIMIT ?", _MOST_LISTED + 1)
+            self._listed = set(listed) if len(listed) <= _MOST_LISTED else None
+        return self._listed is not None and request not in self._listed
+
     def _select(self, convert: Callable[..., T], query: str, *values: Any) -> list[T]:
         try:
             if not self._db.in_transaction:
@@ -170,6 +183,7 @@ class Index:
             return [convert(*row) for row in self._db.execute(f"SELECT {query}", values)]
 
     def _rebuild(self, error: Exception) -> None:
+        self.release()
         self._db.close()
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             raise error  # in use is not damaged

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import math
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -79,7 +80,7 @@ class Execution:
         return task
 
     def now(self) -> float:
-        return round((self.loop.time() - self._began) * 1e6) / 1e6  # several times quicker than round(…, 6)
+        return math.floor((self.loop.time() - self._began) * 1e6 + 0.5) / 1e6  # several times quicker than round(…, 6)
 
     def record(self, event: events.Event) -> None:
         if threading.get_ident() != self._thread:
