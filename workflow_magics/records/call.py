@@ -5,7 +5,7 @@ import itertools
 import operator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from workflow_magics.budget.usage import Bill, Bound, Charge, Spend, Usage
 from workflow_magics.fingerprint import digest
@@ -13,7 +13,6 @@ from workflow_magics.records import events
 from workflow_magics.records.files import File
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
-STATUSES: tuple[CallStatus, ...] = ("queued", "running", *get_args(events.CallEnding))
 
 _IS_BILLED = operator.attrgetter("billed")
 _IN_JSON = (

@@ -130,7 +130,7 @@ class DiskRecorder(Recorder):
 
 
 def _can_wait(event: events.Event) -> bool:
-    """Whether a crash could lose the event and nothing paid for, so that it may be written at the end of the turn."""
+    """Whether the event may be written at the end of this turn of the loop, as it holds no new answer or bill."""
     if type(event) in _BEFORE_ANY_REQUEST:
         return True
     if type(event) is events.RequestEnd:  # a request with no end counts as one that was billed and reported nothing

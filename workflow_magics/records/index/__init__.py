@@ -54,8 +54,8 @@ WHERE payer = ? AND usd IS NOT NULL AND run NOT IN (SELECT value FROM json_each(
 """
 _UNREAD = "unread"  # the stamp of a run that the index has nothing of
 _CACHE_KIB = 32_768  # at SQLite's own 2,000, a large replay reads each page many times
-_LOOKUPS_WORTH_A_LIST = 8
-_MOST_LISTED = 200
+_LOOKUPS_WORTH_A_LIST = 8  # in one transaction, which means that a fan-out is beginning its branches
+_MOST_LISTED = 200  # so that a list costs much less than the queries that it saves
 
 
 class Claim(NamedTuple):
@@ -73,7 +73,7 @@ class Index:
         """Opens and updates the index. `on_read` is called when a lookup begins a transaction, which `release` ends."""
         self._store, self._on_read = store, on_read
         self._lookups = 0  # of claims, in this transaction
-        self._listed: set[str] | None = None  # every request that it has, if they are few
+        self._listed: set[str] | None = None  # all the store's requests, if they are few
         # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
         self._turn = FileLock(store.index.with_suffix(".lock"))
         with self._turn:

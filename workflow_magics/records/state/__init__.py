@@ -9,7 +9,7 @@ from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import Charge, Spend
 from workflow_magics.records import events
-from workflow_magics.records.call import STATUSES, Call, CallStatus, Span
+from workflow_magics.records.call import Call, CallStatus, Span
 from workflow_magics.records.state.call_log import CallLog
 from workflow_magics.records.state.spending import Spending
 from workflow_magics.records.state.work import Work
@@ -37,7 +37,7 @@ class Activity:
     seconds_per_bucket: float = 0.001
     buckets: list[Bucket] = field(default_factory=list)
     until: float = 0.0
-    last_ends: float = 0.0  # when the last bucket does
+    last_ends: float = 0.0  # the end of the last bucket
 
     def held(self, until: float, running: int, queued: int) -> None:
         """Notes how many children were running and queued from the last note up to `until`."""
@@ -82,7 +82,7 @@ class Activity:
 class Tally:
     """Calls by status, for the run, one phase or one subflow."""
 
-    statuses: dict[CallStatus, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
+    statuses: Counter[CallStatus] = field(default_factory=Counter)
     fresh: int = 0
     replayed: int = 0
     replayed_failures: int = 0

@@ -83,7 +83,7 @@ def _tally(state: RunState, phase: PhaseState, subflows: dict[Place, Tally]) -> 
     total = Tally()
     for part in parts:
         total.spend = total.spend.plus(part.spend)
-        total.statuses = {status: calls + part.statuses[status] for status, calls in total.statuses.items()}
+        total.statuses += part.statuses
         total.fresh += part.fresh
         total.replayed += part.replayed
         total.replayed_failures += part.replayed_failures

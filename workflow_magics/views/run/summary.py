@@ -52,7 +52,7 @@ def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
     recalled = tally.replayed - tally.replayed_failures
     return Counts(
         title=text.line(title, 40),
-        calls=sum(statuses.values()) + held,
+        calls=statuses.total() + held,
         answered=statuses["completed"] - recalled,
         recalled=recalled,
         fresh=tally.fresh,
