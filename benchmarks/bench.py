@@ -3,16 +3,18 @@
 Bytecode is cached, as it is for a package that pip has installed.
 """
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from typing import Any
 Figures = dict[str, float]
 
 _TURN_SECONDS = 8
+_SLICE_SECONDS = 0.5
 _ROOT = Path(__file__).parents[1]
 _NOT_INHERITED = re.compile(
     r"(WORKFLOW|OPENAI|LANGCHAIN|LANGSMITH|DBOS|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$|PYTHONDONTWRITEBYTECODE",
@@ -47,17 +50,8 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def once(self, probe: str, *arguments: Any, folder: Path | None = None, python: str | None = None) -> Figures:
-        print(f"  {probe}", *arguments, file=sys.stderr, flush=True)
-        done = subprocess.run(
-            [python or sys.executable, "-m", "benchmarks.probes", probe, json.dumps(arguments)],
-            cwd=folder or self.folder(),
-            env=self._environment(),
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise ProbeFailed(f"{probe} failed:\n{done.stderr}")
-        return json.loads(done.stdout.splitlines()[-1])
+        with self._started(probe, arguments, folder or self.folder(), python) as process:
+            return _figures(probe, process)
 
     def best(self, probe: str, *arguments: Any, folder: Path | None = None) -> Figures:
         """Gives the best of several samples, for a time that stands alone, since a shared machine only adds time."""
@@ -76,14 +70,26 @@ class Bench:
                 own.append(probe(number))
                 while time.monotonic() < turn_ends:
                     own.append(probe(number))
-        return [{name: statistics.mean(each[name] for each in own) for name in own[0]} for own in samples]
+        return [_means(own) for own in samples]
+
+    def interleaved(self, peer: str, calls: int) -> tuple[Figures, Figures]:
+        """Means for our fresh calls and a peer's. Each process is paused in turn, so that short spells fall on both.
+
+        Ours runs again and again for as long as the peer's lasts.
+        """
+        ours, theirs = [], []
+        for number in range(self.repeats):
+            with contextlib.closing(self._in_slices(peer, calls, number)) as slices:
+                result = None
+                while result is None:
+                    for own in self._in_slices("ours", calls, number):
+                        result = result or next(slices)
+                        ours += [own] if own else []
+            theirs.append(result)
+        return _means(ours), _means(theirs)
 
     def fresh(self, system: str, calls: int) -> Callable[[int], Figures]:
-        def probe(number: int) -> Figures:
-            folder = self._recorded[system, calls, number] = self.folder()
-            return self.once(f"{system}.fresh", calls, folder=folder)
-
-        return probe
+        return lambda number: self.once(f"{system}.fresh", calls, folder=self._new_records(system, calls, number))
 
     def replay(self, system: str, calls: int, *more: Any) -> Callable[[int], Figures]:
         def probe(number: int) -> Figures:
@@ -98,7 +104,49 @@ class Bench:
             self.fresh(system, calls)(number)
         return self._recorded[system, calls, number]
 
+    def _new_records(self, system: str, calls: int, number: int) -> Path:
+        folder = self._recorded[system, calls, number] = self.folder()
+        return folder
+
+    def _in_slices(self, system: str, calls: int, number: int) -> Generator[Figures | None, None, None]:
+        """Runs a fresh fan-out for one slice at each step. Yields `None` while it is paused, and its figures last."""
+        probe = f"{system}.fresh"
+        with self._started(probe, (calls,), self._new_records(system, calls, number)) as process:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    yield _figures(probe, process, _SLICE_SECONDS)
+                    return
+                process.send_signal(signal.SIGSTOP)
+                yield None
+                process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def _started(
+        self, probe: str, arguments: tuple[Any, ...], folder: Path, python: str | None = None
+    ) -> Iterator[subprocess.Popen[str]]:
+        print(f"  {probe}", *arguments, file=sys.stderr, flush=True)
+        command = [python or sys.executable, "-m", "benchmarks.probes", probe, json.dumps(arguments)]
+        with subprocess.Popen(
+            command, cwd=folder, env=self._environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()  # if it has not ended, since a paused one never would
+
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
         homes = dict.fromkeys(("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR"), str(self.scratch))
         return inherited | homes | {"PYTHONPATH": str(_ROOT), "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+
+
+def _figures(probe: str, process: subprocess.Popen[str], timeout: float | None = None) -> Figures:
+    """Waits for a probe's figures. Raises `TimeoutExpired`, and may then be called again."""
+    output, errors = process.communicate(timeout=timeout)
+    if process.returncode:
+        raise ProbeFailed(f"{probe} failed:\n{errors}")
+    return json.loads(output.splitlines()[-1])
+
+
+def _means(samples: list[Figures]) -> Figures:
+    return {name: statistics.mean(each[name] for each in samples) for name in samples[0]}

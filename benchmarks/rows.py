@@ -64,11 +64,11 @@ def outage(bench: Bench) -> Iterator[Line]:
 
 def calls(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    names = list(PEERS) if bench.peers else []
-    ours, *peers = bench.in_turns(*(bench.fresh(system, size) for system in ("ours", *names)))
+    (ours,) = bench.in_turns(bench.fresh("ours", size))
     figure = f"{ours['cpu_us']:,.0f} µs, {ours['peak_mb']:.0f} MB"
     yield Line(f"CPU a call, {size:,} no-op children, all recorded", figure)
-    for peer, theirs in zip(names, peers, strict=True):
+    for peer in PEERS if bench.peers else ():
+        ours, theirs = bench.interleaved(peer, size)
         yield Line(f"The same in {PEERS[peer]}", f"{_beside(theirs, ours)}, {theirs['peak_mb']:.0f} MB")
 
 
