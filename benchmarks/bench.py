@@ -22,7 +22,7 @@ from typing import Any
 Figures = dict[str, float]
 
 _TURN_SECONDS = 8
-_SLICE_SECONDS = 0.5
+_SHORT_TURN_SECONDS = 0.5
 _ROOT = Path(__file__).parents[1]
 _NOT_INHERITED = re.compile(
     r"(WORKFLOW|OPENAI|LANGCHAIN|LANGSMITH|DBOS|LOGFIRE|OTEL)_|.*_(API_KEY|PROXY)$|PYTHONDONTWRITEBYTECODE",
@@ -79,11 +79,11 @@ class Bench:
         """
         ours, theirs = [], []
         for number in range(self.repeats):
-            with contextlib.closing(self._in_slices(peer, calls, number)) as slices:
+            with contextlib.closing(self._in_short_turns(peer, calls, number)) as peers_turns:
                 result = None
                 while result is None:
-                    for own in self._in_slices("ours", calls, number):
-                        result = result or next(slices)
+                    for own in self._in_short_turns("ours", calls, number):
+                        result = result or next(peers_turns)
                         ours += [own] if own else []
             theirs.append(result)
         return _means(ours), _means(theirs)
@@ -108,13 +108,13 @@ class Bench:
         folder = self._recorded[system, calls, number] = self.folder()
         return folder
 
-    def _in_slices(self, system: str, calls: int, number: int) -> Generator[Figures | None, None, None]:
-        """Runs a fresh fan-out for one slice at each step. Yields `None` while it is paused, and its figures last."""
+    def _in_short_turns(self, system: str, calls: int, number: int) -> Generator[Figures | None, None, None]:
+        """Runs a fresh fan-out one short turn at a time. Yields `None` at each pause, and then its figures."""
         probe = f"{system}.fresh"
         with self._started(probe, (calls,), self._new_records(system, calls, number)) as process:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    yield _figures(probe, process, _SLICE_SECONDS)
+                    yield _figures(probe, process, _SHORT_TURN_SECONDS)
                     return
                 process.send_signal(signal.SIGSTOP)
                 yield None
