@@ -1,6 +1,7 @@
 """Reading a flow, refusing a bad one, and its two little languages."""
 
 import contextlib
+import gc
 import json
 import sys
 
@@ -179,11 +180,13 @@ def _steps_taken(text):
     """Calls, not seconds, so that a busy machine cannot fail the test."""
     calls = []
     conditions.parse.cache_clear()
+    gc.disable()  # or the finalizers of other tests' garbage would be counted too
     sys.setprofile(lambda *_: calls.append(None))
     try:
         _parse_both(text)
     finally:
         sys.setprofile(None)
+        gc.enable()
     return len(calls)
 
 
