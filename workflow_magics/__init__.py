@@ -19,20 +19,20 @@ from workflow_magics.patterns.loop import loop
 from workflow_magics.patterns.map import map
 from workflow_magics.patterns.race import race
 from workflow_magics.patterns.tournament import tournament
-from workflow_magics.providers.function import Reply
-from workflow_magics.providers.gateway.metered import Metered
+from workflow_magics.providers.agents.metered import Metered
+from workflow_magics.providers.local.function import Reply
+from workflow_magics.providers.local.sim import Sim
 from workflow_magics.providers.model import Model
-from workflow_magics.providers.sim import Sim
-from workflow_magics.providers.tools import reads
-from workflow_magics.runtime.approvals import approve
-from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.documents import publish
-from workflow_magics.runtime.fan_outs import parallel, pipeline
-from workflow_magics.runtime.patches import apply
-from workflow_magics.runtime.progress import current_args as _current_args
-from workflow_magics.runtime.progress import log, phase
-from workflow_magics.runtime.steps import step
-from workflow_magics.runtime.subflow import subflow
+from workflow_magics.runtime.primitives.approvals import approve
+from workflow_magics.runtime.primitives.calls import agent
+from workflow_magics.runtime.primitives.documents import publish
+from workflow_magics.runtime.primitives.fan_outs import parallel, pipeline
+from workflow_magics.runtime.primitives.patches import apply
+from workflow_magics.runtime.primitives.progress import current_args as _current_args
+from workflow_magics.runtime.primitives.progress import log, phase
+from workflow_magics.runtime.primitives.steps import step
+from workflow_magics.runtime.primitives.subflow import subflow
+from workflow_magics.tools.base import reads
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -16,9 +16,9 @@ from workflow_magics.api.handle import Run
 from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.records.state import RunState
-from workflow_magics.runtime.approvals import HEADLESS
 from workflow_magics.runtime.interrupts import draining_when_terminated, wait_in_foreground
 from workflow_magics.runtime.lifecycle.active_run import Stage
+from workflow_magics.runtime.primitives.approvals import HEADLESS
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import render, text
 from workflow_magics.views.run import summary

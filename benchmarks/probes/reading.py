@@ -3,8 +3,8 @@
 import contextlib
 import time
 
+from workflow_magics.answers.contracts import Mismatch, contract_for, json_in
 from workflow_magics.flows.phases.verdicts import read_verdict
-from workflow_magics.providers.contracts import Mismatch, contract_for, json_in
 
 # Each is repeated to fill a reply, both by itself and inside an object.
 REPEATS = ["word ", "{", "[", "]", "{}", "[1] ", "[a] ", '{"a":', '"', "/*", "*", "```a\n", "VERDICT: "]

@@ -9,8 +9,8 @@ import workflow_magics as wf
 from tests.support.billing import answers, rows, step
 from tests.support.limited import Bucket, Fixed, Limited, Sliding
 from tests.support.pages import Page
-from workflow_magics.budget.rates.allowances import Allowance
-from workflow_magics.providers.hosted.rate_limits import allowances
+from workflow_magics.budget.pacing.allowances import Allowance
+from workflow_magics.providers.http.rate_limits import allowances
 
 CHAT, RESPONSES, ANTHROPIC = "openai-chat:loopback", "openai:loopback", "anthropic:loopback"
 

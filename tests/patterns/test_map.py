@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import workflow_magics as wf
 from tests.support.clock import run_virtually
 from tests.support.journals import events
-from workflow_magics.runtime.group import WINDOW
+from workflow_magics.runtime.primitives.group import WINDOW
 
 ECHO = wf.Sim(latency=(0, 1), reply=lambda prompt: "" if "dead" in prompt else prompt)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import ROOT
 from workflow_magics.api.reference import as_markdown
-from workflow_magics.runtime.call_options import NAMES
+from workflow_magics.runtime.specs.call_options import NAMES
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}

@@ -10,7 +10,7 @@ import pandas
 import pytest
 
 import workflow_magics as wf
-from tests.fingerprint.examples import echo, ending_with, in_a_closure, on_an_object, typed
+from tests.identity.examples import echo, ending_with, in_a_closure, on_an_object, typed
 from tests.support import STORED
 from tests.support.server import KEY, Say
 from workflow_magics.analysis.losses import Losses, losses

@@ -3,9 +3,9 @@
 import asyncio
 from decimal import Decimal
 
+from workflow_magics.answers.contracts import contract_for
 from workflow_magics.budget.usage import Price
 from workflow_magics.providers.base import Prompt
-from workflow_magics.providers.contracts import contract_for
 from workflow_magics.providers.registry import Providers
 
 

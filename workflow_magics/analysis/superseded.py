@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.records.call import Call
 from workflow_magics.records.events import AgentQueued, Step
 from workflow_magics.records.journal import UnreadableJournal

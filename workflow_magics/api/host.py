@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from workflow_magics.budget.axes import Mode
 from workflow_magics.errors import Refused
-from workflow_magics.runtime.approvals import HEADLESS, Operator
+from workflow_magics.runtime.primitives.approvals import HEADLESS, Operator
 from workflow_magics.runtime.script import Dialect
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ from workflow_magics.json_data import NotJson, result_to_json, to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.branches.branch import PHASE, Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
-from workflow_magics.runtime.progress import log
-from workflow_magics.runtime.subflow import Subflow
+from workflow_magics.runtime.primitives.progress import log
+from workflow_magics.runtime.primitives.subflow import Subflow
 
 # A workflow that names its own model or server does not take the caller's key or price there.
 _ENDPOINT = ("provider", "base_url", "api_key_env", "price")

@@ -16,9 +16,9 @@ from workflow_magics.api.sources.plans import Plan, Source
 from workflow_magics.api.startup.confirmation import confirm
 from workflow_magics.api.startup.start import start_run
 from workflow_magics.errors import Refused
-from workflow_magics.runtime.approvals import OPERATOR, Nobody, Operator
 from workflow_magics.runtime.interrupts import wait_in_foreground
 from workflow_magics.runtime.lifecycle.active_run import RunControl
+from workflow_magics.runtime.primitives.approvals import OPERATOR, Nobody, Operator
 
 _INTERRUPT_HANDOVER_SECONDS = 0.1
 

@@ -4,10 +4,10 @@ import contextlib
 import json
 from typing import Any
 
+from workflow_magics.answers.contracts import Checker, Contract, Mismatch, json_in
+from workflow_magics.answers.json_reader import fenced
 from workflow_magics.flows.placeholders import as_text
 from workflow_magics.json_data import to_json
-from workflow_magics.providers.contracts import Checker, Contract, Mismatch, json_in
-from workflow_magics.providers.json_reader import fenced
 
 
 def json_or(otherwise: Any, answer: str) -> Any:

@@ -7,7 +7,7 @@ from workflow_magics.flows.phases import perform
 from workflow_magics.flows.results import FlowFailed, PhaseFailed
 from workflow_magics.flows.runner import FlowRun, is_coding_agent
 from workflow_magics.runtime.branches.branch import PHASE, current_branch
-from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.primitives.progress import log
 
 
 async def as_a_run(plan: Plan) -> Any:

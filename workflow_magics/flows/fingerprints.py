@@ -6,10 +6,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from workflow_magics.fingerprint import digest
+from workflow_magics.failures import CannotStart
 from workflow_magics.flows.results import PhaseFailed
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.processes.process import run_command
+from workflow_magics.identity import digest
+from workflow_magics.tools.process import run_command
 
 
 async def key(entries: list[str]) -> dict[str, str] | None:

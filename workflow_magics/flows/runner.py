@@ -6,20 +6,20 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from workflow_magics.fingerprint import digest
+from workflow_magics.failures import CannotStart
 from workflow_magics.flows import conditions, fingerprints, placeholders, schema
 from workflow_magics.flows.definition import coding, shapes
 from workflow_magics.flows.definition.plan import Plan, waits
 from workflow_magics.flows.placeholders import Path
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, fail_phase, joined, why_stopped
-from workflow_magics.providers.failures import CannotStart
+from workflow_magics.identity import digest
 from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
 from workflow_magics.records.state.flows import by_claim_to_output
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
-from workflow_magics.runtime.group import Group, contained
+from workflow_magics.runtime.primitives.group import Group, contained
+from workflow_magics.runtime.primitives.subflow import Subflow
 from workflow_magics.runtime.script import tracebacks
-from workflow_magics.runtime.subflow import Subflow
 
 UPSTREAM = "Upstream dependency not satisfied"
 UNMET = "Condition not met"

@@ -8,8 +8,8 @@ from workflow_magics.api import commands, flags
 from workflow_magics.api.cells import MAGICS, PANEL_FLAGS
 from workflow_magics.api.sources import prompts, saved
 from workflow_magics.notebook.magics import command_names
-from workflow_magics.runtime.call_options import NAMES
 from workflow_magics.runtime.script.rewrite import GIVEN
+from workflow_magics.runtime.specs.call_options import NAMES
 
 _FLAGS_LINE = re.compile(rf"(?:\s*#.*\n)*\s*(?:%%({'|'.join(MAGICS)})|%workflow\s+(\w+))\s")
 _WORKFLOW_CELL = re.compile(r"^\s*%%workflow(\s|$)", re.MULTILINE)

@@ -15,8 +15,8 @@ from workflow_magics.api import lookup
 from workflow_magics.api.host import Host, T
 from workflow_magics.budget.axes import Mode
 from workflow_magics.notebook import bridge, operators
-from workflow_magics.runtime.approvals import HEADLESS, Nobody, Operator
 from workflow_magics.runtime.branches.branch import CURRENT
+from workflow_magics.runtime.primitives.approvals import HEADLESS, Nobody, Operator
 from workflow_magics.runtime.script import Dialect
 
 

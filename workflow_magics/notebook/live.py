@@ -10,8 +10,8 @@ from workflow_magics.api.handle import Run
 from workflow_magics.notebook import bridge, operators
 from workflow_magics.notebook.host import ShellHost
 from workflow_magics.notebook.reloads import Output
-from workflow_magics.runtime.approvals import Operator
 from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage
+from workflow_magics.runtime.primitives.approvals import Operator
 from workflow_magics.views import render
 
 BUTTON_REASON = "the Stop button was pressed"

@@ -6,13 +6,14 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+from workflow_magics.answers.contracts import contract_for
+from workflow_magics.attachments import Attachment
 from workflow_magics.errors import Refused
-from workflow_magics.providers.contracts import contract_for
-from workflow_magics.providers.files import Attachment
-from workflow_magics.runtime import attachments, call_options, sites
+from workflow_magics.runtime.branches import sites
 from workflow_magics.runtime.branches.branch import CURRENT, current_branch
 from workflow_magics.runtime.branches.context import adjusted, observed
-from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.primitives.calls import agent
+from workflow_magics.runtime.specs import attachments, call_options
 from workflow_magics.spelling import counted
 
 _MERGED = ("settings", "tags")

@@ -4,15 +4,15 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+from workflow_magics.answers.contracts import contract_for
 from workflow_magics.errors import Refused
 from workflow_magics.patterns.judging import check_judge, check_options, numbered
-from workflow_magics.providers.contracts import contract_for
-from workflow_magics.runtime import call_options
 from workflow_magics.runtime.branches.context import panel
 from workflow_magics.runtime.branches.items import take
-from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import ArgumentCheck, Group, contained
-from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.primitives.calls import agent
+from workflow_magics.runtime.primitives.group import ArgumentCheck, Group, contained
+from workflow_magics.runtime.primitives.progress import log
+from workflow_magics.runtime.specs import call_options
 from workflow_magics.spelling import counted
 
 _SYNTHESISE = (

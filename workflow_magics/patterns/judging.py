@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from workflow_magics.errors import Refused
+from workflow_magics.failures import CannotStart
 from workflow_magics.json_data import result_to_json
-from workflow_magics.providers.failures import CannotStart
 from workflow_magics.runtime.branches.context import call_context
 
 

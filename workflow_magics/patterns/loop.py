@@ -9,8 +9,8 @@ from workflow_magics.errors import Refused
 from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import arity, count, item_name, outcome
-from workflow_magics.runtime.group import ArgumentCheck, contained
-from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.primitives.group import ArgumentCheck, contained
+from workflow_magics.runtime.primitives.progress import log
 from workflow_magics.runtime.script import tracebacks
 
 

@@ -4,22 +4,22 @@ import functools
 from collections.abc import Sized
 from typing import Any
 
+from workflow_magics.answers.contracts import contract_for
+from workflow_magics.attachments import Attachment
 from workflow_magics.errors import Refused
+from workflow_magics.failures import CannotStart
 from workflow_magics.patterns.tables.answers import MISSING, Answers, Ending
 from workflow_magics.patterns.tables.questions import Question, Questions
 from workflow_magics.patterns.tables.rows import rows_of
 from workflow_magics.patterns.tables.templates import template_of
-from workflow_magics.providers.contracts import contract_for
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.files import Attachment
-from workflow_magics.runtime import attachments, call_options
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.branches.items import width
-from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import WINDOW, ArgumentCheck, Group
-from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.primitives.calls import agent
+from workflow_magics.runtime.primitives.group import WINDOW, ArgumentCheck, Group
+from workflow_magics.runtime.primitives.progress import log
 from workflow_magics.runtime.script.tracebacks import headline
+from workflow_magics.runtime.specs import attachments, call_options
 from workflow_magics.spelling import counted
 
 

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from workflow_magics.errors import Halt, Refused
-from workflow_magics.fingerprint import Fingerprint, Scheme, digest
+from workflow_magics.identity import Fingerprint, Scheme, digest
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch
 from workflow_magics.runtime.branches.context import adjusted, call_context, observed
 from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches
-from workflow_magics.runtime.group import ArgumentCheck, Group
+from workflow_magics.runtime.primitives.group import ArgumentCheck, Group
 
 
 class Winner(NamedTuple):

@@ -7,9 +7,9 @@ from workflow_magics.errors import Refused
 from workflow_magics.patterns.judging import check_judge, check_options, numbered
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.items import count
-from workflow_magics.runtime.calls import agent
-from workflow_magics.runtime.group import ArgumentCheck, Group, contained
-from workflow_magics.runtime.progress import log
+from workflow_magics.runtime.primitives.calls import agent
+from workflow_magics.runtime.primitives.group import ArgumentCheck, Group, contained
+from workflow_magics.runtime.primitives.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
 # The options that say where a call goes and how it is filed, which the judge shares with the variants.

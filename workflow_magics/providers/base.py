@@ -1,26 +1,23 @@
 """What the runtime asks of a provider."""
 
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from workflow_magics.budget.rates.allowances import Allowance
-from workflow_magics.budget.rates.limits import Limits
+from workflow_magics.answers.contracts import Contract
+from workflow_magics.attachments import Attachment
+from workflow_magics.budget.pacing.allowances import Allowance
+from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.fingerprint import Fingerprint
-from workflow_magics.providers.contracts import Contract
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.files import Attachment
+from workflow_magics.failures import CannotStart
+from workflow_magics.identity import Fingerprint
 from workflow_magics.providers.reuse import Reuse
-from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
-from workflow_magics.providers.workspaces import Workspace
+from workflow_magics.providers.workspace import Workspace
 from workflow_magics.records.events import Basis, Kind, Margin
 from workflow_magics.records.files import File
-
-T = TypeVar("T")
+from workflow_magics.tools.base import Tool, ToolCall, ToolResult
 
 # What a child is told between requests: nothing at first, then tool results or a correction.
 Feedback = Sequence[ToolResult] | str | None
@@ -159,26 +156,3 @@ class Provider(Protocol):
 class Priced(Provider, Protocol):
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         """Prices one request with none of its input cached."""
-
-
-class Once(Generic[T]):
-    """Does slow preparation once. Callers go on in the order that they came, in which a cap then lets them spend."""
-
-    def __init__(self, begin: Callable[[], "asyncio.Future[T]"]) -> None:
-        self._begin = begin
-        self._result: asyncio.Future[T] | None = None
-        self._waiting = 0
-
-    async def __call__(self) -> T:
-        result = self._result = self._result or self._begin()
-        if self._waiting or not result.done():  # a newcomer stays behind those that are about to wake
-            self._waiting += 1
-            try:
-                await asyncio.wait([result])
-            finally:
-                self._waiting -= 1
-        return result.result()
-
-
-def in_a_thread(work: Callable[[], T]) -> Once[T]:
-    return Once(lambda: asyncio.get_running_loop().run_in_executor(None, work))

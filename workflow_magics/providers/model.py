@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
+from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.quantities import Count, parse_price
-from workflow_magics.budget.rates.limits import Limits
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
-from workflow_magics.providers.hosted.endpoint import Endpoint
+from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.providers.options import KeyVariable, Settings, Url
 from workflow_magics.records import keys
 from workflow_magics.spelling import did_you_mean

@@ -9,27 +9,28 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
-from workflow_magics.providers.base import Priced, Pricing, Provider, in_a_thread
-from workflow_magics.providers.cluster.client import Cluster
-from workflow_magics.providers.coding.models import CodingModel, model_behind
-from workflow_magics.providers.coding.provider import CodingProvider
-from workflow_magics.providers.executor import Workers
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.function import FunctionProvider, check_signature
+from workflow_magics.failures import CannotStart
+from workflow_magics.once import in_a_thread
+from workflow_magics.providers.agents.coding.models import CodingModel, model_behind
+from workflow_magics.providers.agents.coding.provider import CodingProvider
+from workflow_magics.providers.agents.metered import Metered, MeteredProvider
+from workflow_magics.providers.base import Priced, Pricing, Provider
+from workflow_magics.providers.batches.vendors import no_batches
 from workflow_magics.providers.gateway.base import Upstream
-from workflow_magics.providers.gateway.metered import Metered, MeteredProvider
-from workflow_magics.providers.hosted.batches.vendors import no_batches
-from workflow_magics.providers.hosted.endpoint import Endpoint, destination
 from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.http.endpoint import Endpoint, destination
+from workflow_magics.providers.local.command import COMMAND, CommandProvider
+from workflow_magics.providers.local.function import FunctionProvider, check_signature
+from workflow_magics.providers.local.sim import Sim, SimProvider
 from workflow_magics.providers.model import Model, in_its_words
-from workflow_magics.providers.processes.command import COMMAND, CommandProvider
-from workflow_magics.providers.sim import Sim, SimProvider
-from workflow_magics.providers.tools import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.store import Store
+from workflow_magics.tools.base import FunctionTool, Reads, Tool, is_toolset
+from workflow_magics.tools.cluster.client import Cluster
+from workflow_magics.tools.executor import Workers
 
 if TYPE_CHECKING:
-    from workflow_magics.records.replay.history import UsageHistory
+    from workflow_magics.estimates.history import UsageHistory
 
 _Made = SimProvider | Priced
 
@@ -87,7 +88,7 @@ class Providers:
         given = given.tool if reads else given
         if (id(given), reads) not in self._tools:
             if is_toolset(given):
-                from workflow_magics.providers.toolsets import Toolset
+                from workflow_magics.tools.toolsets import Toolset
 
                 self._tools[id(given), reads] = Toolset(given, self.keys, reads=reads)
             else:
@@ -130,7 +131,7 @@ class Providers:
         if isinstance(provider, SimProvider):
             provider.hurry()
             return provider
-        from workflow_magics.providers.dry_run import DryRunProvider
+        from workflow_magics.providers.local.dry_run import DryRunProvider
 
         return DryRunProvider(provider, self._history)
 
@@ -174,7 +175,7 @@ class Providers:
         if isinstance(model, Sim):
             return SimProvider(model, pricing)
         if (agents := sys.modules.get("pydantic_ai.agent")) and isinstance(model, agents.Agent):
-            from workflow_magics.providers.gateway.pydantic_agent import AgentProvider
+            from workflow_magics.providers.agents.pydantic_agent import AgentProvider
 
             return AgentProvider(model, self.upstream(model.model, own=model is self.model), self.keys)
         models = sys.modules.get("pydantic_ai.models")  # whoever holds a Model has imported this
@@ -217,7 +218,7 @@ class Providers:
 
 
 def _history(store: Store) -> "UsageHistory":
-    from workflow_magics.records.replay.history import UsageHistory
+    from workflow_magics.estimates.history import UsageHistory
 
     return UsageHistory(store)
 

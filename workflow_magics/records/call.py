@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from workflow_magics.budget.usage import Bill, Bound, Charge, Spend, Usage
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.records import events
 from workflow_magics.records.files import File
 

@@ -7,7 +7,7 @@ from filelock import FileLock, Timeout
 
 from workflow_magics.budget.usage import NOTHING
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.records import events
 from workflow_magics.records.index import Index
 from workflow_magics.records.index.rows import payer_names

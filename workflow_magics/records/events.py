@@ -10,8 +10,8 @@ from pydantic import Field
 from workflow_magics.budget.axes import Mode, OutputLimit
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.ledger import Admission
-from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
-from workflow_magics.budget.rates.limits import Limits
+from workflow_magics.budget.pacing.limits import Limits
+from workflow_magics.budget.pacing.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
 from workflow_magics.records.files import File
 

@@ -12,7 +12,7 @@ from workflow_magics.records.index.live import while_live
 from workflow_magics.records.index.spool import Spool
 from workflow_magics.records.journal import FSYNC_SECONDS, Journal
 from workflow_magics.records.keys import Keys
-from workflow_magics.records.replay.samples import Samples
+from workflow_magics.records.samples import Samples
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store, replace_text
 

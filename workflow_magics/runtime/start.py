@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from workflow_magics.budget.axes import Budget
-from workflow_magics.fingerprint import edits
-from workflow_magics.providers.executor import EXECUTOR, OWNER, Executor
+from workflow_magics.identity import edits
+from workflow_magics.providers.agents.workspaces.scratch import clear_leftovers
 from workflow_magics.providers.registry import Providers
-from workflow_magics.providers.workspaces.scratch import clear_leftovers
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.branch import PHASE, Branch, Shared
@@ -16,9 +15,10 @@ from workflow_magics.runtime.branches.context import CALL_CONTEXT, CallContext
 from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, FailureLimit
 from workflow_magics.runtime.lifecycle.execution import Execution
-from workflow_magics.runtime.pools import Pools
+from workflow_magics.runtime.lifecycle.pools import Pools
+from workflow_magics.runtime.lifecycle.sharing import Purchases
 from workflow_magics.runtime.script import Script
-from workflow_magics.runtime.sharing import Purchases
+from workflow_magics.tools.executor import EXECUTOR, OWNER, Executor
 
 
 def start_script(

@@ -10,7 +10,7 @@ from workflow_magics.flows.schema import Retry
 from workflow_magics.records.events import FlowStart
 from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
-from workflow_magics.runtime.group import Group
+from workflow_magics.runtime.primitives.group import Group
 
 
 class Flow:

@@ -7,16 +7,16 @@ from decimal import Decimal
 from typing import Any
 
 from workflow_magics.analysis.playback.attempts import Attempt, Reply, attempts, exact_bound
+from workflow_magics.answers.contracts import Contract, Mismatch
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
-from workflow_magics.fingerprint import Fingerprint
+from workflow_magics.failures import ChildFailed, Throttled, Unavailable
+from workflow_magics.identity import Fingerprint
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Turn
-from workflow_magics.providers.contracts import Contract, Mismatch
-from workflow_magics.providers.failures import ChildFailed, Throttled, Unavailable
-from workflow_magics.providers.tools import Tool, ToolCall, ToolResult
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
+from workflow_magics.tools.base import Tool, ToolCall, ToolResult
 
 # A request that was given up is given up again at the same moment, but for the jitter of a real clock.
 _JITTER_SECONDS = 0.005

@@ -13,13 +13,13 @@ from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import call_context, panel
-from workflow_magics.runtime.call_options import CallOptions
-from workflow_magics.runtime.calls import run_fresh
-from workflow_magics.runtime.children import fallbacks
-from workflow_magics.runtime.children.matching import Digests
-from workflow_magics.runtime.children.spec import CallSpec
-from workflow_magics.runtime.group import Group, enter_group
-from workflow_magics.runtime.subflow import Subflow
+from workflow_magics.runtime.primitives.calls import run_fresh
+from workflow_magics.runtime.primitives.group import Group, enter_group
+from workflow_magics.runtime.primitives.subflow import Subflow
+from workflow_magics.runtime.specs import fallbacks
+from workflow_magics.runtime.specs.call_options import CallOptions
+from workflow_magics.runtime.specs.digests import Digests
+from workflow_magics.runtime.specs.spec import CallSpec
 
 # Anything shorter is the runtime's own work, and not the script's.
 _SHORTEST_PAUSE_SECONDS = 0.001

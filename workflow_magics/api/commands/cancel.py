@@ -14,11 +14,11 @@ from workflow_magics.api.handle import Run
 from workflow_magics.api.host import Host
 from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Pricing
 from workflow_magics.providers.batches.tracking import Standing, Tracker
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.endpoint import Endpoint
 from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.records import batches
 from workflow_magics.records.batches import Batch, BatchStore
 from workflow_magics.records.keys import Keys

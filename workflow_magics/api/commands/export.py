@@ -9,7 +9,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.records import export as exporting
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder, Store
-from workflow_magics.runtime.children import replay
+from workflow_magics.runtime.replay import checks
 from workflow_magics.spelling import counted
 
 
@@ -56,7 +56,7 @@ def _warnings(state: RunState) -> list[str]:
     found = []
     if state.status != "completed":
         found.append(f"Warning: the run ended as {state.status}, so a replay stops at the first call that it lacks.")
-    asked = state.fresh_reasons[replay.ASKED] * (state.start.replay != "fresh")
-    if never := asked + state.fresh_reasons[replay.NOT_IDEMPOTENT]:
+    asked = state.fresh_reasons[checks.ASKED] * (state.start.replay != "fresh")
+    if never := asked + state.fresh_reasons[checks.NOT_IDEMPOTENT]:
         found.append(f"Warning: {counted(never, 'call')} cannot replay, because of fresh=True or idempotent=False.")
     return found

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from workflow_magics.api.options import meta
 from workflow_magics.budget.axes import AXES, OutputLimit
 from workflow_magics.budget.ledger import POLICIES, Admission
-from workflow_magics.budget.pace import DEFAULT_PATIENCE_MS
+from workflow_magics.budget.pacing.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.quantities import (
     Count,
     CountOrZero,
@@ -24,8 +24,8 @@ from workflow_magics.budget.quantities import (
 from workflow_magics.budget.usage import Price
 from workflow_magics.errors import refuse_all, validation_problems
 from workflow_magics.providers.options import KeyVariable, Url
-from workflow_magics.runtime.call_options import NO_SIZE_LIMIT
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
+from workflow_magics.runtime.specs.call_options import NO_SIZE_LIMIT
 from workflow_magics.spelling import did_you_mean, snake_case
 
 ALIASES = {"runtime": "runtime_ms", "timeout": "timeout_ms"}

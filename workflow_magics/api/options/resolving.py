@@ -6,7 +6,7 @@ from workflow_magics.api.host import Host
 from workflow_magics.api.options import Options, deployment
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
-from workflow_magics.providers.failures import CannotStart
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records.keys import Keys
 

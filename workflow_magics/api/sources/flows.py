@@ -12,9 +12,9 @@ from workflow_magics.flows import entries
 from workflow_magics.flows.definition import plan, source
 from workflow_magics.flows.definition.plan import SavedFlow
 from workflow_magics.json_data import NotJson, to_json
-from workflow_magics.providers.tools import is_tool
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.script import Script
+from workflow_magics.tools.base import is_tool
 
 
 def prepare(cell: Cell, options: Options, typed: Collection[str]) -> tuple[Script, Options]:

@@ -12,8 +12,8 @@ from workflow_magics.api.host import Host
 from workflow_magics.api.options import CONTRADICTIONS, Options
 from workflow_magics.api.sources import prompts, saved
 from workflow_magics.errors import Refused
-from workflow_magics.providers.coding.models import model_behind
-from workflow_magics.providers.hosted.endpoint import destination
+from workflow_magics.providers.agents.coding.models import model_behind
+from workflow_magics.providers.http.endpoint import destination
 from workflow_magics.runtime import script
 from workflow_magics.runtime.script import Script
 

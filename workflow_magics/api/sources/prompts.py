@@ -9,12 +9,12 @@ from workflow_magics.api.options import Options
 from workflow_magics.api.options.resolving import providers_for
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused, refuse_all
+from workflow_magics.failures import CannotStart
 from workflow_magics.patterns.fusion import fusion
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.endpoint import destination
+from workflow_magics.providers.http.endpoint import destination
 from workflow_magics.providers.model import Model
 from workflow_magics.runtime.branches.branch import current_branch
-from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.primitives.calls import agent
 from workflow_magics.runtime.script import Script
 
 MAGICS = ("agent", "fusion")

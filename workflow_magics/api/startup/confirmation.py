@@ -5,7 +5,7 @@ from workflow_magics.api.options.resolving import budget_for, providers_for
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
 from workflow_magics.providers.model import Model
-from workflow_magics.runtime.approvals import Nobody, Operator
+from workflow_magics.runtime.primitives.approvals import Nobody, Operator
 from workflow_magics.views import text
 
 

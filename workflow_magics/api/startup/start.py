@@ -19,8 +19,8 @@ from workflow_magics.records import carried, events
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.recorder import DiskRecorder
 from workflow_magics.records.store import Store
-from workflow_magics.runtime import documents
 from workflow_magics.runtime.branches.branch import CURRENT
+from workflow_magics.runtime.branches.context import FOLDER
 from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.runtime.script import Script
 from workflow_magics.runtime.start import start_script
@@ -40,7 +40,7 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
             start.carried = _carried(store, start, held)
         own_args = copy.deepcopy(args)
         recorder = DiskRecorder(start, keys, store, script.text)
-        documents.FOLDER.set(folder := recorder.folder)
+        FOLDER.set(folder := recorder.folder)
         if options.trace:
             from workflow_magics.records.tracing import trace_run
 

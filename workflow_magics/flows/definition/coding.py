@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from workflow_magics.providers.workspaces import THINKING_LEVELS, Permissions
+from workflow_magics.providers.workspace import THINKING_LEVELS, Permissions
 
 WORKTREE = "worktree"  # as a `cwd`
 _NEEDS: dict[str, Permissions] = {

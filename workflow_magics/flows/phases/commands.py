@@ -4,14 +4,14 @@ import asyncio
 import functools
 import os
 
+from workflow_magics.answers.contracts import Mismatch
+from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.flows import placeholders, schema
 from workflow_magics.flows.answers import HoldsJson
 from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, fail_phase
-from workflow_magics.providers.contracts import Mismatch
-from workflow_magics.providers.failures import CannotStart, ChildFailed
-from workflow_magics.providers.processes.process import run_command
-from workflow_magics.runtime.steps import step
+from workflow_magics.runtime.primitives.steps import step
+from workflow_magics.tools.process import run_command
 
 DEFAULT_TIMEOUT_MS = 60_000
 

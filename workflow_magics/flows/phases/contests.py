@@ -10,7 +10,7 @@ from workflow_magics.flows.schema.fields import Task
 from workflow_magics.patterns.fusion import synthesis_prompt
 from workflow_magics.patterns.race import first_success
 from workflow_magics.patterns.tournament import DEFAULT_RUBRIC, pick
-from workflow_magics.runtime.group import contained
+from workflow_magics.runtime.primitives.group import contained
 
 JUDGE_SKIPPED = "judge skipped: run aborted or budget exceeded"
 

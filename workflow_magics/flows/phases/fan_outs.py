@@ -11,7 +11,7 @@ from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import PhaseFailed, Result, joined, why_stopped
 from workflow_magics.flows.schema.fields import Task
 from workflow_magics.runtime.branches.items import item_name
-from workflow_magics.runtime.group import Group
+from workflow_magics.runtime.primitives.group import Group
 
 MAX_INLINE_ITEMS = 200
 _WRAPPERS = ("items", "results", "list", "data", "findings")

@@ -9,7 +9,7 @@ from workflow_magics.flows.phases.verdicts import Verdict, read_score, read_verd
 from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.results import Result
 from workflow_magics.flows.schema.scorers import Score
-from workflow_magics.runtime.approvals import approve
+from workflow_magics.runtime.primitives.approvals import approve
 
 _ONE_RETRY = schema.Retry(max=1)
 _PREVIEW_CHARACTERS = 2000

@@ -11,7 +11,7 @@ from workflow_magics.flows.phases.work import Work
 from workflow_magics.flows.placeholders import as_text
 from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.runner import FlowRun
-from workflow_magics.runtime.subflow import Subflow
+from workflow_magics.runtime.primitives.subflow import Subflow
 
 
 async def flow(work: Work[schema.Nested]) -> Result:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from workflow_magics.providers.json_reader import Unreadable, fragments, parse
+from workflow_magics.answers.json_reader import Unreadable, fragments, parse
 
 _PASSES = ("pass", "passed", "ok")
 _BLOCKS = "block|blocked|fail|failed|stop|reject|rejected|halt"

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from workflow_magics.answers.contracts import Contract
 from workflow_magics.flows import placeholders
 from workflow_magics.flows.answers import HoldsJson, Prose, accepted_json
 from workflow_magics.flows.definition import context
 from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.runner import FlowRun
 from workflow_magics.flows.schema import Phase
-from workflow_magics.providers.contracts import Contract
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import observed
-from workflow_magics.runtime.calls import agent
+from workflow_magics.runtime.primitives.calls import agent
 
 MAX_WARNINGS = 5
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator
 from pydantic.alias_generators import to_camel
 
+from workflow_magics.answers.contracts import Checker
 from workflow_magics.budget.quantities import parse_duration
 from workflow_magics.errors import Refused
 from workflow_magics.flows import conditions
-from workflow_magics.providers.contracts import Checker
 
 FINGERPRINTS = ("file", "glob", "glob!", "git", "env")
 _DAY_SECONDS = 86_400

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from workflow_magics.answers.contracts import Checker, Mismatch, json_in
 from workflow_magics.flows.schema.fields import JsonSchema, Part, Pattern, Task
-from workflow_magics.providers.contracts import Checker, Mismatch, json_in
 
 
 class Scorer(Part):

@@ -5,10 +5,10 @@ import itertools
 import json
 from typing import Any, NamedTuple
 
+from workflow_magics.answers.contracts import Contract
 from workflow_magics.errors import CallFailed, Refused
 from workflow_magics.json_data import encodable, to_json
 from workflow_magics.patterns.tables.rows import Rows
-from workflow_magics.providers.contracts import Contract
 from workflow_magics.records.call import Call
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.patterns.tables.rows import NoColumn, Rows, is_missing
-from workflow_magics.runtime.attachments import listed
+from workflow_magics.runtime.specs.attachments import listed
 from workflow_magics.spelling import did_you_mean
 
 _HOW = 'files= names the column that holds the files, as in files="photo", or a list of columns'

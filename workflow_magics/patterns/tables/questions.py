@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
+from workflow_magics.attachments import Attachment
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.patterns.tables.files import cells_of, files_in
 from workflow_magics.patterns.tables.rows import CHECKED, Rows
 from workflow_magics.patterns.tables.templates import Fields, Template
-from workflow_magics.providers.files import Attachment
 from workflow_magics.runtime.script.tracebacks import headline
 
 Attach = Callable[[tuple[Any, ...]], Awaitable[tuple[Attachment, ...]]]

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from string import Formatter
 from typing import Any, Protocol
 
+from workflow_magics.attachments.binary import binary_kind
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import function_name
-from workflow_magics.fingerprint.source import definition
+from workflow_magics.identity import function_name
+from workflow_magics.identity.source import definition
 from workflow_magics.patterns.tables.rows import Rows, is_missing
-from workflow_magics.providers.binary import binary_kind
 from workflow_magics.runtime.branches.items import arity
 
 Fields = tuple[str, ...]  # what sets one row's prompt apart, and so names its branch for replay

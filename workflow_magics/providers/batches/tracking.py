@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.batches.base import BatchApi, BatchError, Encoded
-from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records.batches import Batch, BatchStore
 from workflow_magics.records.events import BatchStage
 from workflow_magics.spelling import counted

@@ -1,1 +1,1 @@
-"""Agents that hold their own loop, and the gateway that puts each of their requests under the budget."""
+"""The server on the loopback address that puts each of an agent's requests under the budget."""

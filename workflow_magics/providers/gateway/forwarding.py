@@ -11,13 +11,18 @@ from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
 
+from workflow_magics.answers.contracts import TEXT
+from workflow_magics.answers.reasoning import joined, part_reasoning
 from workflow_magics.budget.axes import CAPPED_OUTPUT_TOKENS
 from workflow_magics.budget.usage import Usage
+from workflow_magics.failures import AskAnotherWay, BrokeOff, ChildFailed
 from workflow_magics.providers.base import Prompt, Turn
-from workflow_magics.providers.contracts import TEXT
-from workflow_magics.providers.failures import AskAnotherWay, BrokeOff, ChildFailed
 from workflow_magics.providers.gateway import limits, upstream
-from workflow_magics.providers.gateway.dialects import (
+from workflow_magics.providers.gateway.server import Incoming, Response, refusal
+from workflow_magics.providers.hosted.chat import Shared
+from workflow_magics.providers.hosted.usage import TOOL_PROMPT, UsageReader
+from workflow_magics.providers.http import errors, rate_limits
+from workflow_magics.providers.http.dialects import (
     CHAT,
     DIALECTS,
     Json,
@@ -27,13 +32,8 @@ from workflow_magics.providers.gateway.dialects import (
     as_string,
     parsed,
 )
-from workflow_magics.providers.gateway.server import Incoming, Response, refusal
-from workflow_magics.providers.hosted import errors, rate_limits
-from workflow_magics.providers.hosted.chat import Shared
-from workflow_magics.providers.hosted.extras import extras_of
-from workflow_magics.providers.hosted.usage import TOOL_PROMPT, UsageReader
-from workflow_magics.providers.hosted.wire import Wire
-from workflow_magics.providers.reasoning import joined, part_reasoning
+from workflow_magics.providers.http.extras import extras_of
+from workflow_magics.providers.http.wire import Wire
 from workflow_magics.providers.streaming import LISTENER
 
 _AGENTS_OWN_TOOLS = re.compile(r"|function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory)_\d+")

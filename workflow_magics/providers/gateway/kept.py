@@ -4,7 +4,7 @@ import base64
 import zlib
 from typing import Any
 
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.providers.gateway.server import Incoming, Response
 
 _LABELS = ("metadata", "user", "safety_identifier", "prompt_cache_key")  # which differ by run, and change no reply

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from workflow_magics.providers.hosted.extras import OUTPUT_LIMITS
+from workflow_magics.providers.http.extras import OUTPUT_LIMITS
 
 
 def own_limit(request: Mapping[str, Any], names: set[str]) -> int | None:

@@ -4,18 +4,18 @@ import asyncio
 import functools
 from typing import Any
 
+from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.providers.base import Turn
-from workflow_magics.providers.failures import CannotStart, ChildFailed
 from workflow_magics.providers.gateway import kept
 from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply, Upstream
-from workflow_magics.providers.gateway.dialects import DIALECTS, Json, as_string
 from workflow_magics.providers.gateway.forwarding import Forwarding
 from workflow_magics.providers.gateway.server import Gateway, Incoming, refusal
 from workflow_magics.providers.gateway.simulated import Simulating, free_answer
 from workflow_magics.providers.gateway.upstream import check_reachable, forward_free
-from workflow_magics.providers.hosted.extras import body_of
 from workflow_magics.providers.hosted.provider import HostedProvider
-from workflow_magics.providers.tools import ToolCall, ToolResult
+from workflow_magics.providers.http.dialects import DIALECTS, Json, as_string
+from workflow_magics.providers.http.extras import body_of
+from workflow_magics.tools.base import ToolCall, ToolResult
 
 # How long a reply is still read, for its usage, once nobody waits for it. After that its worst case is held.
 LINGER_SECONDS = 10.0

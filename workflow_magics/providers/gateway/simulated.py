@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from workflow_magics.answers.contracts import TEXT, Contract
 from workflow_magics.budget.usage import Usage
 from workflow_magics.providers.base import Conversation, Prompt, Turn
-from workflow_magics.providers.contracts import TEXT, Contract
 from workflow_magics.providers.gateway.base import Job
-from workflow_magics.providers.gateway.dialects import CHAT, DIALECTS, RESPONSES, Json, as_object, as_objects, text_of
 from workflow_magics.providers.gateway.server import Incoming, Response, json_response
-from workflow_magics.providers.sim import SimProvider
+from workflow_magics.providers.http.dialects import CHAT, DIALECTS, RESPONSES, Json, as_object, as_objects, text_of
+from workflow_magics.providers.local.sim import SimProvider
 
 
 def simulation(sim: SimProvider, job: Job, text: str, schema: Json | None) -> Conversation:

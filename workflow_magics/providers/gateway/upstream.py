@@ -8,15 +8,12 @@ from collections.abc import AsyncIterator, Iterator
 import httpx2
 from pydantic_ai import exceptions
 
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.gateway.dialects import (
-    MESSAGES,
-    Json,
-)
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.gateway.server import FREE_ROUTES, Incoming, Response, refusal
-from workflow_magics.providers.hosted import errors
 from workflow_magics.providers.hosted.chat import Shared
-from workflow_magics.providers.hosted.members import client_of
+from workflow_magics.providers.http import errors
+from workflow_magics.providers.http.dialects import MESSAGES, Json
+from workflow_magics.providers.http.members import client_of
 
 # No other header passes. One could hold the token, or choose another account or a dearer tier.
 _SENT_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "originator", "session_id", "x-app")

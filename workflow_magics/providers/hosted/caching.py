@@ -9,7 +9,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import CacheConfig, ModelSettings
 
 from workflow_magics.providers.base import Prompt
-from workflow_magics.providers.hosted.extras import body_of
+from workflow_magics.providers.http.extras import body_of
 
 # What Anthropic and OpenAI bill for a token that is written or read, times the price of input. Some reads cost less.
 WRITE_FACTOR, READ_FACTOR = Decimal("1.25"), Decimal("0.1")

@@ -13,19 +13,20 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from workflow_magics.attachments import MOST_BYTES, Attachment
 from workflow_magics.budget.prices import Listing
 from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed
 from workflow_magics.json_data import encodable
 from workflow_magics.providers.base import Conversation, Feedback, Message, Prompt, Turn
-from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed
-from workflow_magics.providers.files import MOST_BYTES, Attachment
-from workflow_magics.providers.hosted import caching, errors, files, rate_limits, replies, streams
-from workflow_magics.providers.hosted.extras import Extras, body_of, extras_of
-from workflow_magics.providers.hosted.members import client_of, members
+from workflow_magics.providers.hosted import caching, files, replies, streams
 from workflow_magics.providers.hosted.settings import settings_for
 from workflow_magics.providers.hosted.usage import Billing, UsageReader
 from workflow_magics.providers.hosted.ways import ANSWER_TOOL, Ways
-from workflow_magics.providers.hosted.wire import Wire, listening
+from workflow_magics.providers.http import errors, rate_limits
+from workflow_magics.providers.http.extras import Extras, body_of, extras_of
+from workflow_magics.providers.http.members import client_of, members
+from workflow_magics.providers.http.wire import Wire, listening
 from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.records.keys import Keys
 

@@ -12,10 +12,10 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.endpoint import Endpoint
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.hosted.plain import read_plain_replies
-from workflow_magics.providers.hosted.transport import Transport
+from workflow_magics.providers.http.endpoint import Endpoint
+from workflow_magics.providers.http.transport import Transport
 from workflow_magics.spelling import did_you_mean
 
 pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version

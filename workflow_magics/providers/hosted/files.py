@@ -10,12 +10,12 @@ from pydantic_ai import messages
 from pydantic_ai._file_input import unsupported_file_input
 from pydantic_ai.models import Model
 
+from workflow_magics.attachments import Attachment
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Feedback
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.files import Attachment
-from workflow_magics.providers.hosted.members import members
-from workflow_magics.providers.tools import ToolResult
+from workflow_magics.providers.http.members import members
 from workflow_magics.records.files import File
+from workflow_magics.tools.base import ToolResult
 
 # The models that pass a URL on to the provider. For any other, pydantic-ai would download it from this machine.
 _PASS_IMAGE_URLS = {"OpenAIChatModel", "OpenAIResponsesModel", "AnthropicModel", "GroqModel", "MistralModel"}

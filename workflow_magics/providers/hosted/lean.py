@@ -15,8 +15,8 @@ import httpx2
 from openai import APIError, AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion
 
-from workflow_magics.providers.hosted import wire
-from workflow_magics.providers.hosted.transport import Envelope, Transport, as_httpx_errors
+from workflow_magics.providers.http import wire
+from workflow_magics.providers.http.transport import Envelope, Transport, as_httpx_errors
 
 _ABOUT_THE_ENVELOPE = ("extra_headers", "extra_query", "timeout")
 _MOST_ENVELOPES = 64  # a script may give each call a header of its own

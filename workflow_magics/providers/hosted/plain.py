@@ -6,7 +6,7 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RequestUsage
 
-from workflow_magics.providers.hosted import wire
+from workflow_magics.providers.http import wire
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "prompt_tokens_details", "completion_tokens_details")
 

@@ -6,12 +6,13 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from workflow_magics.budget import prices
-from workflow_magics.fingerprint import Fingerprint, Scheme, digest
-from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, in_a_thread
+from workflow_magics.failures import CannotStart
+from workflow_magics.identity import Fingerprint, Scheme, digest
+from workflow_magics.once import in_a_thread
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt
+from workflow_magics.providers.batches import vendors
 from workflow_magics.providers.batches.base import BatchApi, BatchConversation
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.batches import vendors
-from workflow_magics.providers.hosted.endpoint import Endpoint, host_of
+from workflow_magics.providers.http.endpoint import Endpoint, host_of
 from workflow_magics.records.files import File
 from workflow_magics.records.keys import Keys
 
@@ -76,7 +77,7 @@ class HostedProvider(Priced):
 
     def sibling(self, name: str) -> "HostedProvider":
         """Gives the model of that name on the same server, which has the same client and a price of its own."""
-        from workflow_magics.providers.hosted.members import Renamed
+        from workflow_magics.providers.http.members import Renamed
 
         if name == self.model_name:
             return self
@@ -86,7 +87,7 @@ class HostedProvider(Priced):
         return self._siblings[name]
 
     def open_for_batches(self, prompt: Prompt) -> BatchConversation:
-        from workflow_magics.providers.hosted.batches.chat import BatchChat
+        from workflow_magics.providers.hosted.batch_chat import BatchChat
 
         return BatchChat(self.shared, prompt, self.batch_api)
 
@@ -136,7 +137,7 @@ class HostedProvider(Priced):
     def _resends_unseen(self) -> str | None:
         if isinstance(self._source, Endpoint):
             return None
-        from workflow_magics.providers.hosted.members import resends_unseen
+        from workflow_magics.providers.http.members import resends_unseen
 
         return resends_unseen(self._source)
 

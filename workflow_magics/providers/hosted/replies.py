@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 
+from workflow_magics.answers.reasoning import joined, part_reasoning
 from workflow_magics.budget.usage import Usage
+from workflow_magics.failures import ChildFailed, Unavailable
 from workflow_magics.providers.base import Turn
-from workflow_magics.providers.failures import ChildFailed, Unavailable
-from workflow_magics.providers.hosted.wire import Wire
-from workflow_magics.providers.reasoning import joined, part_reasoning
-from workflow_magics.providers.tools import ToolCall
+from workflow_magics.providers.http.wire import Wire
+from workflow_magics.tools.base import ToolCall
 
 # The finish reasons that pydantic-ai does not know on every client, in lower case and without separators.
 _ENDED = re.compile(

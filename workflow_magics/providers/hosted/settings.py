@@ -5,10 +5,10 @@ from typing import Any, cast
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Prompt
-from workflow_magics.providers.failures import CannotStart
-from workflow_magics.providers.hosted.extras import OUTPUT_LIMITS, body_of
-from workflow_magics.providers.hosted.members import members, needs_retries_off
+from workflow_magics.providers.http.extras import OUTPUT_LIMITS, body_of
+from workflow_magics.providers.http.members import members, needs_retries_off
 from workflow_magics.spelling import did_you_mean
 
 _ABOUT_STORAGE = ("store", "previous_response_id", "conversation_id", "conversation", "background")

@@ -18,9 +18,9 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from workflow_magics.providers.hosted import errors
-from workflow_magics.providers.hosted.extras import body_of
-from workflow_magics.providers.hosted.members import client_of, members
+from workflow_magics.providers.http import errors
+from workflow_magics.providers.http.extras import body_of
+from workflow_magics.providers.http.members import client_of, members
 
 Dialect = Literal["chat", "responses", "messages"]
 

@@ -17,9 +17,9 @@ from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, in_batches, r
 from workflow_magics.budget.usage import Bound, Price, Usage
 from workflow_magics.providers.base import Feedback, Prompt
 from workflow_magics.providers.hosted.caching import READ_FACTOR, WRITE_FACTOR
-from workflow_magics.providers.hosted.extras import Extras
 from workflow_magics.providers.hosted.files import in_results
-from workflow_magics.providers.hosted.wire import Wire
+from workflow_magics.providers.http.extras import Extras
+from workflow_magics.providers.http.wire import Wire
 from workflow_magics.records.files import File
 
 # No token is shorter than a byte. These allow, in tokens, for what a server adds to the bytes that we send.

@@ -11,9 +11,9 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.profiles import DEFAULT_PROMPTED_OUTPUT_TEMPLATE
 from pydantic_ai.tools import ToolDefinition
 
-from workflow_magics.providers.contracts import Contract
-from workflow_magics.providers.hosted.errors import all_said, refused_unsent
-from workflow_magics.providers.hosted.members import is_claude
+from workflow_magics.answers.contracts import Contract
+from workflow_magics.providers.http.errors import all_said, refused_unsent
+from workflow_magics.providers.http.members import is_claude
 
 ANSWER_TOOL = "final_result"
 

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.fingerprint import digest, matched_settings
+from workflow_magics.identity import digest, matched_settings
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.codec import Codec

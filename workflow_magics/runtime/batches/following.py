@@ -9,10 +9,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from workflow_magics.budget.pace import backoff
+from workflow_magics.budget.pacing.pace import backoff
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.batches import tracking
 from workflow_magics.providers.batches.base import BatchApi, BatchError, Encoded
-from workflow_magics.providers.failures import CannotStart
 from workflow_magics.records import events
 from workflow_magics.records.batches import Batch, BatchStore
 from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage

@@ -13,17 +13,17 @@ from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.output_limit import ServerLimits
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.records.keys import Keys
-from workflow_magics.records.replay.samples import Samples
+from workflow_magics.records.samples import Samples
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.context import call_context
+from workflow_magics.runtime.branches.sites import Site
 from workflow_magics.runtime.branches.window import BATCH, NO_WINDOWS, Windows
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun, Stage
 from workflow_magics.runtime.lifecycle.backstops import FailureLimit
+from workflow_magics.runtime.lifecycle.pools import Pools
+from workflow_magics.runtime.lifecycle.sharing import Purchases
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
-from workflow_magics.runtime.pools import Pools
 from workflow_magics.runtime.script import tracebacks
-from workflow_magics.runtime.sharing import Purchases
-from workflow_magics.runtime.sites import Site
 
 # How often a branch may call on after the stop before it is abandoned.
 MAX_HALTS = 16

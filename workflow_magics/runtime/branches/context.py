@@ -13,6 +13,7 @@ from workflow_magics.budget.gate import Gate, Prepayment
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.store import RunFolder
 
 
 class Panel:
@@ -59,6 +60,7 @@ class CallContext:
 
 
 CALL_CONTEXT: contextvars.ContextVar[CallContext] = contextvars.ContextVar("workflow call context")
+FOLDER: contextvars.ContextVar[RunFolder] = contextvars.ContextVar("workflow folder")
 
 
 def call_context() -> CallContext:

@@ -8,7 +8,7 @@ from typing import Any
 
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest
+from workflow_magics.identity import digest
 from workflow_magics.json_data import NotJson, to_json
 
 

@@ -9,16 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol
 
+from workflow_magics.answers.contracts import Answer
 from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
-from workflow_magics.budget.pace import GaveUp
+from workflow_magics.budget.pacing.pace import GaveUp
 from workflow_magics.budget.usage import Bound
 from workflow_magics.errors import Halt
+from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Unavailable
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
-from workflow_magics.providers.contracts import Answer
-from workflow_magics.providers.executor import OWNER
-from workflow_magics.providers.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Unavailable
 from workflow_magics.providers.model import in_its_words
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
@@ -26,12 +25,13 @@ from workflow_magics.runtime.children import streams
 from workflow_magics.runtime.children.pacing import Pacing
 from workflow_magics.runtime.children.resends import Resends, come_back, given_up
 from workflow_magics.runtime.children.reservation import Reservation
-from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.children.timeout import Timeout
 from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.runtime.lifecycle.tasks import Exited, ManagedTask
 from workflow_magics.runtime.script import tracebacks
+from workflow_magics.runtime.specs.spec import CallSpec
 from workflow_magics.spelling import counted
+from workflow_magics.tools.executor import OWNER
 
 _MAY_COME_OF_KEPT_TURNS = ("provider-error", "empty")
 

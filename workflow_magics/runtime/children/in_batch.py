@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import cast
 
 from workflow_magics.budget.usage import NOTHING, Bill, Bound, Charge
-from workflow_magics.fingerprint import digest
+from workflow_magics.failures import AskAnotherWay, ChildFailed
+from workflow_magics.identity import digest
 from workflow_magics.providers.base import Conversation, Feedback, Turn
 from workflow_magics.providers.batches.base import BatchConversation
-from workflow_magics.providers.executor import OWNER
-from workflow_magics.providers.failures import AskAnotherWay, ChildFailed
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.records import events
 from workflow_magics.records.batches import Line, Result
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
-from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.specs.spec import CallSpec
+from workflow_magics.tools.executor import OWNER
 
 
 class InBatch(Conversation):

@@ -8,24 +8,25 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from workflow_magics.answers.contracts import TEXT, Answer, Mismatch
+from workflow_magics.answers.reasoning import part_reasoning
 from workflow_magics.budget.usage import Bound
 from workflow_magics.errors import Halt
+from workflow_magics.failures import ChildFailed
 from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.providers.agents.base import Ask, OwnLoop
 from workflow_magics.providers.base import Turn
-from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
-from workflow_magics.providers.executor import EXECUTOR, Executor
-from workflow_magics.providers.failures import ChildFailed
-from workflow_magics.providers.gateway.base import Ask, GatewayEndpoint, Job, KeptReply, OwnLoop
-from workflow_magics.providers.reasoning import part_reasoning
-from workflow_magics.providers.tools import ToolCall, ToolResult
+from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child, Send
-from workflow_magics.runtime.children.spec import CallSpec
 from workflow_magics.runtime.children.turns import SUBMISSIONS
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
+from workflow_magics.runtime.specs.spec import CallSpec
 from workflow_magics.spelling import counted
+from workflow_magics.tools.base import ToolCall, ToolResult
+from workflow_magics.tools.executor import EXECUTOR, Executor
 
 if TYPE_CHECKING:
     from workflow_magics.providers.gateway.relay import Relay

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from workflow_magics.budget.rates.estimates import CHARACTERS_PER_TOKEN, Request, Tokens
+from workflow_magics.budget.pacing.estimates import CHARACTERS_PER_TOKEN, Request, Tokens
 from workflow_magics.budget.usage import Bound
 from workflow_magics.providers.base import Turn
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.specs.spec import CallSpec
 
 
 class Pacing:

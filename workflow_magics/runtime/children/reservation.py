@@ -9,10 +9,10 @@ from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.output_limit import FittedLimit, FixedLimit
 from workflow_magics.budget.usage import NOTHING, UNKNOWN, Bill, Bound, Charge, Usage
-from workflow_magics.providers.failures import CannotStart
+from workflow_magics.failures import CannotStart
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.specs.spec import CallSpec
 
 
 class Reservation:

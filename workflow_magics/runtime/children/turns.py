@@ -4,18 +4,18 @@ import asyncio
 import dataclasses
 import functools
 
+from workflow_magics.answers.contracts import TEXT, Answer, Mismatch
+from workflow_magics.attachments import recorded
 from workflow_magics.budget.usage import Bound
+from workflow_magics.failures import ChildFailed
 from workflow_magics.providers.base import Feedback, Turn
-from workflow_magics.providers.contracts import TEXT, Answer, Mismatch
-from workflow_magics.providers.failures import ChildFailed
-from workflow_magics.providers.files import recorded
-from workflow_magics.providers.tools import ToolCall, ToolResult
 from workflow_magics.records import events
-from workflow_magics.runtime import attachments
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
 from workflow_magics.runtime.children.in_batch import InBatch
-from workflow_magics.runtime.children.spec import CallSpec
+from workflow_magics.runtime.specs import attachments
+from workflow_magics.runtime.specs.spec import CallSpec
+from workflow_magics.tools.base import ToolCall, ToolResult
 
 SUBMISSIONS = 2  # the first answer, and one after a clarification
 

@@ -15,7 +15,7 @@ from types import CodeType
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.fingerprint import digest, function_name
+from workflow_magics.identity import digest, function_name
 from workflow_magics.runtime.script.names import assigned_on, needed_names
 from workflow_magics.runtime.script.rewrite import DISPLAYED, RETURNED, rewrite
 from workflow_magics.runtime.script.tracebacks import NameFile

@@ -10,7 +10,7 @@ from pathlib import Path
 import pypdfium2
 from PIL import Image, ImageOps
 
-from workflow_magics.providers.files.formats import PDF, PDFIUM, open_image
+from workflow_magics.attachments.formats import PDF, PDFIUM, open_image
 from workflow_magics.records.files import File, RunFiles
 
 SIDE = 280  # pixels

@@ -2,9 +2,9 @@
 
 import itertools
 
-from workflow_magics.providers.executor import OVERRUN_SECONDS
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
+from workflow_magics.tools.executor import OVERRUN_SECONDS
 from workflow_magics.views import text
 from workflow_magics.views.run import spend
 

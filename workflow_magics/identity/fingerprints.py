@@ -1,0 +1,66 @@
+"""The digests that replay matches a model, a tool or a step on."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from workflow_magics.identity.edits import Watched
+from workflow_magics.identity.functions import Describer
+from workflow_magics.identity.hashing import NotData
+from workflow_magics.identity.released import Released
+
+
+class Scheme(Protocol):
+    """One way to hash the things that are not JSON. Today's gives none of the hashes that the first release's did."""
+
+    def function(self, function: Any) -> str:
+        """Hashes a function's source, less comments and layout, and the data that it was built with."""
+
+    def tool(self, function: Callable[..., Any], definition: str) -> str:
+        """Hashes a function, with the `definition` that a model is given of it."""
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+        """Hashes a function with its arguments. Raises `NotData`."""
+
+    def model_settings(self, settings: Mapping[str, Any]) -> Any:
+        """Gives the settings of a pydantic-ai `Model` as JSON data."""
+
+
+class Snapshot(NamedTuple):
+    """A digest under some `data` as it is `now`, and as it was when this kernel `first` saw it."""
+
+    now: str
+    first: str
+    data: tuple[Watched, ...] = ()
+
+
+class Fingerprint:
+    """The identity of something that holds functions. `describe` gives its digest under any scheme."""
+
+    def __init__(self, describe: Callable[[Scheme], str]) -> None:
+        self.describe = describe
+        self._fixed: Snapshot | None = None
+
+    def read(self) -> Snapshot:
+        if self._fixed:
+            return self._fixed
+        describer = Describer()
+        now = first = self.describe(describer)
+        if any(each.edited for each in describer.watched):
+            first = self.describe(Describer(as_first_seen=True))
+        snapshot = Snapshot(now, first, tuple(describer.watched))
+        self._fixed = None if describer.may_change else snapshot
+        return snapshot
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Its digest when it was first asked for."""
+        return self.read().now
+
+    @functools.cached_property
+    def released(self) -> str:
+        """The digest that the first release gave it. It is empty if that release refused it."""
+        try:
+            return self.describe(Released())
+        except NotData:
+            return ""

@@ -1,0 +1,30 @@
+"""Slow preparation that many callers wait for, and that is done once."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Once(Generic[T]):
+    """Does slow preparation once. Callers go on in the order that they came, in which a cap then lets them spend."""
+
+    def __init__(self, begin: Callable[[], "asyncio.Future[T]"]) -> None:
+        self._begin = begin
+        self._result: asyncio.Future[T] | None = None
+        self._waiting = 0
+
+    async def __call__(self) -> T:
+        result = self._result = self._result or self._begin()
+        if self._waiting or not result.done():  # a newcomer stays behind those that are about to wake
+            self._waiting += 1
+            try:
+                await asyncio.wait([result])
+            finally:
+                self._waiting -= 1
+        return result.result()
+
+
+def in_a_thread(work: Callable[[], T]) -> Once[T]:
+    return Once(lambda: asyncio.get_running_loop().run_in_executor(None, work))

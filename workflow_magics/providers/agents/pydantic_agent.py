@@ -1,0 +1,177 @@
+"""A pydantic-ai `Agent` as a model. It runs as it is, with its model wrapped. Whoever holds one has imported this."""
+
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, cast
+
+import pydantic_core
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_ai import Agent, RunContext, ToolCallPart, ToolDefinition, UsageLimits
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.toolsets import AbstractToolset
+
+from workflow_magics.answers.contracts import Contract, Mismatch
+from workflow_magics.attachments.binary import binary_kind, without_binary
+from workflow_magics.failures import CannotStart, failure_of
+from workflow_magics.identity import Fingerprint, Scheme, digest
+from workflow_magics.identity.schemas import type_schema
+from workflow_magics.providers.agents.base import Ask, OwnLoop, described
+from workflow_magics.providers.agents.wrapped_model import as_tool_call, model_for
+from workflow_magics.providers.base import Prompt
+from workflow_magics.providers.gateway.base import Job, Upstream
+from workflow_magics.providers.hosted.chat import as_messages
+from workflow_magics.providers.hosted.files import contents
+from workflow_magics.records.files import File
+from workflow_magics.records.keys import Keys
+from workflow_magics.tools.base import ToolResult
+from workflow_magics.tools.executor import EXECUTOR
+from workflow_magics.tools.toolsets import Toolset
+
+# What decides an agent's answers, besides its model, tools and output type. It has no public way to list them.
+_PARTS = (
+    "_instructions",
+    "_system_prompts",
+    "_system_prompt_functions",
+    "_output_validators",
+    "_root_capability",
+    "_max_tool_retries",
+    "_max_output_retries",
+    "end_strategy",
+)
+_DEEPEST = 12
+
+
+class AgentProvider(OwnLoop):
+    lacks = frozenset({"tools"})
+    keeps_turns = True
+    upstream: Upstream
+
+    def __init__(self, agent: Agent[Any, Any], upstream: Upstream, keys: Keys) -> None:
+        self._agent, self._keys, self.name = agent, keys, f"{agent.name or 'Agent'} on {upstream.name}"
+        self.runs_on(upstream)
+        self.contract = None if agent.output_type is str else _Output(agent)
+        self._toolsets: dict[int, tuple[Any, Toolset]] = {}
+        self.fingerprint = Fingerprint(self._describe)
+        self.identity = self.fingerprint.digest
+
+    async def check_files(self, files: Sequence[File]) -> None:
+        await self.upstream.check_files(files)
+
+    @contextlib.asynccontextmanager
+    async def session(self, prompt: Prompt, job: Job) -> AsyncIterator[Ask]:
+        model, history = model_for(self.upstream, job), as_messages(prompt.history)
+        text = "\n\n".join(filter(None, [prompt.text, prompt.contract.instruction]))
+        # pydantic-ai leaves an agent's system prompt out when it is given earlier messages.
+        capabilities = [_CountedTools(job), *([ReinjectSystemPrompt()] if history else [])]
+
+        async def ask(correction: str | None) -> Any:
+            try:
+                result = await self._agent.run(
+                    correction or ([*contents(prompt.files), text] if prompt.files else text),
+                    message_history=history,
+                    model=model,
+                    instructions=prompt.system,
+                    model_settings=cast(ModelSettings, prompt.settings),
+                    usage_limits=UsageLimits(request_limit=None),  # the budget decides
+                    capabilities=capabilities,
+                    infer_name=False,
+                )
+            except CannotStart:
+                raise
+            except Exception as error:
+                raise failure_of(error) from None
+            history[:] = result.all_messages()
+            return _as_data(result.output)
+
+        async with EXECUTOR.get().permit(self.name) as threads:
+            with Agent.using_thread_executor(threads):
+                yield ask
+
+    def _describe(self, scheme: Scheme) -> str:
+        agent, settings = self._agent, self._agent.model_settings or {}
+        parts = [agent.output_type, list(agent.toolsets), *(getattr(agent, name) for name in _PARTS)]
+        matched = scheme.function(settings) if callable(settings) else scheme.model_settings(settings)
+        return digest("agent", described(self.upstream, scheme), matched, self._part(parts, scheme))
+
+    def _part(self, value: Any, scheme: Scheme, depth: int = 0) -> Any:
+        """Describes a part of the agent, down to the functions and the data that it holds."""
+        if isinstance(value, AbstractToolset):
+            if id(value) not in self._toolsets:
+                self._toolsets[id(value)] = value, Toolset(value, self._keys, reads=False)
+            return self._toolsets[id(value)][1].fingerprint.describe(scheme)
+        if depth == _DEEPEST or isinstance(value, Agent):
+            return None
+        if isinstance(value, list | tuple):
+            return [self._part(each, scheme, depth + 1) for each in value]
+        if isinstance(value, dict):
+            return [[str(name), self._part(each, scheme, depth + 1)] for name, each in value.items()]
+        if isinstance(value, AbstractCapability) or type(value).__module__.startswith("pydantic_ai."):
+            return [type(value).__name__, self._part(_settings_of(value), scheme, depth + 1)]
+        return [scheme.function(value), type_schema(value) if isinstance(value, type) else None]
+
+
+def _settings_of(part: Any) -> dict[str, Any]:
+    """Gives the public attributes of one of pydantic-ai's objects, its hooks, and the methods of a user's subclass."""
+    own = {} if type(part).__module__.startswith("pydantic_ai.") else vars(type(part))
+    found = {**own, **getattr(part, "__dict__", {})}
+    return {name: value for name, value in found.items() if name == "_registry" or not name.startswith("_")}
+
+
+class _Output(Contract):
+    """An agent's own `output_type`, which the script gets, fresh or replayed. An output function gives plain data."""
+
+    def __init__(self, agent: Agent[Any, Any]) -> None:
+        self.sample = agent.output_json_schema()
+        self._adapter: TypeAdapter[Any] = TypeAdapter(Any)
+        with contextlib.suppress(PydanticUserError):
+            self._adapter = TypeAdapter(_type_of(agent.output_type))
+
+    def read(self, submitted: Any) -> Any:
+        return submitted
+
+    def value(self, data: Any) -> Any:
+        try:
+            return self._adapter.validate_json(pydantic_core.to_json(data), by_name=True)
+        except ValidationError as error:
+            raise Mismatch(f"the output does not fit its own type once it is saved as JSON: {error}") from None
+
+
+def _type_of(output: Any) -> Any:
+    """Gives the type that an `output_type` stands for, which may be a list of types or a marker round them."""
+    if type(output).__module__.startswith("pydantic_ai."):
+        return _type_of(getattr(output, "outputs", getattr(output, "output", Any)))
+    if isinstance(output, list | tuple):
+        return functools.reduce(operator.or_, map(_type_of, output))
+    return Any if inspect.isroutine(output) else output
+
+
+def _as_data(output: Any) -> Any:
+    """Gives an output in the form that its type reads back. What pydantic cannot write is left to `to_json`."""
+    with contextlib.suppress(pydantic_core.PydanticSerializationError):
+        return pydantic_core.to_jsonable_python(output, round_trip=True)
+    return output
+
+
+class _CountedTools(AbstractCapability[Any]):
+    """Counts each tool call before it runs, and records what it gave."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        self._job.tool_called(counted := as_tool_call(call))
+        try:
+            result = await handler(args)
+        except Exception as error:
+            self._job.tool_returned(ToolResult(counted, f"{type(error).__name__}: {error}", failed=True))
+            raise
+        shown = without_binary(result, lambda part: f"[{binary_kind(part)}]")
+        text = shown if isinstance(shown, str) else pydantic_core.to_json(shown, fallback=str).decode()
+        self._job.tool_returned(ToolResult(counted, text))
+        return result

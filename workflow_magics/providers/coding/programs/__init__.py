@@ -1,8 +1,0 @@
-"""One adapter for each coding agent's program."""
-
-from workflow_magics.providers.coding.programs.claude_code import ClaudeCode
-from workflow_magics.providers.coding.programs.codex import Codex
-from workflow_magics.providers.coding.programs.opencode import OpenCode
-from workflow_magics.providers.coding.programs.pi import Pi
-
-PROGRAMS = {program.scheme: program for program in (ClaudeCode(), Codex(), OpenCode(), Pi())}

@@ -1,0 +1,182 @@
+"""What went wrong with a hosted request, in our terms: who must act, and whether it may have been billed."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_ai import exceptions
+
+from workflow_magics.failures import CannotStart, ChildFailed, LimitRefused, Throttled, Unavailable
+from workflow_magics.records.keys import Keys
+
+MOST_DETAIL = 1000  # characters. A proxy may answer with a whole web page
+_MOST_READ = 20_000  # characters of an error that are searched for its meaning
+
+_THROTTLING = (429, 503, 529)
+_GAVE_UP_WAITING = (408, 502, 504, 524)  # the model behind the gateway may have gone on to finish
+_INVALID = (400, 413, 422)
+
+_KEY = "the key was rejected. Check it, or name another with --api-key-env"
+_QUOTA = "the account's quota or credit is spent. Add to it, or use another model"
+_MODEL = "the model was not found. Check --model and --base-url"
+_CERTIFICATE = (
+    "the server's certificate is not trusted. If a private authority signed it, set SSL_CERT_FILE to a PEM file "
+    "that holds that authority's certificate"
+)
+_FAULTS = {
+    exceptions.ModelAuthenticationError: _KEY,
+    exceptions.ModelQuotaExceededError: _QUOTA,
+    exceptions.ModelNotFoundError: _MODEL,
+}
+_FAULTY_STATUSES = {401: _KEY, 402: _QUOTA, 404: _MODEL}
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+_ABOUT_THE_LIMIT = _words(r"token|length|limit|too (large|long|big|high)|n_predict")
+_CUT_OFF = _words(r"could not finish the message because max_tokens")  # OpenAI's and Azure's reasoning models
+_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead")
+_STILL_AFFORDS = _words(r"can only afford [1-9]|capacity required, [1-9]|prompt tokens limit exceeded: \d+ > [1-9]")
+_MODERATED = _words(r"flagged|moderation|guardrail|content.(policy|filter)")
+# Gemini says "exceeded your current quota" of a per-minute limit too, so those words decide nothing.
+_SPENT = _words(
+    r"insufficient.(quota|balance)|\blimit:? 0(?![\d.,]\d|\d)|PerDayPer|free-models-per-day|key limit exceeded"
+)
+_LIMIT_AND_REQUESTED = _words(r"limit:? (\d{1,15}),(?: used:? \d{1,15},)? requested:? ~?(\d{1,15})")
+_TOO_LARGE = _words(r"request too large")
+_RETRY_IN = _words(r"(?:retry|try again) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)")
+# The statuses that the names of errors stand for, when one comes with HTTP 200.
+_NAMED_STATUSES = {
+    429: _words(r"rate.?limit|too.many.requests|resource.exhausted|quota"),
+    529: _words(r"overloaded"),
+    401: _words(r"authentication|invalid.api.key"),
+    500: _words(r"server.?error|api_error|internal|unavailable"),
+}
+
+
+def error_inside(error: Any, headers: Mapping[str, str], *, began: bool) -> exceptions.ModelHTTPError:
+    """Gives the HTTP error that an error object in a reply with HTTP 200 stands for."""
+    names = [str(error.get(name)) for name in ("code", "status", "type")] if isinstance(error, dict) else [str(error)]
+    numbered = (int(name) for name in names if re.fullmatch(r"[45]\d\d", name))
+    named = (status for status, words in _NAMED_STATUSES.items() if any(map(words.search, names)))
+    status = next(numbered, None) or next(named, 200)
+    # A refusal costs nothing. Any other error may have come after some of the work.
+    billed = began or not (400 <= status < 500 or status in _THROTTLING)
+    return exceptions.ModelHTTPError(status, "", error, headers=headers, in_stream=billed)
+
+
+def says_cut_off(error: Exception) -> bool:
+    return getattr(error, "status_code", 0) in _INVALID and bool(_CUT_OFF.search(all_said(error)))
+
+
+def says_limit_is_renamed(error: Exception) -> bool:
+    return getattr(error, "status_code", 0) in _INVALID and bool(_LIMIT_RENAMED.search(all_said(error)))
+
+
+def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | CannotStart:
+    detail = described(error, keys)
+    if isinstance(error, exceptions.ModelConnectionError):
+        detail = fit(f"{detail} ({url})", keys) if error.phase == "connect" else detail
+        if untrusted := _certificate_error(error):
+            return CannotStart(f"{_CERTIFICATE} ({fit(f'{url}: {untrusted.verify_message}', keys)})")
+        return Unavailable("transport", detail, billed=error.phase not in ("pool", "connect"))
+    status, said = getattr(error, "status_code", 0), all_said(error)
+    if status == 402 and _STILL_AFFORDS.search(said):  # OpenRouter checks the credit against each request's limit
+        return LimitRefused(detail)
+    if status == 403 and _MODERATED.search(said):
+        return ChildFailed("provider-error", detail, billed=False)
+    if advice := _fault(error, status, said):
+        return CannotStart(f"{advice} ({detail})")
+    if status:
+        return _by_status(error, status, said, detail)
+    if refused_unsent(error):
+        return CannotStart(detail)
+    if isinstance(error, exceptions.ModelEmptyResponseError):
+        return ChildFailed("empty", detail)
+    return ChildFailed("provider-error", f"the reply could not be used: {detail}")
+
+
+def described(error: Exception, keys: Keys) -> str:
+    return fit(_told(error), keys)
+
+
+def refused_unsent(error: Exception) -> bool:
+    rejected = isinstance(error, exceptions.ModelRequestRejectedError) and error.body is None and not error.in_stream
+    return (rejected or isinstance(error, exceptions.UserError)) and not isinstance(error, exceptions.ModelHTTPError)
+
+
+def all_said(error: Exception) -> str:
+    """Gives an error's whole body as text. Its meaning may be in a field beside the message."""
+    return str(getattr(error, "body", None) or getattr(error, "message", ""))[:_MOST_READ]
+
+
+def fit(text: str, keys: Keys) -> str:
+    """Removes keys from the text and then shortens it. In the other order, a key cut in two would not be found."""
+    text = keys.without(text)
+    return text if len(text) <= MOST_DETAIL else f"{text[:MOST_DETAIL]}…"
+
+
+def _fault(error: Exception, status: int, said: str) -> str | None:
+    """Gives the advice for an error that every other request would meet too."""
+    if status in (403, 429) and _SPENT.search(said):
+        return _QUOTA
+    return next((advice for kind, advice in _FAULTS.items() if isinstance(error, kind)), _FAULTY_STATUSES.get(status))
+
+
+def _by_status(error: Exception, status: int, said: str, detail: str) -> ChildFailed:
+    began = getattr(error, "in_stream", False)  # and so may be billed
+    if not began:
+        if status == 429 and _never_fits(said):
+            return LimitRefused(detail)  # the output limit counts toward a request's size
+        if status in _THROTTLING:
+            return Throttled(detail, _retry_after(error, said))
+        if status in _INVALID and _ABOUT_THE_LIMIT.search(detail):
+            return LimitRefused(detail)
+    failure = Unavailable if status >= 500 else ChildFailed
+    return failure("provider-error", detail, billed=began or status in _GAVE_UP_WAITING)
+
+
+def _never_fits(said: str) -> bool:
+    """Whether a request is larger than a whole minute's allowance. OpenAI has also called small ones too large."""
+    if figures := _LIMIT_AND_REQUESTED.search(said):
+        return int(figures[2]) > int(figures[1])
+    return bool(_TOO_LARGE.search(said))
+
+
+def _retry_after(error: Exception, said: str) -> float | None:
+    """Gives the pause that the headers ask for, or else the message, where Gemini puts it."""
+    seconds: float | None = getattr(error, "retry_after", None)
+    if seconds is None and (asked := _RETRY_IN.search(said)):
+        return float(asked[1]) / (1000 if asked[2].lower() == "ms" else 1)
+    return seconds
+
+
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _told(error: Exception) -> str:
+    """Describes an error, in the server's own words where it sent any."""
+    if isinstance(error, exceptions.ModelHTTPError):
+        guess = error.suggested_model_id and f"Did you mean {error.suggested_model_id}?"
+        return " ".join(filter(None, [f"HTTP {error.status_code}:", message_in(error.body), guess, error.hint]))
+    if isinstance(error, exceptions.ModelInvalidResponseError):  # whose text may quote a key cut in two
+        return message_in(error.body) or "it was blank"
+    return str(error) if isinstance(error, exceptions.AgentRunError | exceptions.UserError) else repr(error)
+
+
+def message_in(body: object) -> str:
+    if isinstance(body, list) and body:
+        return message_in(body[0])
+    if not isinstance(body, Mapping):
+        return "" if body is None else str(body)
+    if not (inner := next(filter(None, map(body.get, ("error", "message", "Error", "Message"))), None)):
+        return str({name: value for name, value in body.items() if value is not None})
+    # OpenRouter's own message is "Provider returned error", and the provider's is beside it.
+    upstream = metadata.get("raw") if isinstance(metadata := body.get("metadata"), Mapping) else None
+    return f"{message_in(inner)}: {upstream}" if upstream else message_in(inner)

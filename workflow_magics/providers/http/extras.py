@@ -1,0 +1,121 @@
+"""What a request's settings, or its model, add to a plain request's cost."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai.models import Model
+from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
+
+from workflow_magics.budget.prices import SERVICE_FIELDS
+from workflow_magics.providers.http.members import client_of, is_claude
+
+ROOM_TO_ANSWER = 1024  # tokens beyond a thinking budget
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict", "max_new_tokens")
+
+# Settings by what they do, under their names in extra_body, which are pydantic-ai's without the vendor's prefix.
+_UNBOUNDED = {
+    "turns on the provider's own tools, which are billed by use": (
+        "native_tools web_search_options web_search search_parameters enable_search plugins mcp_servers data_sources "
+        "container reasoning_deadline"
+    ),
+    "adds input that is kept on the server": "previous_response_id conversation conversation_id prompt cached_content",
+    "lets the server take passes of its own": "context_management multi_agent",
+    "lets another model answer": "model models fallbacks preset",
+    "asks for output that is priced apart from text": "audio image_config",
+    "asks for several replies": "n best_of candidate_count",
+}
+_EFFECTS = {name: effect for effect, names in _UNBOUNDED.items() for name in names.split()}
+_OWN_TOOLS = re.compile(r"search-(preview|api)|deep-research|(^|/)(sonar|compound)|:online|multi-agent")
+_ROUTERS = re.compile(r"^openrouter/(auto|fusion)|^@preset/|^model-router")
+_GROK_THAT_REASONS = re.compile(r"(^|[/.])grok-(?!2|3(-fast|-latest)?$|.*non-reasoning)")
+_QWEN_THAT_REASONS = re.compile(r"qwq|qvq|thinking|deepseek-r|qwen3\.[5-9]")
+_TIER_HEADER = re.compile(r"service.tier|shared-request-type", re.IGNORECASE)  # Azure, Bedrock and Vertex AI
+
+
+@dataclass(frozen=True, slots=True)
+class Extras:
+    service: dict[str, str]  # the tier, speed and region that are asked for, under the price table's names
+    unbounded: str | None  # why nothing bounds the request
+    thinking_budget: int  # which the output limit counts
+    extra_output: int  # reasoning that it does not count
+    own_limit: int | None  # an output limit in extra_body
+
+    @property
+    def least_limit(self) -> int:
+        return max(self.thinking_budget and self.thinking_budget + ROOM_TO_ANSWER, self.own_limit or 0)
+
+
+def extras_of(model: Model, settings: dict[str, Any]) -> Extras:
+    """Reads the settings of a request, which include those of its model."""
+    body = body_of(settings)
+    prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
+    named = settings | {name.partition("_")[2]: value for name, value in settings.items() if name.startswith(prefixes)}
+    asked = {name: value for name, value in (named | body).items() if value is not None}
+    headers = _object(getattr(client_of(model), "_custom_headers", None)) | _object(asked.get("extra_headers"))
+    if tiers := [value for name, value in headers.items() if _TIER_HEADER.search(name)]:
+        asked["service_tier"] = tiers[-1]
+    outside = _count(asked.get("thinking_budget"))  # Alibaba and SiliconFlow
+    return Extras(
+        {name: _service(asked[name]) for name in SERVICE_FIELDS if name in asked},
+        next(_unbounded(model, asked, outside), None),
+        max(_thinking_budgets(model, asked), default=0),
+        outside,
+        min(filter(None, (_count(body.get(name)) for name in OUTPUT_LIMITS)), default=None),
+    )
+
+
+def body_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return _object(settings.get("extra_body"))
+
+
+def _unbounded(model: Model, asked: dict[str, Any], reasoning_budget: int) -> Iterator[str]:
+    name = model.model_name.lower()
+    for setting, effect in _EFFECTS.items():
+        value = asked.get(setting, False)  # an empty object turns a tool on
+        if value not in (False, "", [], ()) and str(value) not in ("1", "auto", model.model_name):
+            yield f"{setting} {effect}"
+    tools = asked.get("tools")
+    for tool in tools if isinstance(tools, list | tuple) else ():
+        if not (isinstance(tool, Mapping) and (tool.get("type") in ("function", "custom") or "input_schema" in tool)):
+            yield f"tools {_EFFECTS['native_tools']}"
+    if "pro" in (asked.get("reasoning_mode"), _object(asked.get("reasoning")).get("mode")):
+        yield f"the reasoning mode pro {_EFFECTS['context_management']}"
+    if _OWN_TOOLS.search(name):
+        yield "it uses the provider's own tools, which are billed by use"
+    if _ROUTERS.search(name):
+        yield "it picks another model to answer"
+    at_alibaba = model.system == "alibaba" or "aliyuncs.com" in (model.base_url or "")
+    reasons = asked.get("enable_thinking", at_alibaba and _QWEN_THAT_REASONS.search(name))
+    if _GROK_THAT_REASONS.search(name) or (reasons and not reasoning_budget):
+        yield "its reasoning does not count toward the output limit"
+
+
+def _thinking_budgets(model: Model, asked: dict[str, Any]) -> Iterator[int]:
+    level = asked.get("thinking")
+    profile: Mapping[str, Any] = model.profile
+    if isinstance(level, str | bool) and is_claude(model) and not profile.get("anthropic_supports_adaptive_thinking"):
+        yield ANTHROPIC_THINKING_BUDGET_MAP.get(level, 0)  # type: ignore[arg-type]
+    yield _count(_object(asked.get("reasoning")).get("max_tokens"))  # OpenRouter
+    for value in asked.values():
+        yield from _nested_budgets(value)
+
+
+def _nested_budgets(value: Any) -> Iterator[int]:
+    for name, inner in _object(value).items():
+        if name in ("budget_tokens", "thinking_budget", "token_budget"):
+            yield _count(inner)
+        yield from _nested_budgets(inner)
+
+
+def _service(value: Any) -> str:
+    return str(_object(value).get("type") or value)  # Bedrock wraps its tier
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {}
+
+
+def _count(value: Any) -> int:
+    return max(0, int(value)) if isinstance(value, int | float) else 0

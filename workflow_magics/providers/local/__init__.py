@@ -1,0 +1,1 @@
+"""Models that need no server: `sim`, functions, commands, and the stand-in of a dry run."""

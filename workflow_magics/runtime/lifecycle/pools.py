@@ -1,0 +1,47 @@
+"""The models of one run that are throttled together, each group with its own pace and its own count of children."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from workflow_magics.budget.gate import Places
+from workflow_magics.budget.pacing.limits import Limits, Rates
+from workflow_magics.budget.pacing.pace import Pace
+from workflow_magics.providers.base import Provider
+from workflow_magics.records import events
+from workflow_magics.runtime.lifecycle.active_run import ActiveRun
+
+
+class Pool(NamedTuple):
+    pace: Pace
+    places: Places
+
+
+class Pools:
+    """Makes a run's pools. Once it has a `wf.Model` and another pool, children that wait lend their slots."""
+
+    def __init__(self, run: ActiveRun, width: int) -> None:
+        self._run, self._width = run, width
+        self._pools: dict[tuple[str, Limits | None], Pool] = {}
+        self.lending = False
+        self.lenders: dict[Callable[[], None], None] = {}  # until then, how each waiting child would lend its slot
+
+    def of(self, provider: Provider) -> Pool:
+        if (key := (provider.pool, provider.limits)) not in self._pools:
+            self._pools[key] = self._make(*key)
+            self.lending = len(self._pools) > 1 and any(limits for _, limits in self._pools)
+            for lend in list(self.lenders) if self.lending else ():
+                lend()
+        return self._pools[key]
+
+    def _make(self, name: str, own: Limits | None) -> Pool:
+        run, start = self._run, self._run.state.start
+        limits = Limits() if start.dry_run or start.batch else own or Limits(start.rpm, start.tpm)
+        width = min(self._width, limits.concurrency or self._width)
+        pace = Pace(
+            Rates(limits.rpm, limits.tpm),
+            width,
+            0 if start.batch else start.patience_ms / 1000,  # lines that fail together are no outage
+            on_outage=lambda down: run.record(events.Outage(provider=name, down=down)),
+            on_slowed=lambda seconds: run.record(events.Slowed(provider=name, seconds=seconds)),
+        )
+        return Pool(pace, Places(width))

@@ -1,0 +1,200 @@
+"""What an `agent()` call asks for, once the run's defaults are filled in."""
+
+import functools
+import re
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workflow_magics.answers.contracts import TEXT, contract_for
+from workflow_magics.budget.axes import Budget, Raise, output_limit
+from workflow_magics.errors import Refused
+from workflow_magics.failures import CannotStart
+from workflow_magics.identity import Snapshot, digest, matched_settings
+from workflow_magics.providers.base import Prompt, Provider
+from workflow_magics.providers.reuse import Reuse, is_long
+from workflow_magics.records import events
+from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.branches.context import CallContext, call_context
+from workflow_magics.runtime.specs import call_options, history
+from workflow_magics.runtime.specs.call_options import CallOptions
+from workflow_magics.runtime.specs.digests import Digests
+from workflow_magics.runtime.specs.workspace import workspace_for
+from workflow_magics.tools.base import Tool
+
+_NEVER_AWAITED = re.compile(r"<coroutine object (agent|parallel|pipeline) at 0x\w+>")
+
+
+@dataclass(slots=True)
+class CallSpec:
+    """A resolved call. `digests` are what replay matches on: labels, limits and API keys are not in them."""
+
+    digests: Digests
+    setup: str
+    provider: Provider
+    prompt: Prompt
+    options: CallOptions
+    limits: Budget
+    raised_limits: list[Raise]
+    context: CallContext
+    fitted: bool  # whether each request gets an output limit of its own
+    several_turns: bool  # whether it has tools, or is an agent
+
+    @property
+    def may_resend(self) -> bool:
+        """Whether a request that brought no reply may be sent again. A coding agent edits nothing until it has one."""
+        return self.options.idempotent or self.provider.is_coding_agent
+
+    @property
+    def has_fallback(self) -> bool:
+        """Whether another model is asked if this one fails."""
+        return bool(self.options.fallback)
+
+
+def resolve(branch: Branch, text: Any, options: dict[str, Any]) -> CallSpec:
+    """Checks a call and fills in its defaults.
+
+    Raises `Refused` with the rest of a sentence that begins "agent()", or `CannotStart`.
+    """
+    if not isinstance(text, str) or not text.strip():
+        raise Refused(f"requires a non-empty prompt string (got {reprlib.repr(text)}).")
+    if forgotten := _NEVER_AWAITED.search(text):
+        raise Refused(f"was given a prompt that holds {forgotten[0]}. Put `await` before that {forgotten[1]}(…).")
+    return specify(branch, text, call_options.parse(options))
+
+
+def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
+    """Fills in the defaults of a call whose options have been checked."""
+    around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
+    tools = _tools(around, parsed) if parsed.tools else ()
+    provider = around.providers.get(parsed.model, parsed.provider)
+    contract = provider.contract if provider.contract and contract is TEXT else contract
+    settings = {**provider.settings, **parsed.settings} if provider.settings else parsed.settings
+    around.providers.keys.add_headers(settings.get("extra_headers"))
+    capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
+    prompt = Prompt(
+        str.__str__(text),
+        contract,
+        parsed.system or None,
+        tools,
+        settings,
+        parsed.max_output_tokens or output_limit(around.providers.max_output_tokens, capped=capped),
+        files=parsed.files or (),
+    )
+    if parsed.history:
+        prompt.system, prompt.history = history.split_system(prompt.system, parsed.history)
+    if provider.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
+        prompt.workspace = workspace_for(provider, parsed, prompt.settings)
+        prompt.settings = {} if provider.is_coding_agent else prompt.settings
+        if prompt.workspace.edits_in_place:
+            parsed = replace(parsed, idempotent=False)
+    if tools or prompt.system or prompt.history or around.in_chat:
+        prompt.reuse = _reuse(branch, around, provider, prompt)
+    if provider.lacks or prompt.workspace:
+        check_honoured(provider, prompt)
+    limits, raised = around.budget.overridden(parsed.own_limits)
+    setup, digests = _identify(branch, provider, prompt, parsed.key)
+    fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
+    return CallSpec(
+        digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools) or provider.holds_loop
+    )
+
+
+def check_honoured(provider: Provider, prompt: Prompt) -> None:
+    if prompt.workspace and not (provider.is_coding_agent or (provider.simulated and not provider.holds_loop)):
+        raise CannotStart(
+            f"cwd, permissions and worktree are for a coding agent, and {provider.name} is not one. "
+            "Drop them, or use a model such as claude-code://claude-haiku-5-5"
+        )
+    if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
+        named = " or ".join(sorted(lacking))
+        raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
+
+
+def _reuse(branch: Branch, around: CallContext, provider: Provider, prompt: Prompt) -> Reuse | None:
+    """Counts the call among those with its opening, and says what it has that a vendor may be asked to cache."""
+    # A token cap leaves cached tokens out, so caching would let the run use more than the user meant.
+    if branch.run.state.start.prompt_cache == "off" or around.budget.max_tokens:
+        return None
+    system, earlier = prompt.system, prompt.history
+    # A history in a fan-out is more often one row's data than a conversation that goes on.
+    conversation = bool(prompt.tools or around.in_chat or (earlier and not branch.place))
+    long_history = any(each.files for each in earlier) or is_long(system, *(each.content for each in earlier))
+    hashes = (
+        hash((provider.name, system)) if is_long(system) else None,
+        hash((provider.name, system, earlier[-1].id)) if earlier and long_history else None,
+    )
+    around.openings.update(each for each in hashes if each is not None)
+    return Reuse(conversation, *hashes, around.openings)
+
+
+def _tools(around: CallContext, options: CallOptions) -> tuple[Tool, ...]:
+    tools = tuple(around.providers.tool(function) for function in options.tools)
+    if len({tool.name for tool in tools}) < len(tools):
+        raise Refused(f"tools need different names (got {', '.join(tool.name for tool in tools)}).")
+    return tools
+
+
+@functools.lru_cache(maxsize=64)
+def _plain_setup(model: str, system: str | None, contract: str) -> str:
+    return digest(model, system, contract, {}, {})[:16]
+
+
+def _setup(prompt: Prompt, model: str, tools: Iterable[str], settings: dict[str, Any]) -> str:
+    """Hashes a setup, given the digests of its model and tools."""
+    if not (prompt.tools or settings):
+        return _plain_setup(model, prompt.system, prompt.contract.digest)
+    return digest(model, prompt.system, prompt.contract.digest, _named(prompt, tools), settings)[:16]
+
+
+def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
+    return {tool.recorded_name(each): each for tool, each in zip(prompt.tools, digests, strict=True)}
+
+
+def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
+    """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
+    model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
+    tools = [tool.fingerprint.read() for tool in prompt.tools] if prompt.tools else []
+    present = [tool.now for tool in tools] if tools else []
+    given = dict(prompt.settings)
+    given.pop("extra_headers", None)  # which may hold a key
+    if prompt.workspace:
+        given |= prompt.workspace.settings
+    setup = _setup(prompt, model.now, present, given)
+    if setup not in branch.run.state.setups:
+        branch.run.record(
+            events.Setup(
+                id=setup,
+                model=provider.name,
+                model_digest=model.now,
+                simulated=provider.simulated,
+                own_loop=provider.holds_loop,
+                system=prompt.system,
+                contract=prompt.contract.record,
+                tools=_named(prompt, present),
+                settings=given,
+                limits=provider.limits,
+            )
+        )
+    matched = given and matched_settings(given)
+    now = first = _request(_setup(prompt, model.now, present, matched) if given else setup, prompt, key)
+    if not (provider.fingerprint or tools or given):
+        return setup, Digests(now, now)
+    data, edited, released = model.data, model.now != model.first, None
+    for tool in tools:
+        data, edited = data + tool.data, edited or tool.now != tool.first
+    if edited:
+        first = _request(_setup(prompt, model.first, [tool.first for tool in tools], matched), prompt, key)
+    if branch.shared.samples.has_released:
+        was = provider.fingerprint.released if provider.fingerprint else provider.identity
+        released = _request(_setup(prompt, was, [tool.released_digest() for tool in prompt.tools], given), prompt, key)
+    return setup, Digests(now, first, data, None if released == first else released)
+
+
+def _request(setup: str, prompt: Prompt, key: Any) -> str:
+    """Hashes a request, given the hash of its setup."""
+    rest: list[Any] = [each.file.digest for each in prompt.files] if prompt.files else []
+    if prompt.history:
+        rest.append({"history": prompt.history[-1].id})
+    return digest(setup, prompt.text, key, *rest)

@@ -1,0 +1,193 @@
+"""What a child may call."""
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+import pydantic_core
+from pydantic import PydanticUserError
+
+from workflow_magics.attachments import Attachment
+from workflow_magics.attachments.binary import without_binary
+from workflow_magics.errors import Refused
+from workflow_magics.failures import CannotStart
+from workflow_magics.identity import Fingerprint, function_name, released
+from workflow_magics.identity.schemas import tool_definition
+from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.tools.executor import EXECUTOR, is_async
+
+if TYPE_CHECKING:
+    import pydantic_ai
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A simulated one counts against the limits and is not run: made-up arguments could do real harm."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    simulated: bool = False
+
+
+@dataclass(slots=True)
+class ToolResult:
+    call: ToolCall
+    content: str
+    failed: bool = False
+    files: tuple[Attachment, ...] = ()
+
+
+class Tool(Protocol):
+    """A function, or a whole toolset. One that inherits from this gets the defaults below."""
+
+    name: str
+    fingerprint: Fingerprint  # known without opening it, so that a replay needs no server
+    reads: bool = False
+    instructions: str = ""
+
+    def recorded_name(self, digest: str) -> str:
+        """Gives the name that a setup lists it under, when this is its digest."""
+        return self.name
+
+    def released_digest(self) -> str:
+        """Gives the digest that the first release would have given it in this call."""
+        return self.fingerprint.released
+
+    async def open(self) -> None:
+        """Connects to its server, if it has one. Raises `CannotStart`."""
+        return
+
+    def offers(self, name: str) -> bool:
+        """Whether it has a tool of this name. A toolset knows once it is open."""
+
+    def definitions(self) -> "list[pydantic_ai.ToolDefinition]": ...
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        """Calls it. An exception becomes the result, so that the model may try another way."""
+
+    async def close(self) -> None:
+        """Ends what `open` began."""
+        return
+
+
+class Reads:
+    """What `reads` gives. It can still be called, and leaves the function itself unmarked."""
+
+    def __init__(self, tool: Any) -> None:
+        functools.update_wrapper(self, tool, updated=())
+        self.tool = tool
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.tool(*args, **keywords)
+
+    def __get__(self, owner: Any, kind: type) -> "Reads":
+        return Reads(self.tool.__get__(owner, kind))
+
+
+def reads(tool: Any) -> Any:
+    """Mark a tool that only reads. It is run again before a replay, and a changed result makes the call fresh."""
+    if not is_tool(tool):
+        raise Refused(f"wf.reads takes a function or a toolset, not the result of calling one (got {tool!r:.60}).")
+    return tool if isinstance(tool, Reads) else Reads(tool)
+
+
+def is_toolset(value: Any) -> bool:
+    toolsets = sys.modules.get("pydantic_ai.toolsets")  # whoever holds one has imported this
+    return toolsets is not None and isinstance(value, toolsets.AbstractToolset)
+
+
+def is_tool(value: Any) -> bool:
+    return (callable(value) and not isinstance(value, type)) or is_toolset(value)
+
+
+class FunctionTool(Tool):
+    def __init__(self, function: Callable[..., Any], *, reads: bool) -> None:
+        self._function, self.reads = function, reads
+        self.name = function_name(function)
+        if not _NAME.fullmatch(self.name):
+            raise Refused(f"tools need a plain name for the model to call, not {self.name!r}: use `def`.")
+        definition = tool_definition(function)
+        self.fingerprint = Fingerprint(lambda scheme: scheme.tool(function, definition))
+
+    @functools.cached_property
+    def _described(self) -> "pydantic_ai.Tool[Any]":
+        """Built on first use, so that a replay needs no pydantic-ai."""
+        import pydantic_ai
+
+        try:
+            return pydantic_ai.Tool(self._function, name=self.name, takes_ctx=False)
+        except (pydantic_ai.UserError, PydanticUserError, NameError, AttributeError) as error:
+            reason = str(error).partition(". ")[0]
+            raise CannotStart(f"the tool {self.name} needs parameters with JSON types: {reason}") from None
+
+    @property
+    def required(self) -> list[str]:
+        return list(self._described.function_schema.json_schema.get("required", ()))
+
+    def released_digest(self) -> str:
+        return released.function_digest(self._function)
+
+    def offers(self, name: str) -> bool:
+        return name == self.name
+
+    def definitions(self) -> "list[pydantic_ai.ToolDefinition]":
+        return [self._described.tool_def]
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        return await result_of(call, self._call, threaded=not is_async(self._function))
+
+    async def _call(self, call: ToolCall) -> Any:
+        signature = self._described.function_schema
+        arguments = signature.validator.validate_json(call.arguments or "{}")
+        return await signature.call(arguments, cast(Any, None))  # no tool of ours takes a context
+
+
+async def result_of(call: ToolCall, run: Callable[[ToolCall], Awaitable[Any]], *, threaded: bool) -> ToolResult:
+    """Runs a tool, and gives its result or its exception as text and files. It may need a thread if `threaded`."""
+    files: list[Attachment] = []
+    try:
+        async with _executor_threads(call.name) if threaded else contextlib.nullcontext():
+            result = without_binary(await run(call), functools.partial(_attach, files))
+        if not isinstance(result, str):
+            result = pydantic_core.to_json(result, fallback=_for_a_model).decode()
+    except Exception as error:
+        return ToolResult(call, f"{type(error).__name__}: {error}", failed=True)
+    return ToolResult(call, result, files=tuple(files))
+
+
+def _attach(files: list[Attachment], part: Any) -> str:
+    """Adds part of a tool's result to its files, and gives a note that changes whenever the file does."""
+    from workflow_magics.attachments import reading
+
+    try:
+        files.append(reading.read(reading.drawn(part)))
+    except Refused as error:
+        return f"[Left out: {str(error).partition('. ')[0].rstrip('.')}]"
+    return f"[Attached: {files[-1].file.media_type} {files[-1].file.digest[:12]}]"
+
+
+@contextlib.asynccontextmanager
+async def _executor_threads(name: str) -> AsyncIterator[None]:
+    """Makes pydantic-ai run synchronous functions in the run's executor."""
+    import pydantic_ai
+
+    async with EXECUTOR.get().permit(name) as threads:
+        with pydantic_ai.Agent.using_thread_executor(threads):
+            yield
+
+
+def _for_a_model(value: Any) -> Any:
+    """The printed form of a table or an array leaves most of it out."""
+    if hasattr(value, "to_frame"):
+        value = value.to_frame()
+    try:
+        return to_json(value)
+    except NotJson:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
