@@ -11,9 +11,12 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.support import journals
 from tests.support import kernel as kernels
+from tests.support.batches import BatchServer
 from tests.support.clock import run_virtually
 from tests.support.models import Fake
 from tests.support.server import KEY, Server
+from workflow_magics.providers.batches import tracking
+from workflow_magics.runtime.batches import following
 
 settings.register_profile(
     "seeded",
@@ -93,11 +96,14 @@ def workspace(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def server(monkeypatch, workspace):
+def server(request, monkeypatch, workspace):
+    """A model's server. For a test with "batch" in its path or its name, it takes batches too."""
     # It speaks plain HTTP, and reading the system's certificates would take most of the time of each new client.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(workspace))
-    with Server().serving() as serving:
+    monkeypatch.setattr(following, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(tracking, "ARRIVAL_SECONDS", 0.1)
+    with (BatchServer if "batch" in request.node.nodeid else Server)().serving() as serving:
         _point_vendors_at(serving, monkeypatch)
         yield serving
 

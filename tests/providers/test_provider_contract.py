@@ -1,6 +1,7 @@
 """What holds for every provider. The real clients talk HTTP to the loopback server."""
 
 import asyncio
+import functools
 import json
 import threading
 
@@ -9,9 +10,14 @@ from pydantic import BaseModel
 
 import workflow_magics as wf
 from tests.support.journals import events
+from tests.support.routes import PROTOCOLS, on_route
 from tests.support.server import Say
 
 HOSTED = ["base-url", "openai", "openai-chat", "anthropic", "ollama", "model-object"]
+# The other routes, each on the protocol after it. An agent of your own brings its own tools and messages.
+CONVERSATIONS = ["streamed:chat", "streamed:responses", "streamed:messages"]
+ROUTED = [*CONVERSATIONS, "metered:chat", "metered-streamed:messages", "pydantic-ai:responses"]
+BATCHES = ["batch:responses", "batch:messages"]
 
 
 class Backend:
@@ -23,8 +29,12 @@ class Backend:
         self.requests = self._tokens = 0
         self._asked = threading.Event()
         server.respond = self._respond
+        self.options = functools.cache(self.options)
 
     def options(self):
+        if ":" in self.kind:
+            route, protocol = self.kind.split(":")
+            return on_route(route, protocol, {"model": PROTOCOLS[protocol]})
         if self.kind == "model-object":
             from pydantic_ai.models.openai import OpenAIChatModel
 
@@ -73,14 +83,18 @@ class Backend:
         return wf.Reply(await self._reply(prompt), input_tokens=7, output_tokens=3)
 
 
-@pytest.fixture(params=[*HOSTED, "sim", "function"])
+@pytest.fixture(params=[*HOSTED, *ROUTED, *BATCHES, "sim", "function"])
 def backend(request, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789abcdef")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-test-0123456789abcdef")
     return Backend(request.param, server)
 
 
-hosted_only = pytest.mark.parametrize("backend", HOSTED, indirect=True)
+hosted_only = pytest.mark.parametrize("backend", [*HOSTED, *ROUTED, *BATCHES], indirect=True)
+with_our_tools = pytest.mark.parametrize("backend", [*HOSTED, *CONVERSATIONS, *BATCHES], indirect=True)
+# A batch line has no connection to break or wait on, and all of a wave is submitted before any result is known.
+unbatched = pytest.mark.parametrize("backend", [*HOSTED, *ROUTED, "sim", "function"], indirect=True)
+connected = pytest.mark.parametrize("backend", [*HOSTED, *ROUTED], indirect=True)
 ASK = 'return await agent("a question")'
 
 
@@ -139,6 +153,7 @@ async def test_the_clarification_is_refused_before_dispatch_when_turns_are_spent
     assert (run.status, run.calls[0].cause, backend.requests) == ("completed", "turns", 1)
 
 
+@unbatched
 @pytest.mark.parametrize(
     ("answer", "cause"), [(" \n", "empty"), (RuntimeError, "provider-error"), (ConnectionError, "transport")]
 )
@@ -149,18 +164,21 @@ async def test_a_failure_gives_none_and_a_cause_after_exactly_one_request(backen
     assert (run.calls[0].cause, run.calls[0].answer, backend.requests) == (cause, None, 1)
 
 
+@unbatched
 async def test_attempts_retries_transport_failures_as_fresh_children_but_not_provider_errors(backend):
     backend.answers = [ConnectionError, RuntimeError, "never reached"]
     run = await backend.start('return await agent("a question", attempts=5)')
     assert (run.value, run.fresh, run.calls[0].cause, backend.requests) == (None, 2, "provider-error", 2)
 
 
+@pytest.mark.parametrize("backend", [*HOSTED, *CONVERSATIONS, "sim", "function"], indirect=True)  # which send at once
 async def test_a_timeout_fails_the_child_and_its_usage_is_unknown(backend):
     backend.answers = [None]
     run = await backend.start(ASK, timeout_ms=50)
     assert (run.status, run.calls[0].cause, run.tokens) == ("completed", "timeout", None)
 
 
+@unbatched
 async def test_cancelling_ends_a_request_in_flight(backend):
     backend.answers = [None]
     run = backend.start(ASK)
@@ -188,7 +206,7 @@ def with_tools(used, **options):
     return script
 
 
-@hosted_only
+@with_our_tools
 async def test_a_tool_runs_and_the_model_gets_its_result(backend, server):
     backend.answers = [Say(tools=[("add", {"left": 2, "right": 3})]), "five"]
     used = []
@@ -197,14 +215,14 @@ async def test_a_tool_runs_and_the_model_gets_its_result(backend, server):
     assert (run.calls[0].turns, run.calls[0].tool_calls, run.tokens) == (2, 1, server.tokens)
 
 
-@hosted_only
+@with_our_tools
 async def test_tools_and_a_schema_work_together(backend):
     backend.answers = [Say(tools=[("add", {"left": 2, "right": 3})]), '{"score": 5, "reasons": []}']
     run = await backend.start(with_tools([], schema=Verdict))
     assert (run.value, run.calls[0].tool_calls) == ({"score": 5, "reasons": []}, 1)
 
 
-@hosted_only
+@with_our_tools
 async def test_the_first_tool_call_beyond_the_cap_is_refused_even_inside_a_batch(backend):
     backend.answers = [Say(tools=[("add", {"left": n, "right": 0}) for n in range(2)])]
     used = []
@@ -212,7 +230,7 @@ async def test_the_first_tool_call_beyond_the_cap_is_refused_even_inside_a_batch
     assert (run.calls[0].cause, len(used), backend.requests) == ("tool-calls", 3, 2)
 
 
-@hosted_only
+@with_our_tools
 async def test_the_first_turn_beyond_the_cap_is_never_sent(backend):
     backend.answers = [Say(tools=[("add", {"left": 1, "right": 1})])]
     run = await backend.start(with_tools([]), turns=3)
@@ -229,7 +247,7 @@ async def test_a_cut_off_answer_is_a_failure_that_keeps_what_was_paid_for(backen
     assert "--max-output-tokens" in call.detail
 
 
-@hosted_only
+@with_our_tools
 async def test_the_system_prompt_and_settings_reach_the_server(backend, server):
     await backend.start('await agent("a question", system="Be brief", settings={"extra_body": {"mood": "calm"}})')
     assert (server.requests[0].system, server.requests[0].body["mood"]) == ("Be brief", "calm")
@@ -242,7 +260,7 @@ async def test_usage_that_the_server_does_not_report_is_unknown(backend):
     assert (run.value, run.tokens, run.cost) == ("an answer", None, None)
 
 
-@hosted_only
+@connected
 @pytest.mark.parametrize(("status", "advice"), [(401, "key was rejected"), (404, "model was not found")])
 async def test_a_rejected_key_or_model_ends_the_run_before_more_is_sent(backend, status, advice):
     backend.answers = [Say(status=status)]
@@ -252,7 +270,7 @@ async def test_a_rejected_key_or_model_ends_the_run_before_more_is_sent(backend,
     assert advice in run.error
 
 
-@hosted_only
+@connected
 @pytest.mark.parametrize("body", ["<html>Sign in to the network</html>", "{}", '{"id": ', "[]"])
 async def test_a_garbled_reply_fails_that_child_alone(backend, body):
     backend.answers = [Say(raw=body), "an answer"]

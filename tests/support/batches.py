@@ -85,12 +85,15 @@ class BatchServer(Server):
         say, number, usage = self.answer(request)
         if say.status != 200:
             return ("errored", say) if say.status else ("expired", None)
-        return "succeeded", BY_PATH[request.path].write(say, number, usage)
+        reply = BY_PATH[request.path].write(say, number, usage)
+        if say.edit:
+            say.edit(reply)
+        return "succeeded", reply
 
 
 class _BatchHandler(_Handler):
     def do_POST(self):
-        if (path := self.path.partition("?")[0]) in BY_PATH:
+        if not (path := self.path.partition("?")[0]).endswith(("/batches", "/files", "/cancel")):
             self.server.direct.append(path)
             return super().do_POST()
         return self._route()

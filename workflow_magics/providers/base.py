@@ -11,7 +11,7 @@ from workflow_magics.attachments import Attachment
 from workflow_magics.budget.pacing.allowances import Allowance
 from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.failures import CannotStart
+from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import Fingerprint
 from workflow_magics.providers.reuse import Reuse
 from workflow_magics.providers.workspace import Workspace
@@ -73,6 +73,7 @@ class Turn:
     usage: Usage | None = None
     tool_calls: Sequence[ToolCall] = ()
     truncated: bool = False
+    unfinished: ChildFailed | None = None  # why an agent, which is given it all the same, may not end on it
     interim: bool = False  # another request follows, though no tool is called. Only a what-if plays an agent so
     worker: str | None = None
     basis: Basis | None = None

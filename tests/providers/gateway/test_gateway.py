@@ -162,7 +162,7 @@ async def test_the_server_gets_the_real_key_and_the_child_only_a_token(server, m
         ({}, {"max_tokens": 300}),
         ({"max_tokens": 50}, {"max_tokens": 50}),
         ({"max_tokens": 9000}, {"max_tokens": 300}),
-        ({"max_tokens": None, "max_completion_tokens": 9000}, {"max_tokens": None, "max_completion_tokens": 300}),
+        ({"max_tokens": None, "max_completion_tokens": 9000}, {"max_tokens": 300, "max_completion_tokens": 300}),
         ({"n_predict": -1}, {"n_predict": 300, "max_tokens": 300}),
         ({"max_tokens": 50, "max_completion_tokens": 9000}, {"max_tokens": 50, "max_completion_tokens": 300}),
     ],

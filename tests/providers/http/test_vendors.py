@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 import workflow_magics as wf
+from tests.support.routes import OWN_LOOPS, on_route
 from tests.support.server import Say
 from tests.support.vendors import VENDORS, way_of
 
@@ -63,3 +64,27 @@ async def test_every_feature_works_and_replays(server, monkeypatch, name):
 
     replies["cut off"] = [Say("All of it")]
     assert (await wf.run(script, **options)).fresh == 1
+
+
+PROTOCOL_OF = {"openai": "responses", "azure-responses": "responses", "anthropic": "messages"}
+OTHER_ROUTES = [(route, name) for name in VENDORS for route in ("streamed", *OWN_LOOPS)]
+OTHER_ROUTES += [("batch", "openai"), ("batch", "anthropic")]
+
+
+@pytest.mark.parametrize(
+    ("route", "name"), [pytest.param(*each, marks=[pytest.mark.slow] * (each[1] not in QUICK)) for each in OTHER_ROUTES]
+)
+async def test_each_servers_habits_mean_the_same_on_the_other_routes(server, monkeypatch, route, name):
+    vendor, got = VENDORS[name], []
+    features = [each for each in FEATURES if not (route in OWN_LOOPS and "tools" in each[1])]
+    replies = {prompt: list(says) for prompt, _, says, _ in features}
+
+    async def script():
+        got.extend(await wf.parallel(wf.agent(prompt, **options) for prompt, options, _, _ in features))
+
+    # An agent of your own is given the contract after the prompt.
+    server.respond = vendor.serving(lambda request: replies[request.prompt.partition("\n")[0]].pop(0))
+    options = on_route(route, PROTOCOL_OF.get(name, "chat"), vendor.options(server, monkeypatch))
+    run = await wf.run(script, retries=1, **options)
+    assert (run.error, got) == (None, [value for *_, value in features])
+    assert (any(replies.values()), run.tokens) == (False, server.tokens)

@@ -187,11 +187,15 @@ def test_a_tier_that_the_account_gets_unasked_is_reserved_from_then_on(server):
         (HAIKU, {"extra_body": {"thinking": {"type": "enabled", "budget_tokens": 5000}}}, 6024),
         (CHAT, {"extra_body": {"reasoning": {"max_tokens": 2000}}}, 3024),
         (CHAT, {"extra_body": {"extra_body": {"google": {"thinking_config": {"thinking_budget": 800}}}}}, 1824),
-        (CHAT, {"extra_body": {"max_tokens": 3000}}, 3000),
     ],
 )
-def test_the_least_limit_is_above_a_thinking_budget_and_not_below_a_limit_in_extra_body(server, model, asked, least):
+def test_the_least_limit_is_above_a_thinking_budget(server, model, asked, least):
     assert opened(model, settings=asked).bound(None).least_limit == least
+
+
+def test_a_limit_in_extra_body_is_lowered_by_ours(server):
+    converse(opened(CHAT, settings={"extra_body": {"max_tokens": 3000}}), [None], 500)
+    assert {server.requests[0].body.get(name) for name in ("max_tokens", "max_completion_tokens")} == {500}
 
 
 def test_a_limit_in_extra_body_is_not_raised_by_ours(server):

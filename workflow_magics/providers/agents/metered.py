@@ -75,6 +75,7 @@ class MeteredProvider(OwnLoop):
                 answer = await asyncio.shield(thread)
             except asyncio.CancelledError:
                 # A thread cannot be cancelled. Its requests are now refused, which nearly always ends it at once.
+                thread.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # or asyncio logs that
                 await asyncio.wait([thread], timeout=_UNWIND_SECONDS)
                 raise
         return await answer if inspect.isawaitable(answer) else answer

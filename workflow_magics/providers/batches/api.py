@@ -12,7 +12,7 @@ from workflow_magics.identity import digest
 from workflow_magics.providers.batches.base import BatchError
 from workflow_magics.providers.http import errors
 from workflow_magics.providers.http.endpoint import Endpoint
-from workflow_magics.providers.http.members import client_of
+from workflow_magics.providers.http.members import sender_of
 from workflow_magics.records.keys import Keys
 
 TIMEOUT_SECONDS = 60
@@ -21,7 +21,9 @@ SUBMISSION_SECONDS = 600  # it may be hundreds of megabytes
 
 class VendorApi:
     def __init__(self, model: Model, endpoint: Endpoint, keys: Keys) -> None:
-        client = client_of(model)
+        sender = sender_of(model)
+        assert sender
+        client = sender.client
         self._client: Any = client.with_options(max_retries=0) if client.max_retries else client
         self._keys = keys
         self.model, self.endpoint = endpoint.name, json.dumps(keys.without(asdict(endpoint)))

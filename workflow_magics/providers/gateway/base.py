@@ -2,15 +2,28 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from workflow_magics.budget.usage import Bound
-from workflow_magics.providers.base import Prompt, Turn
-from workflow_magics.providers.hosted.provider import HostedProvider
-from workflow_magics.providers.local.sim import SimProvider
+from workflow_magics.failures import ChildFailed
+from workflow_magics.providers.base import Priced, Prompt, Turn
 from workflow_magics.tools.base import ToolCall, ToolResult
 
-Upstream = HostedProvider | SimProvider
+if TYPE_CHECKING:
+    from workflow_magics.providers.http.host import Host
+
+
+class Upstream(Priced, Protocol):
+    """The model behind an agent."""
+
+    model_name: str
+
+    @property
+    def host(self) -> "Host | None":
+        """Its server. With none, each request is answered by a conversation of its own."""
+
+    def sibling(self, name: str) -> "Upstream":
+        """Gives the model that answers a request for that name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +53,7 @@ class Job(Protocol):
     prompt: Prompt
     seed: tuple[int, int]  # its sample and its earlier failures, for a simulated model
     results: dict[str, Any]  # further fields for its `agent_end`, such as a patch
+    unfinished: ChildFailed | None  # why its latest reply is no answer, which fails the call if the agent ends there
 
     @property
     def tool_calls_left(self) -> float:

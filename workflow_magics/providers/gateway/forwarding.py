@@ -1,41 +1,29 @@
-"""One request through the gateway: its worst case, its output limit, and its reply, which is read as it passes."""
+"""One request through the gateway. The agent is given the server's own reply, without any key that it quotes."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
-import httpx2
 from pydantic_ai import exceptions
-from pydantic_ai.messages import ModelResponse
-from pydantic_ai.usage import RequestUsage
 
-from workflow_magics.answers.contracts import TEXT
-from workflow_magics.answers.reasoning import joined, part_reasoning
 from workflow_magics.budget.axes import CAPPED_OUTPUT_TOKENS
-from workflow_magics.budget.usage import Usage
-from workflow_magics.failures import AskAnotherWay, BrokeOff, ChildFailed
-from workflow_magics.providers.base import Prompt, Turn
-from workflow_magics.providers.gateway import limits, upstream
-from workflow_magics.providers.gateway.server import Incoming, Response, refusal
-from workflow_magics.providers.hosted.chat import Shared
-from workflow_magics.providers.hosted.usage import TOOL_PROMPT, UsageReader
-from workflow_magics.providers.http import errors, rate_limits
-from workflow_magics.providers.http.dialects import (
-    CHAT,
-    DIALECTS,
-    Json,
-    Reading,
-    as_object,
-    as_objects,
-    as_string,
-    parsed,
-)
+from workflow_magics.providers.base import Turn
+from workflow_magics.providers.gateway.server import FREE_ROUTES, Incoming, Response, refusal
+from workflow_magics.providers.http import errors, sse
+from workflow_magics.providers.http.billing import CHAT_TEMPLATE, FRAMING, TOOL_PROMPT, UNSIZED_FILE, Terms
+from workflow_magics.providers.http.dialects import CHAT, DIALECTS, MESSAGES
+from workflow_magics.providers.http.dialects.base import error_in
+from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string, written
+from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.extras import extras_of
-from workflow_magics.providers.http.wire import Wire
-from workflow_magics.providers.streaming import LISTENER
+from workflow_magics.providers.http.host import Host
+from workflow_magics.providers.http.members import sender_of
+from workflow_magics.providers.http.senders import Request, Sender
 
+# No other header passes. One could hold the token, or choose another account or a dearer tier.
+_SENT_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "originator", "session_id", "x-app")
+_SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "request-id", "x-request-id", "x-should-retry")
 _AGENTS_OWN_TOOLS = re.compile(r"|function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory)_\d+")
 _FILE_PARTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio", "item_reference")
 _CONTENT = ("model", "messages", "input", "system", "instructions")
@@ -47,129 +35,109 @@ class Forwarding:
     A stream is passed on event by event. Every reply is also left whole in `response`.
     """
 
-    def __init__(self, incoming: Incoming, shared: Shared, tool_calls_left: Callable[[], float]) -> None:
-        self._incoming, self._shared, self._tool_calls_left = incoming, shared, tool_calls_left
-        self._dialect, body = DIALECTS[incoming.route], incoming.body
-        self._limit_names = {self._dialect.limit_name, *["max_completion_tokens"] * (self._dialect is CHAT)}
-        self._own_limit = limits.own_limit(body, self._limit_names)
-        self._wants_usage = self._dialect is not CHAT or as_object(body.get("stream_options")).get("include_usage")
-        extras = extras_of(shared.model, {"extra_body": _settings(body), "extra_headers": incoming.own_headers})
-        if _has_files([body.get("messages"), body.get("input")]):
-            extras = replace(extras, unbounded="it sends a file, whose tokens its size does not bound")
-        # No token is shorter than a byte, and JSON's own punctuation covers what a server puts round each message.
-        size = len(incoming.content) + (TOOL_PROMPT if body.keys() & {"tools", "response_format", "text"} else 0)
-        self._usage = UsageReader(Prompt(" " * size, TEXT), [], None, replace(extras, own_limit=None), shared.billing)
-        bound = self._usage.bound(None)
-        # A stream that is cut off cannot be asked for again, so it is never given the lowest limits.
-        least = max(bound.least_limit, CAPPED_OUTPUT_TOKENS if body.get("stream") else 0)
-        self.bound = replace(bound, output_tokens=self._own_limit, least_limit=min(least, self._own_limit or least))
+    def __init__(self, incoming: Incoming, host: Host, tool_calls_left: Callable[[], float]) -> None:
+        self._incoming, self._host, self._tool_calls_left = incoming, host, tool_calls_left
+        self._dialect, self._terms = DIALECTS[incoming.route], _terms(incoming, host)
+        self._exchange, self._events = Exchange(host, self._terms), list[bytes]()
+        self.bound = self._exchange.bound
         self.response: Response | None = None
-        self.cut_off_at: int | None = None  # our limit, if that ended the reply
 
     async def send(self, limit: int | None) -> Turn:
-        lowered = limits.if_lower(limit, self._own_limit)
-        reading, sent, self.response = Reading(), datetime.now(UTC), None
-        body, wire = self._body(lowered), Wire()
+        exchange = self._exchange = Exchange(self._host, self._terms, limit)
+        self.response, self._events = None, []
+        sender, request = _addressed(self._incoming, self._host)
         try:
-            async with upstream.requesting(self._shared, self._incoming, body) as reply:
-                wire.headers = reply.headers
-                if reply.is_success and "event-stream" in reply.headers.get("content-type", ""):
-                    await self._pass_on(reply, reading)
-                else:
-                    self._read_whole(await upstream.response_of(reply, self._shared), reading)
-        except exceptions.ModelAPIError as error:
-            if not reading.ended:
-                return self._failed(error, body, lowered)
-        usage = self._read_usage(reading, wire, sent) if reading.ended else None
-        self._usage.check(usage, wire, None, lowered or self._own_limit)
-        if reading.error:
-            error_inside = errors.error_inside(
-                reading.error, wire.headers, began=self._incoming.answered or bool(usage)
-            )
-            self.response = self.response or refusal(502, errors.described(error_inside, self._shared.keys))
-            return self._failed(error_inside, body, lowered, usage)
-        if not reading.ended:
-            raise BrokeOff("transport", "the reply broke off")
-        self.cut_off_at = lowered if reading.cut_off else None
-        text = part_reasoning(reading.text)
-        turn = Turn(text.answer, usage, reading.tool_calls, reasoning=joined(reading.reasoning, text.reasoning))
-        turn.truncated, turn.answered_by = bool(self.cut_off_at) and not self._incoming.answered, reading.model
-        turn.allowances = rate_limits.allowances(wire.headers)
-        return turn
+            await exchange.send(sender, self._dialect, request, self._pass_on)
+        except (exceptions.AgentRunError, exceptions.UserError) as error:
+            if exchange.status >= 300:  # an error inside a 200 would look to its client like an answer
+                self.response = _response(self._host, exchange.status, exchange.headers, exchange.content)
+            return exchange.settle(error)
+        content = exchange.content or b"".join(self._events)
+        self.response = _response(self._host, exchange.status, exchange.headers, content)
+        return exchange.settle()
 
-    def _body(self, limit: int | None) -> Json:
-        body = dict(self._incoming.body)
-        if body.get("stream") and not self._wants_usage:
-            body["stream_options"] = as_object(body.get("stream_options")) | {"include_usage": True}
-        if limit:
-            given = limits.lowered(body, limit)
-            body |= given if self._limit_names & given.keys() else given | {self._limit_name(): limit}
-        return body
+    def to_keep(self) -> Response | None:
+        """Gives the response for the journal. One that spells a key in pieces or in escapes is written afresh."""
+        reply, response = self._exchange.reply, self.response
+        if not response or (safe := self._host.keys.without(reply)) == reply:
+            return response
+        safe = _without_logprobs(safe)
+        return response._replace(
+            body=sse.written(self._dialect.events(safe)) if self._events else written(safe).encode()
+        )
 
-    def _limit_name(self) -> str:
-        model = self._shared.model
-        takes_newer = model.system != "anthropic" and model.profile.get("openai_chat_supports_max_completion_tokens", 1)
-        newer = self._dialect is CHAT and (takes_newer or self._shared.limit_renamed)
-        return "max_completion_tokens" if newer else self._dialect.limit_name
+    def _pass_on(self, content: bytes, events: list[Json]) -> None:
+        incoming, exchange = self._incoming, self._exchange
+        if error_in(exchange.reply) and not incoming.answered:  # so it can still be sent again
+            return
+        if self._is_unasked_usage(events):
+            return
+        self._events.append(content := _without_keys(self._host, content))
+        # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
+        if len(self._dialect.calls(exchange.reply)) > self._tool_calls_left():
+            return
+        if not incoming.answered:
+            incoming.respond(_response(self._host, exchange.status, exchange.headers, None))
+            exchange.passed_on = True
+        incoming.write(content)
 
-    def _read_whole(self, response: Response, reading: Reading) -> None:
-        self.response, data = response, parsed(response.body or b"")
-        if not 200 <= response.status < 300:
-            said = data or (response.body or b"").decode(errors="replace")
-            raise exceptions.ModelHTTPError(response.status, "", said, headers=response.headers)
-        self._dialect.read(data or {}, reading)
-        reading.ended = True
+    def _is_unasked_usage(self, events: list[Json]) -> bool:
+        if self._dialect is not CHAT or as_object(self._incoming.body.get("stream_options")).get("include_usage"):
+            return False
+        return len(events) == 1 and bool(events[0].get("usage")) and not events[0].get("choices")
 
-    async def _pass_on(self, reply: httpx2.Response, reading: Reading) -> None:
-        incoming, passed = self._incoming, list[bytes]()
-        async for event in upstream.events(reply):
-            lines = [line[5:].strip() for line in event.splitlines() if line.startswith(b"data:")]
-            if data := parsed(b"\n".join(lines)):
-                shown = len(reading.text)
-                self._dialect.read(data, reading)
-                if (show := LISTENER.get()) and len(reading.text) > shown:
-                    show(reading.text[shown:])
-            reading.ended |= lines == [b"[DONE]"]
-            if reading.error and not incoming.answered:  # so it can still be sent again
-                return
-            if not self._wants_usage and data and data.get("usage") and not data.get("choices"):
-                continue
-            passed.append(upstream.without_keys(event, self._shared))
-            # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
-            if len(reading.calls) <= self._tool_calls_left():
-                if not incoming.answered:
-                    incoming.respond(Response(reply.status_code, upstream.headers_of(reply)))
-                incoming.write(passed[-1])
-        if reading.ended and not reading.error:
-            self.response = Response(reply.status_code, upstream.headers_of(reply), b"".join(passed))
 
-    def _read_usage(self, reading: Reading, wire: Wire, sent: datetime) -> Usage | None:
-        wire.usage, used = reading.usage, RequestUsage()
-        if counts := self._dialect.counts(reading.usage):
-            provider, flavor = self._dialect.usage_format
-            data = {"model": reading.model or "", "usage": counts}
-            used = RequestUsage.extract(
-                data, provider=provider, provider_url="", provider_fallback=provider, api_flavor=flavor
-            )
-        if reading.searches:
-            vars(used)["web_searches"] = reading.searches
-        details = {"service_tier": reading.service_tier} if reading.service_tier else None
-        return self._usage.read(ModelResponse([], usage=used, provider_details=details), wire, sent)
+async def forward_free(incoming: Incoming, host: Host) -> Response:
+    """Sends on a request that no vendor bills: for the list of models, or for a count of tokens."""
+    sender, request = _addressed(incoming, host)
+    try:
+        async with sender.sending(request) as reply:
+            return _response(host, reply.status, reply.headers, await reply.read())
+    except exceptions.ModelAPIError as error:
+        return refusal(502, errors.described(error, host.keys))
 
-    def _failed(self, error: Exception, body: Json, lowered: int | None, usage: Usage | None = None) -> Turn:
-        """Raises the failure that an error means, unless it says that our limit cut the reply off."""
-        shared, detail = self._shared, errors.described(error, self._shared.keys)
-        if self._incoming.answered:
-            raise BrokeOff("transport", detail, usage) from None
-        if lowered and errors.says_cut_off(error):
-            return Turn("", usage, truncated=True)
-        if "max_tokens" in body.keys() - self._incoming.body.keys() and errors.says_limit_is_renamed(error):
-            shared.limit_renamed = True
-            raise AskAnotherWay(detail) from None
-        failure = errors.translated(error, shared.model.base_url, shared.keys)
-        if isinstance(failure, ChildFailed):
-            failure.usage = usage
-        raise failure from None
+
+def _addressed(incoming: Incoming, host: Host) -> tuple[Sender, Request]:
+    sender = sender_of(host.model)
+    assert sender
+    is_anthropic = sender.sdk.__name__ == "anthropic"
+    headers = {name: incoming.headers[name] for name in _SENT_ON if name in incoming.headers}
+    if incoming.route.startswith(MESSAGES.path) and not is_anthropic:
+        headers["x-api-key"] = sender.client.api_key  # a server may speak both protocols
+    headers |= {**((host.model.settings or {}).get("extra_headers") or {}), **incoming.own_headers}
+    path = f"/v1/{incoming.route}" if is_anthropic else f"/{incoming.route}"
+    body = None if FREE_ROUTES.get(incoming.route) == "GET" else incoming.body
+    return sender, Request(path, body, {"headers": headers, "params": incoming.query, "timeout": None})
+
+
+def _response(host: Host, status: int, headers: Any, content: bytes | None) -> Response:
+    sent_back = {name: headers[name] for name in _SENT_BACK if name in headers}
+    return Response(status, sent_back, content and _without_keys(host, content))
+
+
+def _without_keys(host: Host, content: bytes) -> bytes:
+    """Removes keys from a reply, since some servers quote the one that they reject."""
+    return host.keys.without(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _without_logprobs(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: _without_logprobs(value) for name, value in data.items() if name != "logprobs"}
+    return [*map(_without_logprobs, data)] if isinstance(data, list) else data
+
+
+def _terms(incoming: Incoming, host: Host) -> Terms:
+    body = incoming.body
+    extras = extras_of(host.model, {"extra_body": _settings(body), "extra_headers": incoming.own_headers})
+    if body.get("stream"):  # once it is cut off it cannot be asked for again, so it never gets the lowest limits
+        extras = replace(extras, least_limit=max(extras.least_limit, CAPPED_OUTPUT_TOKENS))
+    # No token is shorter than a byte, and JSON's own punctuation covers what a server puts round each message.
+    terms = Terms(CHAT_TEMPLATE + FRAMING + len(incoming.content), extras, by_agent=True)
+    if body.keys() & {"tools", "response_format", "text"}:
+        terms.most_input += TOOL_PROMPT
+    if _has_files([body.get("messages"), body.get("input")]):
+        terms.unbounded = UNSIZED_FILE
+    return terms
 
 
 def _settings(body: Json) -> Json:

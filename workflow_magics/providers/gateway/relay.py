@@ -4,17 +4,17 @@ import asyncio
 import functools
 from typing import Any
 
-from workflow_magics.failures import CannotStart, ChildFailed
+from workflow_magics.failures import BrokeOff, CannotStart, ChildFailed
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.gateway import kept
 from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply, Upstream
-from workflow_magics.providers.gateway.forwarding import Forwarding
+from workflow_magics.providers.gateway.forwarding import Forwarding, forward_free
 from workflow_magics.providers.gateway.server import Gateway, Incoming, refusal
 from workflow_magics.providers.gateway.simulated import Simulating, free_answer
-from workflow_magics.providers.gateway.upstream import check_reachable, forward_free
-from workflow_magics.providers.hosted.provider import HostedProvider
-from workflow_magics.providers.http.dialects import DIALECTS, Json, as_string
+from workflow_magics.providers.http.dialects import DIALECTS
+from workflow_magics.providers.http.dialects.shapes import Json, as_string
 from workflow_magics.providers.http.extras import body_of
+from workflow_magics.providers.http.members import sender_of
 from workflow_magics.tools.base import ToolCall, ToolResult
 
 # How long a reply is still read, for its usage, once nobody waits for it. After that its worst case is held.
@@ -26,8 +26,11 @@ class Relay:
     """Takes one child's requests, in the order that they came. Its token works until it is closed."""
 
     def __init__(self, gateway: Gateway, upstream: Upstream, job: Job, *, needs_price: bool) -> None:
-        if isinstance(upstream, HostedProvider):
-            check_reachable(upstream.shared, upstream.name)
+        if upstream.host and not sender_of(upstream.host.model):
+            raise CannotStart(
+                f"the gateway speaks OpenAI's and Anthropic's protocols, and {upstream.name} is reached by another. "
+                "Name its vendor's OpenAI-compatible address with --base-url, or use a pydantic-ai Agent"
+            )
         self._defaults, self._headers = _in_requests(job.prompt.settings)
         self._gateway, self._upstream, self._job, self._needs_price = gateway, upstream, job, needs_price
         self._line = asyncio.Lock()
@@ -35,7 +38,7 @@ class Relay:
         self._in_flight: Incoming | None = None
         self._unanswered: dict[str, ToolCall] = {}  # by id
         self._closed_because: str | None = None
-        self.cut_off_at: int | None = None  # our output limit, if that ended its model's latest reply
+        self._own_replied = False  # after that, a request to another model is a side job, such as a title
         self.endpoint = GatewayEndpoint(gateway.base_url, gateway.grant(self._receive), upstream.model_name)
 
     async def drain(self) -> None:
@@ -75,17 +78,12 @@ class Relay:
             incoming.respond(refusal(400, f"the request could not be read: {error!r}"))
 
     async def _relay(self, incoming: Incoming) -> None:
-        model, incoming.own_headers = self._upstream, self._headers
+        incoming.own_headers = self._headers
         if incoming.route in DIALECTS:
             incoming.body = self._defaults | incoming.body
-        if isinstance(model, HostedProvider):
-            model = model.sibling(as_string(incoming.body.get("model")) or model.model_name)
+        model = self._upstream.sibling(as_string(incoming.body.get("model")) or self._upstream.model_name)
         if incoming.route not in DIALECTS:
-            incoming.respond(
-                await forward_free(incoming, model.shared)
-                if isinstance(model, HostedProvider)
-                else free_answer(incoming)
-            )
+            incoming.respond(await forward_free(incoming, model.host) if model.host else free_answer(incoming))
         elif incoming.body.get("background"):
             incoming.respond(refusal(400, "a background response reports no usage, so it cannot be metered"))
         elif self._needs_price and (problem := model.unmeasured("maxUSD")):
@@ -100,6 +98,7 @@ class Relay:
         try:
             if turn := self._job.resume(request):
                 calls, response = turn.tool_calls, kept.unpacked(turn.message)
+                self._note_ending(None, is_own=model is self._upstream)
             else:
                 forwarding = self._forwarding(incoming, model)
                 send = functools.partial(self._send, incoming, forwarding, request, is_own=model is self._upstream)
@@ -121,8 +120,8 @@ class Relay:
             incoming.respond(response)
 
     def _forwarding(self, incoming: Incoming, model: Upstream) -> Forwarding | Simulating:
-        if isinstance(model, HostedProvider):
-            return Forwarding(incoming, model.shared, lambda: self._job.tool_calls_left)
+        if model.host:
+            return Forwarding(incoming, model.host, lambda: self._job.tool_calls_left)
         return Simulating(incoming, model, self._job)
 
     async def _send(
@@ -135,16 +134,22 @@ class Relay:
             if is_own:
                 raise
             raise ChildFailed("provider-error", str(error), billed=False) from None  # its own model may still work
-        except ChildFailed:
+        except ChildFailed as failure:
             self._in_flight = None
+            if isinstance(failure, BrokeOff):
+                self._note_ending(ChildFailed(failure.cause, failure.detail), is_own=is_own)
             raise
-        if is_own:
-            self.cut_off_at = forwarding.cut_off_at
-        else:
+        self._note_ending(turn.unfinished, is_own=is_own)
+        if not is_own:
             turn.answered_by, turn.allowances = None, ()
-        if forwarding.response and not forwarding.cut_off_at:
-            return KeptReply.of(turn, request, kept.packed(forwarding.response))
+        if not (turn.truncated or turn.unfinished) and (response := forwarding.to_keep()):
+            return KeptReply.of(turn, request, kept.packed(response))
         return turn
+
+    def _note_ending(self, unfinished: ChildFailed | None, *, is_own: bool) -> None:
+        if is_own or not self._own_replied:
+            self._job.unfinished = unfinished
+        self._own_replied |= is_own
 
     def _record_results(self, incoming: Incoming) -> None:
         """Finds the results of earlier tool calls in a request. Where a server gave one id twice, the latest counts."""

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from workflow_magics.failures import CannotStart
-from workflow_magics.providers.http.dialects import DIALECTS, Json, parsed
+from workflow_magics.providers.http.dialects import DIALECTS
+from workflow_magics.providers.http.dialects.shapes import Json, parsed
 
 MOST_BODY = 50 * 2**20  # bytes
 BLOCKED_SECONDS = 5.0

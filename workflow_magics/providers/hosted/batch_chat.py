@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import cast
 
 from pydantic_ai import messages
@@ -13,7 +12,10 @@ from workflow_magics.providers.base import Feedback, Prompt, Turn
 from workflow_magics.providers.batches.base import BatchApi, BatchConversation, Encoded
 from workflow_magics.providers.hosted.chat import Chat, Shared
 from workflow_magics.providers.hosted.ways import Way
-from workflow_magics.providers.http.wire import Wire
+from workflow_magics.providers.http.dialects import MESSAGES, RESPONSES
+from workflow_magics.providers.http.dialects.shapes import Number, parsed
+from workflow_magics.providers.http.exchange import Exchange
+from workflow_magics.providers.http.stand_ins import reconciled
 from workflow_magics.records.batches import Line, Result
 
 _LONGEST_ID = "-" * 64
@@ -30,11 +32,11 @@ class BatchChat(Chat, BatchConversation):
 
     async def encode(self, feedback: Feedback, output_limit: int | None) -> Encoded:
         self._skip_refused_ways()
-        model = self._shared.model
+        model, exchange = self._host.model, self._exchange(feedback, output_limit)
         try:
-            encoded = await model.batch_encode(self._batch_request(self._with(feedback), output_limit))
+            encoded = await model.batch_encode(self._batch_request(self._with(feedback), exchange))
         except Exception as error:
-            self._failed(error, Wire())
+            self._failed(exchange, error)
             raise
         return Encoded(encoded.group, encoded.body, model.batch_request_size(encoded), self._ways[0])
 
@@ -43,31 +45,40 @@ class BatchChat(Chat, BatchConversation):
             raise self._unanswered(why)
         way = cast(Way, line.way)  # another run may have asked in another way than this one would
         self._ways = self._ways[self._ways.index(way) :] if way in self._ways else [way, *self._ways]
-        asked, status = self._with(feedback), cast(BatchResultStatus, result.status)
-        given = BatchResult(custom_id=line.id, status=status, body=result.body)
+        asked, exchange = self._with(feedback), self._exchange(feedback, line.output_limit)
         try:
-            response = self._shared.model.batch_decode(given, self._batch_request(asked, line.output_limit))
+            response = self._response(exchange, asked, line, result)
         except Exception as error:  # a reply of the wrong shape can raise anything
             try:
-                return self._failed(error, Wire())
+                return self._failed(exchange, error)
             except (CannotStart, Throttled, Unavailable) as failure:  # one line says nothing of the others
                 raise self._unanswered(str(failure)) from None
-        reply = json.loads(result.body or "{}")
-        reply = reply.get("message", reply)  # Anthropic's is inside its result
-        wire = Wire(seen=True, model=reply.get("model"), usage=reply.get("usage") or {})
-        return self._read(feedback, asked, response, wire, self._within_own(line.output_limit), datetime.now(UTC))
+        return self._take(feedback, asked, response, exchange.settle(answer_tools=self._answer_tools))
 
-    def _batch_request(self, asked: list[messages.ModelMessage], output_limit: int | None) -> BatchRequest:
+    def _response(
+        self, exchange: Exchange, asked: list[messages.ModelMessage], line: Line, result: Result
+    ) -> messages.ModelResponse:
+        """Has the exchange read a line's reply, and gives that as pydantic-ai would send it back."""
+        exchange.in_batch, body = True, result.body
+        if result.status == "succeeded":
+            whole = parsed(body or "", Number) or {}
+            dialect = MESSAGES if "message" in whole else RESPONSES  # Anthropic's reply is inside its result
+            exchange.receive(dialect, whole.get("message", whole))
+            dialect.mend(exchange.reply)
+            body = json.dumps(whole)
+        given = BatchResult(custom_id=line.id, status=cast(BatchResultStatus, result.status), body=body)
+        return reconciled(exchange, self._host.model.batch_decode(given, self._batch_request(asked, exchange)))
+
+    def _batch_request(self, asked: list[messages.ModelMessage], exchange: Exchange) -> BatchRequest:
         parameters = self._shared.ways.parameters(self._ways[0], self._contract, self._tools)
         if instructions := cast(messages.ModelRequest, asked[-1]).instructions:
             parameters = replace(parameters, instruction_parts=[messages.InstructionPart(content=instructions)])
-        limit = self._within_own(output_limit)
-        settings = self._limited(limit) if limit else self._settings
+        settings = self._settings(exchange)
         return BatchRequest(
             custom_id=_LONGEST_ID, messages=asked, model_settings=settings, model_request_parameters=parameters
         )
 
     def _unanswered(self, why: str) -> ChildFailed:
         """Gives the failure of a line that cost nothing. Under `--batch`, `retries` puts it in a later batch."""
-        kind = Unavailable if self._shared.billing.batched else ChildFailed
+        kind = Unavailable if self._host.billing.batched else ChildFailed
         return kind("provider-error", why, billed=False)

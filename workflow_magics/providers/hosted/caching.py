@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from pydantic_ai.models import Model
@@ -10,9 +9,6 @@ from pydantic_ai.settings import CacheConfig, ModelSettings
 
 from workflow_magics.providers.base import Prompt
 from workflow_magics.providers.http.extras import body_of
-
-# What Anthropic and OpenAI bill for a token that is written or read, times the price of input. Some reads cost less.
-WRITE_FACTOR, READ_FACTOR = Decimal("1.25"), Decimal("0.1")
 
 _OWN_CHOICE = re.compile(r"cache(?!_(key|retention|diagnostics|salt)$)")
 

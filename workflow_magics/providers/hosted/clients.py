@@ -3,22 +3,21 @@
 import contextlib
 import importlib
 import os
+import urllib.request
 from typing import Any, cast
 
 import httpx2
-import pydantic_ai
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from workflow_magics.failures import CannotStart
-from workflow_magics.providers.hosted.plain import read_plain_replies
 from workflow_magics.providers.http.endpoint import Endpoint
+from workflow_magics.providers.http.senders import DirectSender, Sender, sdk_of
+from workflow_magics.providers.http.stand_ins import with_stand_ins
 from workflow_magics.providers.http.transport import Transport
 from workflow_magics.spelling import did_you_mean
-
-pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
 
 _NO_KEY = "not-set"
 _COMMON_PROVIDERS = ("openai", "openai-chat", "anthropic", "ollama", "google", "groq", "mistral", "openrouter")
@@ -51,7 +50,8 @@ def import_sdk(endpoint: Endpoint) -> None:
         importlib.import_module(f"{vendor}.resources")
 
 
-def build_model(endpoint: Endpoint) -> Model:
+def build_model(endpoint: Endpoint, closing: contextlib.AsyncExitStack) -> Model:
+    """Builds a named model, whose connections are closed with `closing`."""
     key = None
     if endpoint.api_key_env and not (key := _key_in(endpoint.api_key_env)):
         raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
@@ -60,30 +60,53 @@ def build_model(endpoint: Endpoint) -> Model:
         model = infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
     except (UserError, ImportError) as error:
         raise CannotStart(str(error)) from None
-    if hasattr(provider.client, "max_retries"):
-        provider.client.max_retries, provider.client.timeout = 0, None
-        _use_aiohttp(provider.client)
-        if endpoint.vendor == "anthropic":  # its own spans would count each request again beside those of `--trace`
-            provider.client._set_open_telemetry(False)
-    elif endpoint.provider == "bedrock":
+    closing.push_async_callback(_close, model)
+    if sdk_of(provider.client):
+        return with_stand_ins(model, _sender(endpoint, provider.client, closing))
+    if endpoint.provider == "bedrock":
         service = "bedrock-runtime"  # boto3 has no option for this on a client that is already built
         provider.client.meta.events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
-    if type(model).__name__ == "OpenAIChatModel":
-        read_plain_replies(model)
     return model
 
 
-def _use_aiohttp(client: Any) -> None:
-    """Replaces the transport for direct connections. Giving httpx one at the start would make it ignore proxies."""
-    if not isinstance(http := getattr(client, "_client", None), httpx2.AsyncClient):
-        return
-    direct = http._transport_for_url(client.base_url) is http._transport
-    if direct and type(client).__name__ == "AsyncOpenAI" and client.api_key:  # and not a token that must be renewed
-        from workflow_magics.providers.hosted.lean import LeanTransport
+async def _close(model: Model) -> None:
+    async with model:  # leaving it is pydantic-ai's way to close its connections
+        pass
 
-        http._transport = LeanTransport(client)
-    else:
-        http._transport = Transport()
+
+def _sender(endpoint: Endpoint, client: Any, closing: contextlib.AsyncExitStack) -> Sender:
+    """Gives the quickest way to a client's server that keeps to its proxy and its way to sign in."""
+    client.max_retries, client.timeout = 0, None
+    options: dict[str, Any] = {}
+    if endpoint.vendor == "anthropic":  # its own spans would count each request again beside those of `--trace`
+        options["open_telemetry"] = False
+    if endpoint.base_url:
+        options["default_headers"] = _without_vendors_headers(client)
+    url = client.base_url
+    is_direct = isinstance(url, httpx2.URL) and not _is_proxied(url)
+    if is_direct:
+        closing.push_async_callback((transport := Transport()).aclose)
+        options["http_client"] = httpx2.AsyncClient(transport=transport, timeout=None)
+    client = client.with_options(**options)
+    if endpoint.base_url and endpoint.vendor != "anthropic":
+        client.organization = client.project = None
+    has_plain_key = type(client).__name__ in ("AsyncOpenAI", "AsyncAnthropic") and client.api_key
+    if is_direct and has_plain_key and not (url.userinfo or url.query or client.default_query):
+        return DirectSender(client, transport)
+    return Sender(client)
+
+
+def _is_proxied(url: httpx2.URL) -> bool:
+    proxies = urllib.request.getproxies()
+    return bool(proxies.keys() & {url.scheme, "all"}) and not urllib.request.proxy_bypass(url.netloc.decode())
+
+
+def _without_vendors_headers(client: Any) -> dict[str, Any]:
+    """Undoes the SDK's *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key."""
+    sdk: Any = sdk_of(client)
+    lines = os.environ.get(f"{sdk.__name__.upper()}_CUSTOM_HEADERS", "").splitlines()
+    given = {line.partition(":")[0].strip(): sdk.Omit() for line in lines if ":" in line}
+    return given and given | client.auth_headers
 
 
 def _key_in(variable: str) -> str:
@@ -117,17 +140,10 @@ def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
 
 
 def _own_server(endpoint: Endpoint, key: str) -> Provider[Any]:
-    provider: Provider[Any]
     if endpoint.provider == "anthropic":
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        # This SDK adds /v1 itself.
-        provider = AnthropicProvider(base_url=endpoint.address.removesuffix("/v1"), api_key=key)
-    else:
-        from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+        return AnthropicProvider(base_url=endpoint.address.removesuffix("/v1"), api_key=key)  # its SDK adds /v1 itself
+    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-        provider = OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=_COMPATIBLE)
-        provider.client.organization = provider.client.project = None
-    # Both SDKs fill this from a *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key.
-    provider.client._custom_headers = {}
-    return provider
+    return OpenAICompatibleProvider("compatible", base_url=endpoint.address, api_key=key, profile=_COMPATIBLE)

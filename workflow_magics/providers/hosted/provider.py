@@ -1,5 +1,6 @@
 """A model that pydantic-ai talks to. Importing that takes a second, so it waits for the first fresh call."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from decimal import Decimal
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from workflow_magics.budget.usage import Price
     from workflow_magics.providers.hosted.chat import Shared
+    from workflow_magics.providers.http.host import Host
 
 _REPORT_COST = ("openrouter", "openrouter.ai")  # with every reply, so that a cap can do without a price
 
@@ -28,7 +30,7 @@ _REPORT_COST = ("openrouter", "openrouter.ai")  # with every reply, so that a ca
 class HostedProvider(Priced):
     def __init__(self, source: "Endpoint | Model", pricing: Pricing, keys: Keys) -> None:
         self._source, self._pricing, self._keys = source, pricing, keys
-        self._built: Model | None = None
+        self._closing = contextlib.AsyncExitStack()
         self._siblings: dict[str, HostedProvider] = {}
         self.has_batches, self.batched = vendors.has_batches(source), False
         self._loaded = in_a_thread(self._load)
@@ -65,7 +67,7 @@ class HostedProvider(Priced):
         from workflow_magics.providers.hosted.files import check
 
         try:
-            model = self._model()
+            model = self._model
         except CannotStart:  # it has no key, which only a fresh call needs
             return
         check(model, self.name, files)
@@ -73,7 +75,7 @@ class HostedProvider(Priced):
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         from workflow_magics.providers.hosted.chat import Chat
 
-        return Chat(self.shared, prompt)
+        return Chat(self._shared, prompt)
 
     def sibling(self, name: str) -> "HostedProvider":
         """Gives the model of that name on the same server, which has the same client and a price of its own."""
@@ -83,23 +85,21 @@ class HostedProvider(Priced):
             return self
         if name not in self._siblings:
             pricing = Pricing(fallback=self._pricing.fallback)
-            self._siblings[name] = HostedProvider(Renamed(self._model(), name), pricing, self._keys)
+            self._siblings[name] = HostedProvider(Renamed(self._model, name), pricing, self._keys)
         return self._siblings[name]
 
     def open_for_batches(self, prompt: Prompt) -> BatchConversation:
         from workflow_magics.providers.hosted.batch_chat import BatchChat
 
-        return BatchChat(self.shared, prompt, self.batch_api)
+        return BatchChat(self._shared, prompt, self.batch_api)
 
     @functools.cached_property
     def batch_api(self) -> BatchApi:
-        return vendors.api_of(self._model(), self._source, self._keys)
+        return vendors.api_of(self._model, self._source, self._keys)
 
     async def close(self) -> None:
         """Closes the client if we built it. A user's own `Model` outlives the run."""
-        if self._built:
-            async with self._built:  # leaving it is pydantic-ai's way to close its connections
-                pass
+        await self._closing.aclose()
 
     def _load(self) -> None:
         from workflow_magics.providers.hosted.clients import import_sdk
@@ -108,30 +108,36 @@ class HostedProvider(Priced):
         import_sdk(self._source)
         _ = self._tariff
 
+    @functools.cached_property
     def _model(self) -> "Model":
-        if not isinstance(self._source, Endpoint):
-            return self._source
-        if not self._built:
-            from workflow_magics.providers.hosted.clients import build_model
+        from workflow_magics.providers.hosted.clients import build_model
+        from workflow_magics.providers.http.stand_ins import with_stand_ins
 
-            self._built = build_model(self._source)
-            self._learn_keys(self._built)
-        return self._built
+        if not isinstance(self._source, Endpoint):
+            return with_stand_ins(self._source)
+        self._learn_keys(model := build_model(self._source, self._closing))
+        return model
 
     def _learn_keys(self, model: "Model") -> None:
         client = getattr(model, "client", None)
         self._keys.add(getattr(client, "api_key", None))
         self._keys.add(getattr(client, "auth_token", None))
-        self._keys.add_headers(getattr(client, "_custom_headers", None))
+        self._keys.add_headers(getattr(client, "default_headers", None))
         self._keys.add_headers((model.settings or {}).get("extra_headers"))
 
     @functools.cached_property
-    def shared(self) -> "Shared":
+    def host(self) -> "Host":
+        from workflow_magics.providers.http.billing import Billing
+        from workflow_magics.providers.http.host import Host
+
+        billing = Billing(self._tariff, self.batched)
+        return Host(self._model, billing, self._keys, is_named=isinstance(self._source, Endpoint))
+
+    @functools.cached_property
+    def _shared(self) -> "Shared":
         from workflow_magics.providers.hosted.chat import Shared
 
-        shared = Shared(self._model(), self._tariff, self._keys)
-        shared.billing.batched = self.batched
-        return shared
+        return Shared(self.host)
 
     @functools.cached_property
     def _resends_unseen(self) -> str | None:

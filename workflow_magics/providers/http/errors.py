@@ -38,13 +38,20 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _ABOUT_THE_LIMIT = _words(r"token|length|limit|too (large|long|big|high)|n_predict")
 _CUT_OFF = _words(r"could not finish the message because max_tokens")  # OpenAI's and Azure's reasoning models
-_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead")
+_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead|max_tokens.{1,12}max_completion_tokens")
+_ABOUT_STREAMING = _words(r"(?<!up)stream")
 _STILL_AFFORDS = _words(r"can only afford [1-9]|capacity required, [1-9]|prompt tokens limit exceeded: \d+ > [1-9]")
 _MODERATED = _words(r"flagged|moderation|guardrail|content.(policy|filter)")
 # Gemini says "exceeded your current quota" of a per-minute limit too, so those words decide nothing.
 _SPENT = _words(
     r"insufficient.(quota|balance)|\blimit:? 0(?![\d.,]\d|\d)|PerDayPer|free-models-per-day|key limit exceeded"
 )
+# What pydantic-ai has types for, for a request that did not pass through it.
+_FAULTY_WORDS = {
+    _words(r"credit balance is too low|billing_hard_limit_reached|insufficient_quota"): _QUOTA,
+    _words(r"'invalid_api_key'"): _KEY,
+    _words(r"'model_not_found'"): _MODEL,
+}
 _LIMIT_AND_REQUESTED = _words(r"limit:? (\d{1,15}),(?: used:? \d{1,15},)? requested:? ~?(\d{1,15})")
 _TOO_LARGE = _words(r"request too large")
 _RETRY_IN = _words(r"(?:retry|try again) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)")
@@ -74,6 +81,11 @@ def says_cut_off(error: Exception) -> bool:
 
 def says_limit_is_renamed(error: Exception) -> bool:
     return getattr(error, "status_code", 0) in _INVALID and bool(_LIMIT_RENAMED.search(all_said(error)))
+
+
+def says_stream_is_refused(error: Exception) -> bool:
+    """Whether a server turned a request away for asking to stream, as OpenAI does to an unverified account."""
+    return getattr(error, "status_code", 0) in (400, 422, 501) and bool(_ABOUT_STREAMING.search(all_said(error)))
 
 
 def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | CannotStart:
@@ -123,7 +135,9 @@ def _fault(error: Exception, status: int, said: str) -> str | None:
     """Gives the advice for an error that every other request would meet too."""
     if status in (403, 429) and _SPENT.search(said):
         return _QUOTA
-    return next((advice for kind, advice in _FAULTS.items() if isinstance(error, kind)), _FAULTY_STATUSES.get(status))
+    typed = (advice for kind, advice in _FAULTS.items() if isinstance(error, kind))
+    worded = (advice for words, advice in _FAULTY_WORDS.items() if words.search(said))
+    return next(typed, None) or next(worded, None) or _FAULTY_STATUSES.get(status)
 
 
 def _by_status(error: Exception, status: int, said: str, detail: str) -> ChildFailed:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai.models import Model
 from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
+from pydantic_ai.settings import ModelSettings
 
 from workflow_magics.budget.prices import SERVICE_FIELDS
 from workflow_magics.providers.http.members import client_of, is_claude
@@ -38,36 +39,49 @@ _TIER_HEADER = re.compile(r"service.tier|shared-request-type", re.IGNORECASE)  #
 class Extras:
     service: dict[str, str]  # the tier, speed and region that are asked for, under the price table's names
     unbounded: str | None  # why nothing bounds the request
-    thinking_budget: int  # which the output limit counts
-    extra_output: int  # reasoning that it does not count
-    own_limit: int | None  # an output limit in extra_body
-
-    @property
-    def least_limit(self) -> int:
-        return max(self.thinking_budget and self.thinking_budget + ROOM_TO_ANSWER, self.own_limit or 0)
+    least_limit: int  # a thinking budget, which the output limit counts, and room to answer
+    extra_output: int  # reasoning that the limit does not count
+    own_limit: int | None  # an output limit that the request has of its own, in any spelling
 
 
 def extras_of(model: Model, settings: dict[str, Any]) -> Extras:
     """Reads the settings of a request, which include those of its model."""
-    body = body_of(settings)
     prefixes = ("openai_", f"{model.system.partition('-')[0]}_")
     named = settings | {name.partition("_")[2]: value for name, value in settings.items() if name.startswith(prefixes)}
-    asked = {name: value for name, value in (named | body).items() if value is not None}
-    headers = _object(getattr(client_of(model), "_custom_headers", None)) | _object(asked.get("extra_headers"))
+    asked = {name: value for name, value in (named | body_of(settings)).items() if value is not None}
+    headers = _object(getattr(client_of(model), "default_headers", None)) | _object(asked.get("extra_headers"))
     if tiers := [value for name, value in headers.items() if _TIER_HEADER.search(name)]:
         asked["service_tier"] = tiers[-1]
     outside = _count(asked.get("thinking_budget"))  # Alibaba and SiliconFlow
+    thinking = max(_thinking_budgets(model, asked), default=0)
+    limits = [_count(asked[name]) for name in OUTPUT_LIMITS if name in asked]
     return Extras(
         {name: _service(asked[name]) for name in SERVICE_FIELDS if name in asked},
         next(_unbounded(model, asked, outside), None),
-        max(_thinking_budgets(model, asked), default=0),
+        thinking and thinking + ROOM_TO_ANSWER,
         outside,
-        min(filter(None, (_count(body.get(name)) for name in OUTPUT_LIMITS)), default=None),
+        max(limits) if limits and all(limits) else None,
     )
 
 
 def body_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     return _object(settings.get("extra_body"))
+
+
+def lowered(request: Mapping[str, Any], limit: int) -> dict[str, int]:
+    """Gives each spelling of the output limit that a request has, with a value that is at most `limit`."""
+    given = (name for name in OUTPUT_LIMITS if request.get(name) is not None)
+    return {name: min(limit, _count(request[name]) or limit) for name in given}
+
+
+def limited(settings: Mapping[str, Any], limit: int | None) -> ModelSettings:
+    """Gives pydantic-ai's settings under an output limit, which holds even where the exchange sees no request."""
+    found = dict(settings)
+    if limit:
+        found["max_tokens"] = limit
+        if body := body_of(settings):
+            found["extra_body"] = body | lowered(body, limit)
+    return cast(ModelSettings, found)
 
 
 def _unbounded(model: Model, asked: dict[str, Any], reasoning_budget: int) -> Iterator[str]:
@@ -118,4 +132,4 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _count(value: Any) -> int:
-    return max(0, int(value)) if isinstance(value, int | float) else 0
+    return int(value) if isinstance(value, int | float) and 1 <= value < 2**53 else 0

@@ -6,6 +6,8 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
+from workflow_magics.providers.http.senders import Sender
+
 # Their clients retry too, but have no `max_retries` to look at.
 _RETRYING = ("cohere", "google", "mistral")
 
@@ -33,13 +35,18 @@ def client_of(model: Model) -> Any:
     return getattr(model, "client", None)
 
 
+def sender_of(model: Model) -> Sender | None:
+    """Gives what sends a model's requests, if the exchange sees them."""
+    return getattr(client_of(model), "sender", None)
+
+
 def is_claude(model: Model) -> bool:
     return model.system == "anthropic" or "claude" in model.model_name.lower()
 
 
 def needs_retries_off(model: Model) -> bool:
     """Whether a request must say `max_retries=0`. Saying so needlessly copies the client each time."""
-    return bool(
+    return not sender_of(model) and bool(
         getattr(client_of(model), "max_retries", 0)
         or (model.settings or {}).get("max_retries")
         or model.system.startswith(_RETRYING)

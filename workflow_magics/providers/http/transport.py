@@ -8,8 +8,7 @@ import contextlib
 import functools
 import io
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 
 import aiohttp
 import httpx2
@@ -18,23 +17,7 @@ from yarl import URL
 _MOST_CONNECTIONS = 1000  # as in the SDKs
 _IDLE_SECONDS = 4  # many servers close a connection that has been idle for five
 _LONGEST_HEADER = 100 * 1024  # bytes, as in httpx
-
-
-class Envelope(NamedTuple):
-    """All of a request but its body."""
-
-    method: str
-    url: URL
-    headers: list[tuple[str, str]]
-    timeout: aiohttp.ClientTimeout
-
-    @classmethod
-    def of(cls, request: httpx2.Request, *left_out: str) -> "Envelope":
-        seconds, framing = request.extensions.get("timeout", {}), ("content-length", "transfer-encoding", *left_out)
-        headers = [(name, value) for name, value in request.headers.multi_items() if name not in framing]
-        timeout = aiohttp.ClientTimeout(total=None, sock_connect=seconds.get("connect"), sock_read=seconds.get("read"))
-        url = URL(str(request.url), encoded=True).with_user(None)  # httpx has made a header of a password
-        return cls(request.method, url, headers, timeout)
+_FRAMING = ("content-length", "transfer-encoding")
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -43,25 +26,36 @@ class Transport(httpx2.AsyncBaseTransport):
         self._holder: AsyncGenerator[aiohttp.ClientSession] | None = None
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        reply = await self.send(Envelope.of(request), await request.aread())
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in _FRAMING]
+        url = URL(str(request.url), encoded=True).with_user(None)  # httpx has made a header of a password
+        with as_httpx_errors():
+            reply = await self.send(request.method, url, headers, await request.aread(), request.extensions["timeout"])
         return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply))
 
-    async def send(self, envelope: Envelope, body: bytes, *, decompress: bool = False) -> aiohttp.ClientResponse:
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        headers: list[tuple[str, str]],
+        body: bytes,
+        seconds: Mapping[str, float | None],
+        *,
+        decompress: bool = False,
+    ) -> aiohttp.ClientResponse:
         """Sends one request, once, and gives its reply as soon as the headers have come."""
         if self._session is None or self._session.closed:
             self._holder = _held_session()
             self._session = await anext(self._holder)
-        with as_httpx_errors():
-            return await self._session.request(
-                envelope.method,
-                envelope.url,
-                headers=envelope.headers,
-                data=io.BytesIO(body) if len(body) > aiohttp.payload.TOO_LARGE_BYTES_BODY else body or None,
-                timeout=envelope.timeout,
-                ssl=self._trusted if envelope.url.scheme == "https" else True,
-                allow_redirects=False,
-                auto_decompress=decompress,
-            )
+        return await self._session.request(
+            method,
+            url,
+            headers=headers,
+            data=io.BytesIO(body) if len(body) > aiohttp.payload.TOO_LARGE_BYTES_BODY else body or None,
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=seconds["connect"], sock_read=seconds["read"]),
+            ssl=self._trusted if url.scheme == "https" else True,
+            allow_redirects=False,
+            auto_decompress=decompress,
+        )
 
     async def aclose(self) -> None:
         if self._holder:

@@ -75,6 +75,7 @@ class Sim(BaseModel):
 class SimProvider(Provider):
     name = model_name = pool = "sim"
     simulated = True
+    host = None
 
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
@@ -83,6 +84,10 @@ class SimProvider(Provider):
         if sim.reply:
             self.fingerprint = Fingerprint(lambda scheme: digest(settings, scheme.function(sim.reply)))
         self.identity = self.fingerprint.digest if self.fingerprint else digest(settings, None)
+
+    def sibling(self, name: str) -> "SimProvider":
+        """Answers for any model that an agent names."""
+        return self
 
     def hurry(self) -> None:
         """Removes the latency and the edits, for a dry run. Its identity stays, so that its earlier answers replay."""

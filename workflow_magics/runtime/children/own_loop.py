@@ -64,7 +64,7 @@ class OwnLoopDriver(Job):
         self._over_limit: ChildFailed | None = None
         self._last_failure: ChildFailed | None = None  # of its latest request
         self._ended = False
-        self.prompt, self.results = spec.prompt, {}
+        self.prompt, self.results, self.unfinished = spec.prompt, {}, None
         self.seed = queued.sample, queued.earlier_failures + queued.attempt - 1
 
     # What the child uses
@@ -153,8 +153,9 @@ class OwnLoopDriver(Job):
 
     def _outcome(self) -> Answer:
         error = self._over_limit or self._agent.error
-        if isinstance(error, ChildFailed) and error.cause == "provider-error" and self._last_failure:
-            raise self._last_failure  # which says more than the exception that the agent's client made of it
+        if isinstance(error, ChildFailed) and error.cause == "provider-error":
+            # These say more than the exception that the agent's client made of them.
+            error = self._last_failure or self.unfinished or error
         call = self._run.state.calls[self._call]
         if isinstance(error, ChildFailed) and call.resumed and not (call.exchanges or self._over_limit):
             error.detail += f" (it was given {counted(call.resumed_turns, 'kept turn')}; --fresh starts it anew)"
@@ -216,8 +217,8 @@ class OwnLoopDriver(Job):
         """Gives what the agent submitted as text or JSON data, without keys or reasoning."""
         if self._ended:  # it swallowed its cancellation
             raise Halt
-        if self._relay and (limit := self._relay.cut_off_at):
-            raise ChildFailed("truncated", f"its last reply was cut off at {limit:,} tokens: raise --max-output-tokens")
+        if self.unfinished:
+            raise self.unfinished
         try:
             data = part_reasoning(submitted).answer if isinstance(submitted, str) else to_json(submitted, "answer")
         except NotJson as error:

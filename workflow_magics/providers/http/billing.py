@@ -1,0 +1,136 @@
+"""What a hosted request may cost at most, and what it did cost."""
+
+import copy
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic_ai.usage import RequestUsage
+
+from workflow_magics.budget.prices import SERVICE_FIELDS, Listing, in_batches, reported_cost, unpriced_service
+from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.providers.http.dialects.shapes import Json
+from workflow_magics.providers.http.extras import Extras
+
+# No token is shorter than a byte. These allow, in tokens, for what a server adds to the bytes that we send.
+CHAT_TEMPLATE = 256
+TOOL_PROMPT = 1024  # a vendor's own instructions for tools or a schema
+FRAMING = 32  # round each message, tool and tool call
+UNSIZED_FILE = "it sends a file, whose tokens its size does not bound"
+
+# What Anthropic and OpenAI bill for a token that is written or read, times the price of input. Some reads cost less.
+_WRITE_FACTOR, _READ_FACTOR = Decimal("1.25"), Decimal("0.1")
+_TICK = Decimal("1e-10")  # xAI's unit of cost, in USD
+
+
+@dataclass(slots=True)
+class Terms:
+    """What is known of a request before it is sent."""
+
+    most_input: int  # tokens
+    extras: Extras
+    unbounded: str | None = None  # why `most_input` does not hold
+    has_files: bool = False  # so that `most_input` rests on what a vendor says of them
+    may_cache: bool = False  # whether we ask the vendor to
+    by_agent: bool = False  # whether an agent that holds its own loop makes it, and is given the reply
+
+
+@dataclass
+class Billing:
+    """How one model is priced, and what its replies in this run have shown that it does unasked."""
+
+    tariff: Price | Listing | None
+    batched: bool = False  # whether all its requests go in batches
+    _services: list[dict[str, str]] = field(default_factory=list)  # an account may have a tier or region of its own
+    _unbounded: str | None = None
+
+    def bound(self, terms: Terms) -> Bound:
+        """Gives the most that a request could use, whatever the output limit."""
+        extras, tariff = terms.extras, self._batch_tariff if self.batched else self.tariff
+        price: Price | None
+        if isinstance(tariff, Listing):
+            services = [extras.service, *(extras.service | given for given in self._services)]
+            price, unpriced = tariff.ceiling(terms.most_input, services), tariff.unlisted(extras.service)
+        else:
+            price, unpriced = tariff, tariff and unpriced_service(extras.service)
+            if price and terms.may_cache:
+                price = price._replace(input=price.input * _WRITE_FACTOR)
+        why = extras.unbounded or self._unbounded or unpriced or terms.unbounded
+        least = min(extras.least_limit, extras.own_limit or extras.least_limit)
+        return Bound(None if why else terms.most_input, extras.own_limit, price, least, extras.extra_output, why)
+
+    def bill(
+        self, terms: Terms, used: RequestUsage | None, reported: Json, sent: datetime, *, batched: bool
+    ) -> Usage | None:
+        """Gives a reply's usage and cost, or `None` if the server did not count. A `reported` cost is the bill."""
+        tariff = self._batch_tariff if batched else self.tariff
+        cost = used.cost if used and used.cost is not None else _stated_cost(reported)
+        if used is None:
+            return None if cost is None else Usage(cost=cost)
+        read, written, plain = used.cache_read_tokens, used.cache_write_tokens, None
+        if isinstance(tariff, Listing):
+            service = self._service_given(terms.extras.service, reported)
+            if cost is None:
+                cost = tariff.cost(used, service, sent)
+                plain = tariff.cost(_without_cache(used), service, sent) if read or written else None
+        elif cost is None and tariff:
+            cost = plain = tariff.of(used.input_tokens, used.output_tokens)
+            if terms.may_cache:  # the vendor's factors apply to whatever its price is
+                cost += tariff.of(written, 0) * (_WRITE_FACTOR - 1) - tariff.of(read, 0) * (1 - _READ_FACTOR)
+        saving = plain - cost if plain and cost is not None else Decimal(0)
+        return Usage(used.input_tokens, used.output_tokens, read, written, cost, saving)
+
+    def check(self, terms: Terms, limit: int | None, usage: Usage, reported: Json) -> None:
+        """Gives the model no more worst cases in this run if a request has passed its own."""
+        sent, received, cost = usage.input_tokens or 0, usage.output_tokens or 0, _stated_cost(reported)
+        if limit and received > limit + terms.extras.extra_output + FRAMING:
+            self._unbounded = f"it was billed {received:,} output tokens under a limit of {limit:,}"
+        elif terms.has_files and sent > (self.bound(terms).input_tokens or sent):
+            self._unbounded = f"it was billed {sent:,} input tokens, which is more than its files should take"
+        elif cost and cost > self.bound(terms).worst(limit).usd:
+            self._unbounded = f"it reported a cost of ${cost:f}, which is more than its price allows"
+
+    @functools.cached_property
+    def _batch_tariff(self) -> Price | Listing | None:
+        return in_batches(self.tariff)
+
+    def _service_given(self, asked: dict[str, str], reported: Mapping[str, Any]) -> dict[str, str]:
+        """Gives the service that the reply names, which may not be the one that was asked for."""
+        given = {name: reported[name] for name in SERVICE_FIELDS if isinstance(reported.get(name), str)}
+        unasked = {name: value for name, value in given.items() if asked.get(name, "auto") == "auto"}
+        if unasked and unasked not in self._services:
+            self._services.append(unasked)
+        return asked | given
+
+
+def most_tokens_of(*parts: Any) -> int:
+    """Gives the most tokens that these parts of a request can take. Each is text or JSON data."""
+    texts = (part if isinstance(part, str) else json.dumps(part, default=str) for part in parts if part)
+    return sum(len(text.encode(errors="surrogatepass")) + FRAMING for text in texts)
+
+
+def most_input(*parts: Any, described: list[Any]) -> int:
+    """Gives the most tokens of a first request with these parts, and these `described` tools and schemas."""
+    return CHAT_TEMPLATE + (TOOL_PROMPT if described else 0) + most_tokens_of(*parts, *described)
+
+
+def _stated_cost(usage: Json) -> Decimal | None:
+    """Gives the cost in USD that a server reported, as OpenRouter, Perplexity, DeepInfra, xAI or LiteLLM does."""
+    stated = usage.get("cost", usage.get("estimated_cost"))
+    if (cost := reported_cost(stated.get("total_cost") if isinstance(stated, dict) else stated)) is None:
+        ticks = reported_cost(usage.get("cost_in_usd_ticks"))
+        return ticks and ticks * _TICK
+    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+        # With the user's own upstream key, OpenRouter's cost is only its fee.
+        return cost + (reported_cost(details.get("upstream_inference_cost")) or 0)
+    return cost
+
+
+def _without_cache(used: RequestUsage) -> RequestUsage:
+    plain = copy.copy(used)
+    plain.cache_read_tokens = plain.cache_write_tokens = plain.cache_write_1h_tokens = plain.cache_audio_read_tokens = 0
+    return plain

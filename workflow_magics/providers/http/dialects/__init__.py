@@ -1,0 +1,9 @@
+"""The three protocols that we read ourselves: chat completions, Responses and messages."""
+
+from workflow_magics.providers.http.dialects.chat import CHAT
+from workflow_magics.providers.http.dialects.messages import MESSAGES
+from workflow_magics.providers.http.dialects.responses import RESPONSES
+
+__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES"]
+
+DIALECTS = {dialect.path: dialect for dialect in (CHAT, RESPONSES, MESSAGES)}

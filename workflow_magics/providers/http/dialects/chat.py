@@ -1,0 +1,115 @@
+"""OpenAI's chat completions, which most other servers follow, though only roughly."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workflow_magics.answers.reasoning import TAGS
+from workflow_magics.providers.http.dialects.base import Dialect, Reading, error_in, logprobs_of, merge, tool_call
+from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string, has_only, text_of
+from workflow_magics.tools.base import ToolCall
+
+_LONG = 100_000  # characters, past which pydantic-ai's search for think tags would hold up the loop
+
+
+class ChatCompletions(Dialect):
+    path, limit_name, content, usage_format = "chat/completions", "max_tokens", "choices", ("openai", "chat")
+
+    def _read_content(self, reply: Json, reading: Reading) -> None:
+        choice, message = _choice(reply), _message(reply)
+        reading.text, reading.refusal = text_of(message.get("content")), as_string(message.get("refusal"))
+        reading.reasoning = as_string(message.get("reasoning_content") or message.get("reasoning"))
+        reading.reason = str(choice.get("finish_reason") or "").strip()
+        reading.logprobs = logprobs_of(as_object(choice.get("logprobs")).get("content"))
+        reading.error = reading.error or error_in(choice)
+        reading.is_plain = (
+            has_only(message, "role", "content", "tool_calls")
+            and not isinstance(message.get("content"), list)
+            and all(has_only(call, "id", "index", "type", "function") for call in _calls(message))
+        )
+
+    def calls(self, reply: Json) -> list[ToolCall]:
+        found = []
+        for call in (call for each in as_objects(reply.get("choices")) for call in _calls(each.get("message"))):
+            given = as_object(call.get("function") or call.get("custom"))
+            found.append(tool_call(call.get("id"), given.get("name"), given.get("arguments", given.get("input"))))
+        return found
+
+    def join(self, reply: Json, event: Json) -> bool:
+        reply |= {name: value for name, value in event.items() if value and name != "choices"}
+        choices = as_objects(event.get("choices"))
+        for choice in choices:
+            piece = {"message" if name == "delta" else name: value for name, value in choice.items()}
+            reply.setdefault("choices", [])
+            merge(reply, {"choices": [piece | {"index": choice.get("index") or 0}]})
+        return bool(error_in(event) or any(each.get("finish_reason") or error_in(each) for each in choices))
+
+    def shown(self, event: Json) -> str:
+        choice = _choice(event)
+        return "" if choice.get("index") else text_of(as_object(choice.get("delta")).get("content"))
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        envelope = reply | {"object": "chat.completion.chunk", "usage": None}
+        for index, choice in enumerate(as_objects(reply.get("choices"))):
+            delta = dict(as_object(choice.get("message")))
+            if calls := _calls(delta):
+                delta["tool_calls"] = [call | {"index": place} for place, call in enumerate(calls)]
+            yield envelope | {"choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+            yield envelope | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
+        if reply.get("usage"):
+            yield envelope | {"choices": [], "usage": reply["usage"]}
+
+    def saying(self, text: str, input_tokens: int, output_tokens: int) -> Json:
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        usage = self.counts({"prompt_tokens": input_tokens, "completion_tokens": output_tokens})
+        return {
+            "id": "sim",
+            "object": "chat.completion",
+            "created": 0,
+            "model": "sim",
+            "choices": [choice],
+            "usage": usage,
+        }
+
+    def mend(self, reply: Json) -> None:
+        """Also takes out text in which pydantic-ai would look for think blocks, since it cuts them out anywhere."""
+        super().mend(reply)
+        choice, message = _choice(reply), _message(reply)
+        reply |= {"id": str(reply.get("id") or ""), "model": str(reply.get("model") or ""), "created": 0}
+        reply |= {"object": "chat.completion", "choices": [choice], "usage": self.counts(as_object(reply.get("usage")))}
+        choice |= {"index": 0, "finish_reason": str(choice.get("finish_reason") or "").strip() or None}
+        choice |= {"message": message, "error": None}
+        message["role"] = "assistant"
+        if len(text := as_string(message.get("content"))) > _LONG or any(tag in text for tag in TAGS):
+            message["content"] = None
+        for given, call in zip(_calls(message), self.calls(reply), strict=True):
+            given["id"], as_object(given.get("function"))["arguments"] = call.id, call.arguments
+
+    def counts(self, usage: Json) -> Json | None:
+        """Some servers bill reasoning as output, but show it only in the total."""
+        match usage:
+            case {"prompt_tokens": int(sent), "completion_tokens": int(received)} if min(sent, received) >= 0:
+                total = usage.get("total_tokens")
+                if isinstance(total, int) and total > sent + received:
+                    return {**usage, "completion_tokens": total - sent, "completion_tokens_details": None}
+                return {**usage, "total_tokens": sent + received}
+        return None
+
+    def tool_results(self, request: Json) -> Iterator[tuple[Any, str, bool]]:
+        for message in as_objects(request.get("messages")):
+            if message.get("role") == "tool":
+                yield message.get("tool_call_id"), text_of(message.get("content")), False
+
+
+def _choice(reply: Json) -> Json:
+    return next(iter(as_objects(reply.get("choices"))), {})
+
+
+def _message(reply: Json) -> Json:
+    return as_object(_choice(reply).get("message"))
+
+
+def _calls(message: Any) -> list[Json]:
+    return as_objects(as_object(message).get("tool_calls"))
+
+
+CHAT = ChatCompletions()

@@ -1,0 +1,53 @@
+"""Judges how a reply ended. Only a reason that we know to mean "finished" makes it an answer."""
+
+import enum
+import json
+import re
+
+from workflow_magics.providers.http.dialects.base import Reading
+
+# Servers' reasons, in lower case and without separators. `null` and `none` are a missing one, written as text.
+_FINISHED = re.compile(
+    r"|stop(ped|sequence|word|string)?|eos(token|found)?|end(of)?(turn|text)|completed?|finished|normal"
+    r"|tool(use|calls?)|functioncall|null|none"
+)
+_CUT_OFF = re.compile(r"(max|model)?length|max(output|completion|new)?tokens|tokenlimit|modelcontextwindowexceeded")
+_STOPPED = re.compile(r"contentfilter|error|failed")
+
+
+class Ending(enum.Enum):
+    FINISHED = enum.auto()
+    CUT_OFF = enum.auto()  # by a limit on its length
+    STOPPED = "the provider ended the reply"
+    UNFINISHED = "the provider left the reply unfinished"
+
+
+def ending_of(reading: Reading, *, used_the_limit: bool, is_blank: bool) -> Ending:
+    reason = _spelling(reading.reason)
+    if reading.refusal or _STOPPED.fullmatch(reason):
+        return Ending.STOPPED
+    if _CUT_OFF.fullmatch(reason):
+        return Ending.CUT_OFF
+    if not _FINISHED.fullmatch(reason):
+        return Ending.UNFINISHED
+    # vLLM and others call a reply finished although the limit ended it in a tool call, or before any answer.
+    if used_the_limit and (is_blank or not reading.tells_cut_off or not _calls_are_whole(reading)):
+        return Ending.CUT_OFF
+    return Ending.FINISHED
+
+
+def says_cut_off(reason: str) -> bool:
+    return bool(_CUT_OFF.fullmatch(_spelling(reason)))
+
+
+def _spelling(reason: str) -> str:
+    return "".join(filter(str.isalnum, reason)).lower().removeprefix("finishreason")
+
+
+def _calls_are_whole(reading: Reading) -> bool:
+    try:
+        for call in reading.calls:
+            json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,230 @@
+"""One request to a model's server. `agent()`, the gateway, a pydantic-ai `Agent` and a batch line all use this."""
+
+import contextlib
+import json
+from collections.abc import Callable, Container, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_ai import exceptions
+from pydantic_ai.usage import RequestUsage
+
+from workflow_magics.answers.reasoning import joined, part_reasoning
+from workflow_magics.budget.usage import Bound, Usage
+from workflow_magics.failures import AskAnotherWay, BrokeOff, ChildFailed
+from workflow_magics.providers.base import Turn
+from workflow_magics.providers.http import errors, rate_limits, sse
+from workflow_magics.providers.http.billing import Terms
+from workflow_magics.providers.http.dialects import CHAT, MESSAGES
+from workflow_magics.providers.http.dialects.base import Dialect, Reading, error_in
+from workflow_magics.providers.http.dialects.shapes import Json, Number, as_object, is_count, parsed
+from workflow_magics.providers.http.endings import Ending, ending_of
+from workflow_magics.providers.http.extras import lowered
+from workflow_magics.providers.http.host import Host
+from workflow_magics.providers.http.senders import Arriving, Request, Sender
+from workflow_magics.providers.streaming import LISTENER
+
+PassOn = Callable[[bytes, list[Json]], None]  # takes an event as it came, and the objects in it
+
+# Anthropic asks that a longer reply be streamed, since networks drop a connection that is idle for ten minutes.
+_MOST_UNSTREAMED = 21_333
+_IMPOSSIBLE = -9999.0  # OpenAI's logprob for a token that cannot come. JSON has no infinity
+
+
+class Exchange:
+    """Bounds a request, spells its output limit, sends it, reads its reply, judges how that ended, and bills it.
+
+    `send` and `receive` fill it, and `settle` gives the turn. A request that is made again gets a new exchange.
+    """
+
+    def __init__(self, host: Host, terms: Terms, our_limit: int | None = None) -> None:
+        self.host, self._terms, own = host, terms, terms.extras.own_limit
+        self.limit = min(our_limit, own) if our_limit and own else our_limit or own
+        self._limit_is_ours = self.limit != own
+        self._sent_at = datetime.now(UTC)
+        self._added_stream = self._sent_max_tokens = self._ended = False
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self.content = b""  # of a reply that was not a stream
+        self.reply: Json = {}  # whole, or as much as a stream has brought
+        self.reading: Reading | None = None
+        self.used: RequestUsage | None = None  # if the server counted
+        self.in_batch = False  # and so at the batch price
+        self.passed_on = False  # whether an agent has some of the reply, so that it cannot be asked for again
+
+    @property
+    def bound(self) -> Bound:
+        return self.host.billing.bound(self._terms)
+
+    # Sending
+
+    async def send(self, sender: Sender, dialect: Dialect, request: Request, pass_on: PassOn | None = None) -> None:
+        """Makes the request and reads its reply. Raises pydantic-ai's errors, for `settle` to classify.
+
+        `pass_on` is given each event of a stream as it comes. Its caller decides whether to stream; otherwise we do.
+        """
+        body = self._with_limit(dialect, request.body or {})
+        if not pass_on and not body.get("stream") and self._should_stream(dialect):
+            body, self._added_stream = body | {"stream": True}, True
+        if dialect is CHAT and body.get("stream"):
+            body = body | {"stream_options": as_object(body.get("stream_options")) | {"include_usage": True}}
+        self.reading, self.reply, self._ended = None, {}, False
+        try:
+            async with sender.sending(request._replace(body=body)) as reply:
+                self.status, self.headers = reply.status, reply.headers
+                if 200 <= reply.status < 300 and sse.CONTENT_TYPE in reply.headers.get("content-type", ""):
+                    await self._join(dialect, reply, pass_on)
+                else:
+                    self.content = await reply.read()
+                    self.reply, self._ended = parsed(self.content, Number) or {}, True
+        except exceptions.ModelConnectionError:
+            if not self._ended:  # or else the answer is whole, and was paid for
+                raise
+        if not 200 <= self.status < 300:
+            said = self.reply or self.content.decode(errors="replace")
+            raise exceptions.ModelHTTPError(self.status, self.host.model.model_name, said, headers=self.headers)
+        self.receive(dialect, self.reply, is_whole=self._ended)
+
+    def _with_limit(self, dialect: Dialect, body: Json) -> Json:
+        """Lowers every spelling of the limit that a request has, and adds the one that its server is known to read."""
+        if not self.limit:
+            return body
+        body, name = body | lowered(body, self.limit), dialect.limit_name
+        if dialect is CHAT and self.host.refuses_max_tokens:
+            body.pop(name, None)
+            name = "max_completion_tokens"
+        elif dialect is CHAT and body.get(name) is None and self._knows_newer_name():
+            name = "max_completion_tokens"
+        self._sent_max_tokens = dialect is CHAT and name == "max_tokens"
+        return body | {name: body.get(name) or self.limit}
+
+    def _knows_newer_name(self) -> bool:
+        model = self.host.members[0]
+        return model.system != "anthropic" and bool(
+            model.profile.get("openai_chat_supports_max_completion_tokens", True)
+        )
+
+    def _should_stream(self, dialect: Dialect) -> bool:
+        is_long = dialect is MESSAGES and (self.limit or 0) > _MOST_UNSTREAMED
+        return self.host.streams and bool(is_long or LISTENER.get())
+
+    # Reading
+
+    async def _join(self, dialect: Dialect, reply: Arriving, pass_on: PassOn | None) -> None:
+        show = LISTENER.get()
+        async with contextlib.aclosing(sse.split(reply.chunks())) as stream:
+            async for content in stream:
+                try:
+                    events, done = sse.read(content)
+                except (ValueError, RecursionError):  # to go on would leave a hole in the answer
+                    raise exceptions.ModelConnectionError("", "a part of the reply is not JSON") from None
+                for event in events:
+                    if show and (text := dialect.shown(event)):
+                        show(text)
+                    self._ended |= dialect.join(self.reply, event)
+                    if error := error_in(event):
+                        self.reply["error"] = error
+                self._ended |= done and dialect is CHAT
+                if pass_on:
+                    pass_on(content, events)
+                if error_in(self.reply):
+                    return
+
+    def receive(self, dialect: Dialect, reply: Json, *, is_whole: bool = True) -> None:
+        """Reads a reply that came with HTTP 200. Raises if it is an error, or no reply."""
+        self.reply, self.reading = reply, (reading := dialect.read(reply))
+        if cost := self.headers.get("x-litellm-response-cost"):
+            reading.usage.setdefault("estimated_cost", cost)
+        began = self.passed_on or any(value for name, value in reading.usage.items() if name.endswith("_tokens"))
+        if not is_whole:
+            reading.usage = {}  # what was used so far is not its bill
+        self.used = self._tokens(dialect, reading)
+        if reading.error:
+            raise errors.error_inside(reading.error, self.headers, began=began)
+        if not is_whole:
+            raise exceptions.ModelConnectionError("", "the reply broke off")
+        if not isinstance(reply.get(dialect.content), list):
+            raise exceptions.ModelInvalidResponseError("", "", body=self.content.decode(errors="replace"))
+
+    def _tokens(self, dialect: Dialect, reading: Reading) -> RequestUsage | None:
+        if not (counts := dialect.counts(reading.usage)):
+            return None
+        model, (fallback, flavor) = self.host.members[0], dialect.usage_format
+        used = RequestUsage.extract(
+            {"model": reading.model or "", "usage": counts},
+            provider=model.system,
+            provider_url=model.base_url or "",
+            provider_fallback=fallback,
+            api_flavor=flavor,
+        )
+        of_input = as_object(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
+        if is_count(of_input.get("cache_write_tokens")):
+            used.cache_write_tokens = of_input["cache_write_tokens"]
+        if reading.searches:
+            setattr(used, "web_searches", reading.searches)  # noqa: B010  it takes any of the price table's counts
+        return used if used.input_tokens or used.output_tokens else None
+
+    # Settling
+
+    def settle(self, error: Exception | None = None, answer_tools: Container[str] = ()) -> Turn:
+        """Gives the turn, or raises what the request's `error` or its ending means. `answer_tools` carry the answer."""
+        usage = None
+        if reading := self.reading:
+            billing = self.host.billing
+            if usage := billing.bill(self._terms, self.used, reading.usage, self._sent_at, batched=self.in_batch):
+                billing.check(self._terms, self.limit, usage, reading.usage)
+        if error:
+            return self._failed(error, usage)
+        assert reading
+        text = part_reasoning(reading.text)
+        answers = dict.fromkeys(call.arguments for call in reading.calls if call.name in answer_tools)
+        calls = [call for call in reading.calls if call.name not in answer_tools]
+        turn = Turn("\n".join(answers) or text.answer, usage, calls)  # the contract will not pick one of two answers
+        turn.reasoning, turn.logprobs = joined(reading.reasoning, text.reasoning), self._logprobs(reading)
+        turn.answered_by, turn.allowances = reading.model, rate_limits.allowances(self.headers)
+        used_the_limit = bool(self.limit and usage and (usage.output_tokens or 0) >= self.limit)
+        ending = ending_of(reading, used_the_limit=used_the_limit, is_blank=turn.is_blank and not calls)
+        if ending is Ending.CUT_OFF or (ending is Ending.FINISHED and text.unclosed and not reading.calls):
+            return self._cut_off(turn)
+        if ending is not Ending.FINISHED:
+            detail = errors.fit(f"{ending.value}: {reading.refusal or reading.reason}", self.host.keys)
+            if not self._terms.by_agent:
+                raise ChildFailed("provider-error", detail, usage)
+            turn.unfinished = ChildFailed("provider-error", detail)
+        return turn
+
+    def _cut_off(self, turn: Turn) -> Turn:
+        """Marks a turn to be asked for again. If an agent cannot wait for that, it must not be that agent's last."""
+        if not self._terms.by_agent or (self._limit_is_ours and not self.passed_on):
+            turn.truncated = True
+        elif self._limit_is_ours:
+            advice = f"its last reply was cut off at {self.limit:,} tokens: raise --max-output-tokens"
+            turn.unfinished = ChildFailed("truncated", advice)
+        elif not self.limit:  # a limit of its own, it chose
+            turn.unfinished = ChildFailed("truncated", "its last reply was cut off at the model's own output limit")
+        return turn
+
+    def _failed(self, error: Exception, usage: Usage | None) -> Turn:
+        """Raises the failure that an error means, unless it is the server's way to say that the reply was cut off."""
+        host = self.host
+        detail = errors.described(error, host.keys)
+        if self.passed_on:
+            raise BrokeOff("transport", detail, usage) from None
+        if errors.says_cut_off(error) and (self._limit_is_ours or not self._terms.by_agent):
+            return Turn("", usage, truncated=True)
+        if self._added_stream and errors.says_stream_is_refused(error):
+            host.streams = False
+            raise AskAnotherWay(detail) from None
+        if self._sent_max_tokens and errors.says_limit_is_renamed(error):
+            host.refuses_max_tokens = True
+            raise AskAnotherWay(detail) from None
+        failure = errors.translated(error, host.model.base_url, host.keys)
+        if isinstance(failure, ChildFailed):
+            failure.usage = usage
+        raise failure from None
+
+    def _logprobs(self, reading: Reading) -> Any:
+        """Gives them as plain JSON data, unless their tokens would spell a key."""
+        if not reading.logprobs or self.host.keys.without(reading.text) != reading.text:
+            return None
+        return json.loads(json.dumps(reading.logprobs), parse_constant=lambda _: _IMPOSSIBLE)

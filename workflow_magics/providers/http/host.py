@@ -1,0 +1,26 @@
+"""One model on its server, and what a run's requests have shown of it."""
+
+from dataclasses import dataclass, field
+
+import pydantic_ai
+from pydantic_ai.models import Model
+
+from workflow_magics.providers.http.billing import Billing
+from workflow_magics.providers.http.members import members
+from workflow_magics.records.keys import Keys
+
+pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
+
+
+@dataclass(slots=True)
+class Host:
+    model: Model
+    billing: Billing
+    keys: Keys
+    is_named: bool  # whether we built the model from its name, so that no code of the user's is in it
+    streams: bool = True  # until it refuses to
+    refuses_max_tokens: bool = False  # as OpenAI's and Azure's reasoning models do, though other servers need that name
+    members: list[Model] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.members = members(self.model)

@@ -1,0 +1,118 @@
+"""Sends one request, once, to the server that an SDK's client stands for."""
+
+import contextlib
+import functools
+import json
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from types import MappingProxyType, ModuleType
+from typing import Any, NamedTuple
+
+import httpx2
+import pydantic_core
+from pydantic_ai import exceptions
+from yarl import URL
+
+from workflow_magics.json_data import encodable
+from workflow_magics.providers.http.dialects.shapes import Json
+from workflow_magics.providers.http.transport import Transport, as_httpx_errors
+
+_SDKS = ("openai", "anthropic", "groq")  # whose clients are alike
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")  # in httpx and in httpx2
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=pydantic_core.to_jsonable_python
+)
+
+
+class Request(NamedTuple):
+    """A POST, or with no `body` a GET. `options` are as an SDK takes them: `headers`, `params`, `timeout` and more."""
+
+    path: str
+    body: Json | None
+    options: Mapping[str, Any] = MappingProxyType({})
+
+
+class Arriving(NamedTuple):
+    """A reply whose headers have come. Their names are in lower case."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: Callable[[], AsyncIterator[bytes]]
+    read: Callable[[], Awaitable[bytes]]
+
+
+def sdk_of(client: Any) -> ModuleType | None:
+    """Gives the package of a client that a `Sender` can use."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(client).__mro__)
+    return next((sys.modules[package] for package in packages if package in _SDKS), None)
+
+
+class Sender:
+    """Sends through the client, which knows any proxy, certificates, signatures and tokens that must be renewed."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.sdk: Any = sdk_of(client)
+        self.httpx: Any = sys.modules[type(client.base_url).__module__.partition(".")[0]]
+
+    @contextlib.asynccontextmanager
+    async def sending(self, request: Request) -> AsyncIterator[Arriving]:
+        """Gives the reply, whatever its status. Raises `ModelConnectionError` if there is none, or it breaks off."""
+        try:
+            async with self._sending(request) as reply:
+                yield reply
+        except (self.sdk.APIConnectionError, self.httpx.RequestError, httpx2.RequestError) as error:
+            never_sent = any(type(each).__name__ in _NEVER_SENT for each in (error, error.__cause__))
+            phase: Any = "connect" if never_sent else None
+            timed_out = "Timeout" in type(error).__name__
+            said = "Request timed out." if timed_out else "Connection error."
+            raise exceptions.ModelConnectionError("", said, phase=phase) from error
+
+    @contextlib.asynccontextmanager
+    async def _sending(self, request: Request) -> AsyncIterator[Arriving]:
+        given = {"cast_to": self.httpx.Response, "options": {**request.options, "max_retries": 0}}
+        try:
+            if request.body is None:
+                reply = await self.client.get(request.path, **given)
+            else:
+                reply = await self.client.post(request.path, body=encodable(request.body), stream=True, **given)
+        except self.sdk.APIStatusError as error:
+            reply = error.response
+        async with contextlib.aclosing(reply):
+            yield Arriving(reply.status_code, dict(reply.headers), reply.aiter_bytes, reply.aread)
+
+
+class DirectSender(Sender):
+    """Sends with the client's address and headers, but not through it, which would double a request's CPU time."""
+
+    def __init__(self, client: Any, transport: Transport) -> None:
+        super().__init__(client)
+        self._transport = transport
+        self._headers = _lowered(client.auth_headers) | _lowered(client.default_headers)
+        base = str(client.base_url).rstrip("/")
+        self._url = functools.cache(lambda path: URL(base + path, encoded=True))
+
+    @contextlib.asynccontextmanager
+    async def _sending(self, request: Request) -> AsyncIterator[Arriving]:
+        options, url = request.options, self._url(request.path)
+        if query := {**options.get("qualifiers", {}), **options.get("params", {})}:
+            url = url.update_query(query)
+        given = self._headers | _lowered(options.get("headers", {}))
+        headers = [(name, value) for name, value in given.items() if isinstance(value, str)]  # and not the SDK's `Omit`
+        seconds = httpx2.Timeout(options.get("timeout")).as_dict()
+        method, body = ("GET", b"") if request.body is None else ("POST", _encoded(request.body))
+        with as_httpx_errors():
+            async with await self._transport.send(method, url, headers, body, seconds, decompress=True) as reply:
+                yield Arriving(reply.status, _lowered(reply.headers), reply.content.iter_any, reply.read)
+
+
+def _lowered(headers: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        # A lone surrogate can only stand inside a string, where Python's escape for it is also JSON's.
+        return _ENCODER.encode(body).encode(errors="backslashreplace")
+    except ValueError as error:
+        raise exceptions.UserError(f"the request cannot be written as JSON: {error}") from None
