@@ -12,6 +12,7 @@ from pathlib import Path
 
 from workflow_magics.api import commands, console, flags, launch, outputs, reference
 from workflow_magics.api.cells import Cell
+from workflow_magics.api.flags import tokens
 from workflow_magics.api.handle import Run
 from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
@@ -72,7 +73,7 @@ def _dispatch(words: list[str]) -> int:
         case ["run", *rest] if any(word in _HELP for word in rest):
             print(_RUN_HELP, reference.as_text(without=(*_FOR_CELLS, "confirm", "no_operator")), sep="\n")
         case ["run", *rest]:
-            return _run([word for word in rest if word != "--json"], as_json="--json" in rest)
+            return _run(rest)
         case [name, *rest] if name in commands.COMMANDS:
             print(commands.execute(name, rest, door=PROGRAM).text)
         case [name, *_]:
@@ -90,8 +91,9 @@ def _help() -> str:
     return f"usage: {PROGRAM} COMMAND\n\n{listed}\n\n{PROGRAM} COMMAND --help says more."
 
 
-def _run(words: list[str], as_json: bool) -> int:
-    given, files = flags.from_words(words)
+def _run(words: list[str]) -> int:
+    parsed = flags.Parser({"--json": ""}, takes_words=True).parse(tokens.of_shell(words))
+    given, files = parsed.options(), parsed.words
     refuse_all(
         [f"{flags.flag(option)} is for notebook cells. Leave it out." for option in _FOR_CELLS if option in given]
     )
@@ -106,7 +108,7 @@ def _run(words: list[str], as_json: bool) -> int:
         plans.check_names(plan)
         run, state = asyncio.run(_settled(plan))
     _conclude(run, state, plan.options.quiet)
-    if as_json:
+    if "--json" in parsed.flags:
         _write(outputs.result(run))
     elif run.value is not None:
         result = run.value if isinstance(run.value, str) else json.dumps(run.value, indent=2, ensure_ascii=False)

@@ -3,6 +3,7 @@
 import pytest
 
 import workflow_magics as wf
+from workflow_magics import cli
 
 
 def after(kernel, flags, expression):
@@ -119,3 +120,30 @@ async def test_args_must_be_json_and_the_script_gets_a_copy():
     assert mine == {"items": [1]}
     with pytest.raises(wf.Refused, match=r"args must be JSON.*args\['f'\]"):
         await wf.run("return 1", args={"f": len})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["show", "--cal", "1"], "--cal is not an option. Did you mean --call?\nUsage: workflow-magics show [RUN]"),
+        (["show", "--call"], "--call needs a value: --call N."),
+        (["show", "--call=1", "\u2014call", "2"], "--call is given twice."),
+        (["show", "--turns", "2"], "--turns is not an option."),
+        (["show", "--all", "a", "b"], "That is too many runs."),
+        (["prune", "--yes=no"], "--yes takes no value (got no)."),
+        (["whatif", "a", "--turns", "2", "b"], "That is too many runs."),
+        (["whatif", "--runtime", "1s", "--runtime-ms", "2"], "--runtime-ms is given twice."),
+        (["run", "job.py", "--fresh=no"], "--fresh takes no value (got no)."),
+    ],
+)
+def test_a_command_words_its_refusals_as_a_cell_does(capsys, words, message):
+    assert cli.main(words) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_quoted_word_or_a_variable_is_never_taken_for_a_flag(kernel):
+    kernel.ok("%%workflow\nreturn 1")
+    kernel.ok("word = '--yes'")
+    for typed in ("'--yes'", "$word"):
+        assert "There is no run --yes" in kernel.run(f"%workflow prune {typed}").stderr
+    assert len(wf.runs()) == 1

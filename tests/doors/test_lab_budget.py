@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import workflow_magics as wf
 from workflow_magics.api import flags
+from workflow_magics.api.flags import tokens
 from workflow_magics.budget.axes import AXES
 from workflow_magics.server import cells
 
@@ -133,7 +134,7 @@ _CHANGEABLE = st.sampled_from(["turns", "timeout_ms", "max_usd", "tool_calls", "
 def test_the_cell_then_reads_as_before_but_for_the_changes(pieces, comment, changes):
     def options_of(head):
         line, _, rest = (head + BODY).removeprefix("%%workflow").partition("\n")
-        line, body, _ = flags.continued(line, rest)
+        line, body, _ = tokens.continued(line, rest)
         assert body == BODY[1:]
         return flags.parse(line, {})
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workflow_magics.api import flags, options
+from workflow_magics.api.flags import tokens
 from workflow_magics.errors import Refused
 from workflow_magics.spelling import did_you_mean
 
@@ -37,7 +38,7 @@ class Cell:
 
     @classmethod
     def typed(cls, magic: str, line: str, body: str) -> "Cell":
-        whole, body, moved = flags.continued(line, body)
+        whole, body, moved = tokens.continued(line, body)
         return cls(magic, body, whole, "".join(f"# {each}\n" for each in (f"%%{magic} {line}", *moved)))
 
     @classmethod
@@ -71,13 +72,19 @@ class Cell:
     ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
         """Gives its options and its panel's models. A flag that the caller has replaced need not make sense here."""
         unread = {*replaced, *(_OF_THE_CELL if self.file else ())}
+        parser = parser_of(self.magic)
         try:
-            kept = [each for each in flags.written(self.line) if flags.option_named(each.name) not in unread]
-            line = " ".join(self.line[each.start : each.end] for each in kept)
-            given, panel = flags.parse_with(line, variables, PANEL_FLAGS if self.magic == "fusion" else ())
+            kept = [each for each in tokens.of_line(self.line) if flags.option_named(each.name) not in unread]
+            parsed = parser.parse(kept, variables)
+            given = parsed.options()
         except Refused as error:
             raise (Refused(f"In {self.file}: {error}") if self.file else error) from None
-        return given | dict(self.preset), panel
+        return given | dict(self.preset), {name: parsed.flags[name] for name in parser.own}
+
+
+def parser_of(magic: str) -> flags.Parser:
+    panel = PANEL_FLAGS if magic == "fusion" else ()
+    return flags.Parser(dict.fromkeys(panel, "M"), repeatable=panel)
 
 
 def _invoked(invocation: dict[str, Any], folder: Path) -> Cell:

@@ -10,6 +10,7 @@ from typing import Any
 
 from workflow_magics.api import flags
 from workflow_magics.api.cells import MAX_BYTES
+from workflow_magics.api.flags import tokens
 from workflow_magics.api.options import value_name
 from workflow_magics.api.sources import prompts, saved
 from workflow_magics.api.sources.plans import Plan
@@ -38,7 +39,7 @@ class Draft:
         kept = [(flags.flag(option), value) for option, value in plan.chosen.items() if option not in left_out]
         kept += [(flag, model) for flag, models in plan.panel.items() for model in models]
         line = " ".join(spelled(flag, value, plan.variables) or _unsaveable(flag) for flag, value in kept)
-        in_flags = (flags.variable_name(word) for each in flags.written(line) for word in each.words)
+        in_flags = (tokens.variable_name(word) for each in tokens.of_line(line) for word in each.words)
         self.needs = list(dict.fromkeys([*filter(None, in_flags), *plan.script.needs()]))
         remark = f"  # needs: {', '.join(self.needs)}" if self.needs else ""
         body = cell.body if isinstance(cell.body, str) else json.dumps(cell.body, indent=2, ensure_ascii=False) + "\n"
@@ -87,7 +88,8 @@ def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
     escaped = text.replace('"', '\\"')
     for word in (text, f"'{text}'", f'"{escaped}"', f"\u201c{text}\u201d")[expected == "JSON" :]:
         with contextlib.suppress(Refused):
-            if flags.words(f"{flag} {word}", {}) == [flag, text] and not word.endswith(("\\", '\\"')):
+            read = flags.Parser({flag: "TEXT"}).parse(tokens.of_line(f"{flag} {word}"), {})
+            if read.flags == {flag: text} and not word.endswith(("\\", '\\"')):
                 return f"{flag} {word}"
     return None
 

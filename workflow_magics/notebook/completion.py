@@ -5,9 +5,9 @@ import re
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, completion_matcher
 
 from workflow_magics.api import commands, flags
-from workflow_magics.api.cells import MAGICS, PANEL_FLAGS
+from workflow_magics.api.cells import MAGICS, parser_of
 from workflow_magics.api.sources import prompts, saved
-from workflow_magics.notebook.magics import command_names
+from workflow_magics.notebook.magics import DEFAULTS, command_names
 from workflow_magics.runtime.script.rewrite import GIVEN
 from workflow_magics.runtime.specs.call_options import NAMES
 
@@ -39,10 +39,10 @@ def workflow_matcher(context: CompletionContext) -> SimpleMatcherResult:
 
 def _flags_of(door: str) -> list[str]:
     if command := commands.COMMANDS.get(door):
-        return re.findall(r"--[\w-]+", command.usage) + (flags.all_flags() if "FLAGS" in command.usage else [])
+        return command.parser.names
+    parser = DEFAULTS if door == "defaults" else parser_of(door)
     refused = prompts.BUDGET_OPTIONS if door in prompts.MAGICS else frozenset()
-    own = {"fusion": PANEL_FLAGS, "defaults": ["--reset"]}.get(door, ())
-    return [*own, *(flag for flag in flags.all_flags() if flags.option_named(flag) not in refused)]
+    return [flag for flag in parser.names if flags.option_named(flag) not in refused]
 
 
 def _only(choices: list[str], word: str, kind: str) -> SimpleMatcherResult:

@@ -5,7 +5,7 @@ from typing import Any
 
 from IPython.display import DisplayHandle, display
 
-from workflow_magics.api import commands, flags
+from workflow_magics.api import commands
 from workflow_magics.api.handle import Run
 from workflow_magics.notebook import operators
 from workflow_magics.notebook.host import ShellHost
@@ -22,7 +22,7 @@ _widgets: deque[tuple[Any, DisplayHandle]] = deque()
 
 
 def dispatch(host: ShellHost, name: str, line: str) -> None:
-    shown = commands.execute(name, flags.words(line, host.variables()))
+    shown = commands.execute(name, line, variables=host.variables())
     if host.in_kernel and shown.run:
         _explore(shown.run, shown.text, watched=host.mode() == "interactive")
     elif host.in_kernel and shown.prediction:

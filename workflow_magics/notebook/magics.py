@@ -11,6 +11,7 @@ from IPython.core.magic import no_var_expand
 
 from workflow_magics.api import commands, flags, launch, saving
 from workflow_magics.api.cells import Cell
+from workflow_magics.api.flags import tokens
 from workflow_magics.api.sources import plans, prompts, saved
 from workflow_magics.errors import Refused, refuse_all
 from workflow_magics.notebook import bridge, explore, help, live
@@ -19,6 +20,8 @@ from workflow_magics.notebook.host import ShellHost
 from workflow_magics.runtime.interrupts import wait_in_foreground
 from workflow_magics.spelling import did_you_mean
 from workflow_magics.views import text
+
+DEFAULTS = flags.Parser({"--reset": ""})
 
 # The report shows only the beginning of a longer one.
 _LONG_ANSWER = 600
@@ -72,11 +75,11 @@ class WorkflowMagics:
     async def run_saved(self, line: str) -> Any:
         host, rest = self._host, _first_word(line)[1]
         with _as_usage_error():
-            first = next(flags.written(rest), None)
+            first = next(tokens.of_line(rest), None)
             if first is None or first.name or len(first.words) > 1:
                 names = f"Saved here: {', '.join(saved.names())}" if saved.names() else "Save a cell with --save NAME"
                 raise Refused(f"%workflow run takes a saved workflow's name, and then flags. {names}.")
-            [name] = flags.words(rest[: first.end], host.variables())
+            name = flags.word_value(first.words[0], host.variables())
             given = flags.parse(rest[first.end :], host.variables())
             plan = plans.of_cell(saved.find(name), host.variables(), given, host.defaults)
             plans.check_names(plan)
@@ -117,10 +120,10 @@ class WorkflowMagics:
             shown = [saving.spelled(flag, value, host.variables()) or f"{flag} {value}" for flag, value in named]
             print(" ".join(shown) or "No defaults are set.")
             return
-        reset = _first_word(line)[0] == "--reset"
-        given = flags.parse(_first_word(line)[1] if reset else line, host.variables())
+        parsed = DEFAULTS.parse(tokens.of_line(line), host.variables())
+        given = parsed.options()
         refuse_all([f"{flags.flag(name)} is for one cell, not a default." for name in _FOR_ONE_CELL if name in given])
-        host.defaults = plans.over({} if reset else host.defaults, given)
+        host.defaults = plans.over({} if "--reset" in parsed.flags else host.defaults, given)
 
 
 def _first_word(line: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import DisplayHandle, display
 
 from workflow_magics.analysis.what_if import Prediction, afresh, predict, rounded, with_range
-from workflow_magics.api.commands.parsing import Shown
+from workflow_magics.api.commands.base import Shown
 from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.ledger import POLICIES
 from workflow_magics.records.events import Carried

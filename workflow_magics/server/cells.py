@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from workflow_magics.api import flags, options
+from workflow_magics.api.flags import tokens
+from workflow_magics.api.flags.editing import FlagsLine
 from workflow_magics.api.options import Options
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
-from workflow_magics.server.flags_line import FlagsLine
 
 _TAKE_A_BUDGET = ("workflow", "taskflow")
 _GROUPS = {Options.model_fields[axis].title for axis in AXES}
@@ -48,9 +49,9 @@ def _problem(name: str, value: str) -> str:
     flag = flags.flag(name)
     typed = f"{flag} {value}"
     try:
-        if next(flags.written(typed)).end < len(typed) or value.endswith("\\") or len(value.splitlines()) > 1:
+        if next(tokens.of_line(typed)).end < len(typed) or value.endswith("\\") or len(value.splitlines()) > 1:
             return f"{flag} takes one value. Put other flags in their own fields."
-        if not flags.is_variable(value):  # only the kernel knows what that holds
+        if not tokens.variable_name(value):  # only the kernel knows what that holds
             flags.parse(typed, {})
     except Refused as refusal:
         return str(refusal)
@@ -58,6 +59,6 @@ def _problem(name: str, value: str) -> str:
 
 
 def _note(line: FlagsLine) -> str:
-    if flags.is_variable(variable := line.get("budget")):
+    if tokens.variable_name(variable := line.get("budget")):
         return f"This cell also has --budget {variable}. Set no axis here that is in it, or the run will be refused."
     return ""

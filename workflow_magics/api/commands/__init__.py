@@ -7,26 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Command, Given, Shown
-from workflow_magics.api.commands.parsing import path as path
+from workflow_magics.api.commands.base import Command, Given, Shown
 from workflow_magics.api.commands.show import show
-from workflow_magics.api.handle import Run as Run
+from workflow_magics.api.flags import Variables, tokens
 from workflow_magics.api.options import deployment
-from workflow_magics.budget.quantities import parse_count as parse_count
 from workflow_magics.errors import Refused
 from workflow_magics.records import batches, sizes
 from workflow_magics.records.store import Store
-from workflow_magics.spelling import counted as counted
-from workflow_magics.views import render as render
-from workflow_magics.views import runs
-from workflow_magics.views import text as text
+from workflow_magics.spelling import counted
+from workflow_magics.views import runs, text
 
 
-def execute(name: str, words: Sequence[Any], door: str = "%workflow") -> Shown:
+def execute(name: str, typed: str | Sequence[Any], door: str = "%workflow", variables: Variables = None) -> Shown:
+    """Runs a command on a shell's words, or on a magic's line with the notebook's `variables`."""
     command = COMMANDS[name]
-    if any(isinstance(word, str) and word in ("--help", "-h") for word in words):
+    written = list(tokens.of_line(typed) if isinstance(typed, str) else tokens.of_shell(typed))
+    if any(each.name in ("--help", "-h") for each in written):
         return Shown(f"{door} {command.usage} [--store DIR]\n{command.summary}")
-    return command.run(command.parse(words, door))
+    return command.run(command.given(command.parser.parse(written, variables), door))
 
 
 def _runs(given: Given) -> Shown:
@@ -42,8 +40,10 @@ def _about_batches(store: Store) -> list[str]:
         pending = batches.unfinished(store)
     except Refused as error:  # which should not hide the runs
         return [str(error)]
+    if not pending:
+        return []
     left_by = text.line(", ".join(dict.fromkeys(batch.run for batch in pending)), 200)
-    return [f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {left_by}."] * bool(pending)
+    return [f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {left_by}."]
 
 
 def _diff(given: Given) -> Shown:
@@ -58,7 +58,7 @@ def _diff(given: Given) -> Shown:
 def _what_if(given: Given) -> Shown:
     from workflow_magics.api.commands.what_if import what_if
 
-    return what_if(given, COMMANDS["whatif"].usage)
+    return what_if(given)
 
 
 def _cancel(given: Given) -> Shown:
@@ -88,7 +88,7 @@ COMMANDS = {
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
-    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
+    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if, range(2)),
     "cancel": Command(
         "cancel [RUN] [--reason TEXT] [--forget]",
         "Stop a run, here or in another process, and cancel its batches",

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Given, Shown
+from workflow_magics.api.commands.base import Given, Shown
 from workflow_magics.api.handle import Run
 from workflow_magics.api.host import Host
 from workflow_magics.api.options import deployment

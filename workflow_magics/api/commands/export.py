@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Given, Shown, path
+from workflow_magics.api.commands.base import Given, Shown, path
 from workflow_magics.errors import Refused
 from workflow_magics.records import export as exporting
 from workflow_magics.records.state import RunState

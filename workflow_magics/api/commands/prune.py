@@ -12,7 +12,7 @@ from typing import Any
 from workflow_magics.analysis.losses import losses
 from workflow_magics.analysis.superseded import superseded
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Given, Shown
+from workflow_magics.api.commands.base import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused

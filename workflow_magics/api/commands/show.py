@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Given, Shown, path
+from workflow_magics.api.commands.base import Given, Shown, path
 from workflow_magics.api.handle import Run
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused

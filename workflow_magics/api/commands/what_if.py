@@ -2,18 +2,15 @@
 
 from workflow_magics.analysis.what_if import alternatives, predict, wider, with_range
 from workflow_magics.api import flags, lookup
-from workflow_magics.api.commands.parsing import Given, Shown
+from workflow_magics.api.commands.base import Given, Shown
 from workflow_magics.api.interruptible import interruptibly
 from workflow_magics.api.what_if import terms
-from workflow_magics.errors import Refused
 from workflow_magics.views.predictions import what_if as view
 
 
-def what_if(given: Given, usage: str) -> Shown:
-    asked, names = flags.unchecked(given.words)
-    if len(names) > 1:
-        raise Refused(f"That is too many runs. Usage: {given.door} {usage}")
-    run = lookup.load(*names, store=given.store)
+def what_if(given: Given) -> Shown:
+    asked = {flag: value for flag, value in given.flags.items() if flag != "--store"}
+    run = lookup.load(*given.words, store=given.store)
     state, own = run.state, terms(run.state, run.path, asked, flags.flag)
 
     def played() -> Shown:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from workflow_magics.api import flags, options
+from workflow_magics.api.flags import tokens
 from workflow_magics.errors import Refused
 
 _HEAD = re.compile(r"(?P<magic>(?:\s*#.*\n)*\s*%%(?P<name>\w+))(?P<flags>(?:.*\\[^\S\n]*\n)*[^\r\n]*)")
@@ -46,7 +47,7 @@ class FlagsLine:
 
     def add(self, text: str) -> None:
         """Adds text after the last flag, and so before a comment."""
-        end = max((each.end for each in flags.written(self._joined)), default=0)
+        end = max((each.end for each in tokens.of_line(self._joined)), default=0)
         self._splice(end, end, f" {text}")
 
     def remove(self, option: str) -> None:
@@ -59,8 +60,8 @@ class FlagsLine:
         """Gives the flags as one line, with everything at the position that it has in the text."""
         return _CONTINUATION.sub(lambda found: " " * len(found[0]), self._text)
 
-    def _written(self, option: str) -> list[flags.Written]:
-        return [each for each in flags.written(self._joined) if flags.option_named(each.name) == option]
+    def _written(self, option: str) -> list[tokens.Written]:
+        return [each for each in tokens.of_line(self._joined) if flags.option_named(each.name) == option]
 
     def _members(self, option: str) -> Iterator[re.Match[str]]:
         for budget in self._written("budget"):
@@ -77,7 +78,7 @@ class FlagsLine:
             else:
                 self._cut(next(each for each in self._written("budget") if each.end >= member.end()))
 
-    def _cut(self, flag: flags.Written) -> None:
+    def _cut(self, flag: tokens.Written) -> None:
         """Removes a flag and the space before it, unless that is the indent of a line that goes on."""
         start, end = len(self._joined[: flag.start].rstrip()), flag.end
         if "\n" in self._text[start : flag.start] and (gap := re.match(r"[ \t]+(?=[^\s\\])", self._text[end:])):
