@@ -6,12 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 from workflow_magics.identity.edits import Watched
 from workflow_magics.identity.functions import Describer
-from workflow_magics.identity.hashing import NotData
-from workflow_magics.identity.released import Released
 
 
 class Scheme(Protocol):
-    """One way to hash the things that are not JSON. Today's gives none of the hashes that the first release's did."""
+    """One way to hash the things that are not JSON. No two schemes give the same hash."""
 
     def function(self, function: Any) -> str:
         """Hashes a function's source, less comments and layout, and the data that it was built with."""
@@ -56,11 +54,3 @@ class Fingerprint:
     def digest(self) -> str:
         """Its digest when it was first asked for."""
         return self.read().now
-
-    @functools.cached_property
-    def released(self) -> str:
-        """The digest that the first release gave it. It is empty if that release refused it."""
-        try:
-            return self.describe(Released())
-        except NotData:
-            return ""

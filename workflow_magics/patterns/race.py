@@ -14,6 +14,7 @@ from workflow_magics.runtime.branches.branch import UNNAMED, Branch
 from workflow_magics.runtime.branches.context import adjusted, call_context, observed
 from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches
 from workflow_magics.runtime.primitives.group import ArgumentCheck, Group
+from workflow_magics.runtime.replay.lookup import past_winners
 
 
 class Winner(NamedTuple):
@@ -63,7 +64,7 @@ class _Race:
         self._request = fingerprint.read().first  # an edit in place must not cost the winner its place
         self._position = f"{parent.position}#{parent.ordinal(self._request)}"
         replays = self._run.state.start.replay != "fresh" and not call_context().fresh
-        self._favourites = self._past_winners(parent, fingerprint) if replays else []
+        self._favourites = past_winners(parent, self._request, self._position, fingerprint) if replays else []
         self._successes: dict[int, Any] = {}
         self._made_calls: set[int] = set()
         self._winner: Winner | None = None
@@ -74,14 +75,6 @@ class _Race:
     async def run(self) -> Winner | None:
         await self._group.run()
         return self._winner
-
-    def _past_winners(self, parent: Branch, fingerprint: Fingerprint) -> list[int]:
-        samples = self._shared.samples
-        winners = samples.past_winners(self._request, self._position)
-        if samples.has_released and (released := fingerprint.released) != self._request:
-            position = f"{parent.position}#{parent.ordinal(released)}"
-            return winners or samples.past_winners(released, position)
-        return winners
 
     async def _compete(self, index: int) -> None:
         try:

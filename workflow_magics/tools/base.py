@@ -15,7 +15,7 @@ from workflow_magics.attachments import Attachment
 from workflow_magics.attachments.binary import without_binary
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
-from workflow_magics.identity import Fingerprint, function_name, released
+from workflow_magics.identity import Fingerprint, function_name
 from workflow_magics.identity.schemas import tool_definition
 from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.tools.executor import EXECUTOR, is_async
@@ -55,10 +55,6 @@ class Tool(Protocol):
     def recorded_name(self, digest: str) -> str:
         """Gives the name that a setup lists it under, when this is its digest."""
         return self.name
-
-    def released_digest(self) -> str:
-        """Gives the digest that the first release would have given it in this call."""
-        return self.fingerprint.released
 
     async def open(self) -> None:
         """Connects to its server, if it has one. Raises `CannotStart`."""
@@ -130,9 +126,6 @@ class FunctionTool(Tool):
     @property
     def required(self) -> list[str]:
         return list(self._described.function_schema.json_schema.get("required", ()))
-
-    def released_digest(self) -> str:
-        return released.function_digest(self._function)
 
     def offers(self, name: str) -> bool:
         return name == self.name

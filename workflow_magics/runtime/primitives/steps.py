@@ -14,7 +14,7 @@ from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted
-from workflow_magics.runtime.replay import checks, matching
+from workflow_magics.runtime.replay import checks, lookup, matching
 from workflow_magics.runtime.specs.digests import Digests
 
 
@@ -26,12 +26,13 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     """
     branch = await enter("wf.step()")
     try:
-        digests = _digests(branch, fn, args, keywords, key)
+        fingerprint = _fingerprint(fn, args, keywords, key)
+        digests = Digests(*fingerprint.read())
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")
     context, mode = call_context(), branch.run.state.start.replay
-    match = matching.find(branch, digests)
+    match = lookup.look_up_step(branch, digests, fingerprint)
     recorded = match.recorded
     if not recorded or mode == "fresh" or context.fresh or checks.expired(branch, recorded, context.max_age):
         match, recorded = matching.pass_over(branch, digests, match), None
@@ -61,15 +62,14 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     return to_json(event.value)  # a copy, which the script may change
 
 
-def _digests(branch: Branch, fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> Digests:
+def _fingerprint(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any], key: Any) -> Fingerprint:
     if not callable(fn):
         raise Refused(f"takes a function and then its arguments, as in wf.step(load, path) (got {reprlib.repr(fn)}).")
     try:
         key = to_json(key, "key")
     except NotJson as error:
         raise Refused(f"needs JSON as its key: {error}") from None
-    fingerprint = Fingerprint(lambda scheme: digest("step", scheme.call(fn, args, keywords), key))
-    return Digests(*fingerprint.read(), fingerprint.released if branch.shared.samples.has_released else None)
+    return Fingerprint(lambda scheme: digest("step", scheme.call(fn, args, keywords), key))
 
 
 async def _run_fresh(branch: Branch, event: events.Step, work: Callable[[], Any]) -> None:

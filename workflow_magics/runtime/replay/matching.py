@@ -19,9 +19,12 @@ class Match:
     inherited: str | None = None  # the first release's digest, if the record is still filed under that
 
 
-def find(branch: Branch, digests: Digests) -> Match:
-    """Takes a sample for one more such request in this branch. An answer from before an edit in place will do."""
-    samples, released = branch.shared.samples, digests.released
+def find(branch: Branch, digests: Digests, released: str | None) -> Match:
+    """Takes a sample for one more such request in this branch.
+
+    An answer from before an edit in place will do, as will one under the digest that an earlier release gave it.
+    """
+    samples = branch.shared.samples
     # Branches are named by their first request, so they keep the names that the older records have for them.
     position = branch.position_of(released if released and samples.inherit(digests.first, released) else digests.first)
     if digests.now == digests.first:

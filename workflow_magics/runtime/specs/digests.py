@@ -8,11 +8,9 @@ from workflow_magics.identity.edits import Watched
 class Digests(NamedTuple):
     """A request's digests. A fresh answer is filed under `now`.
 
-    `first` differs if its functions' `data` was edited in place since this kernel first saw it. `released` is what
-    the first release filed it under, and is given only if the store has such records.
+    `first` differs if its functions' `data` was edited in place since this kernel first saw it.
     """
 
     now: str
     first: str
     data: tuple[Watched, ...] = ()
-    released: str | None = None

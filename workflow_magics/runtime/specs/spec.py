@@ -181,15 +181,12 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
     now = first = _request(_setup(prompt, model.now, present, matched) if given else setup, prompt, key)
     if not (provider.fingerprint or tools or given):
         return setup, Digests(now, now)
-    data, edited, released = model.data, model.now != model.first, None
+    data, edited = model.data, model.now != model.first
     for tool in tools:
         data, edited = data + tool.data, edited or tool.now != tool.first
     if edited:
         first = _request(_setup(prompt, model.first, [tool.first for tool in tools], matched), prompt, key)
-    if branch.shared.samples.has_released:
-        was = provider.fingerprint.released if provider.fingerprint else provider.identity
-        released = _request(_setup(prompt, was, [tool.released_digest() for tool in prompt.tools], given), prompt, key)
-    return setup, Digests(now, first, data, None if released == first else released)
+    return setup, Digests(now, first, data)
 
 
 def _request(setup: str, prompt: Prompt, key: Any) -> str:
