@@ -3,6 +3,7 @@
 import asyncio
 import reprlib
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 from pydantic import ValidationError
 
@@ -28,6 +29,37 @@ class CallFailed(Exception):
 
 class Halt(asyncio.CancelledError):
     """Ends a branch or the script. As a cancellation it passes through `except Exception`."""
+
+
+class Option(NamedTuple):
+    """An option that a message names, perhaps with an example of its value."""
+
+    name: str
+    example: str = ""
+
+    def as_flag(self) -> str:
+        return f"--{self.name.replace('_', '-')} {self.example}".rstrip()
+
+
+class Advice(str):
+    """A message that names options. It reads with their flags, and `spelled` gives it for another door.
+
+    To add words, make another `Advice` with this as a part, since an f-string keeps only the flags.
+    """
+
+    _parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        advice = super().__new__(cls, "".join(spelled(part, Option.as_flag) for part in parts))
+        advice._parts = parts
+        return advice
+
+
+def spelled(message: str | Option, spell: Callable[[Option], str]) -> str:
+    """Gives a message with each option that it carries as `spell` writes it."""
+    if isinstance(message, Advice):
+        return "".join(spelled(part, spell) for part in message._parts)
+    return spell(message) if isinstance(message, Option) else message
 
 
 def refuse_all(problems: list[str]) -> None:

@@ -53,6 +53,10 @@ class AskAnotherWay(ChildFailed):
 class CannotStart(Exception):
     """No child on this model can work until the user changes something, so the run ends."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message  # which is an `Advice` if it names a model's options
+
     @property
     def sentence(self) -> str:
         return str(self) if str(self).endswith((".", "?")) else f"{self}."

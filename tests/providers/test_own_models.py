@@ -88,6 +88,14 @@ async def test_advice_names_its_own_options(server, options, flags, said):
     assert (said in run.error, server.requests) == (True, [])
 
 
+async def test_advice_is_spelled_for_the_door_and_a_servers_own_words_are_left_alone(server):
+    server.respond = lambda _: Say(status=404, raw='{"error": {"message": "Start me with --model NAME"}}')
+    by_flags = await wf.run(rows(1), model="small", base_url=server.url)
+    its_own = await wf.run(rows(1), model=wf.Model("small", base_url=server.url))
+    assert "Check --model and --base-url (HTTP 404: Start me with --model NAME" in by_flags.error
+    assert "Check wf.Model(name=…) and wf.Model(base_url=…) (HTTP 404: Start me with --model NAME" in its_own.error
+
+
 @pytest.mark.parametrize(
     ("name", "options", "said"),
     [

@@ -11,6 +11,7 @@ from workflow_magics.attachments import Attachment
 from workflow_magics.budget.pacing.allowances import Allowance
 from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint
 from workflow_magics.providers.reuse import Reuse
@@ -22,7 +23,7 @@ from workflow_magics.tools.base import Tool, ToolCall, ToolResult
 # What a child is told between requests: nothing at first, then tool results or a correction.
 Feedback = Sequence[ToolResult] | str | None
 
-NEEDS_PRICE = "Give one with --price IN/OUT, in USD per million tokens"
+NEEDS_PRICE = Advice("Give one with ", Option("price", "IN/OUT"), ", in USD per million tokens")
 
 
 class Message(NamedTuple):

@@ -1,7 +1,6 @@
 """`wf.Model`: a model with a server, key, price and limits of its own."""
 
 import functools
-import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
@@ -9,13 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationErr
 from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.quantities import Count, parse_price
 from workflow_magics.budget.usage import Price
-from workflow_magics.errors import refuse_all, validation_problems
+from workflow_magics.errors import Option, refuse_all, spelled, validation_problems
+from workflow_magics.failures import CannotStart
 from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.providers.options import KeyVariable, Settings, Url
 from workflow_magics.records import keys
 from workflow_magics.spelling import did_you_mean
-
-_FLAG = re.compile(r"--(base-url|api-key-env|price|model)\b( IN/OUT| 0/0)?")
 
 
 class Model(BaseModel):
@@ -79,15 +77,15 @@ class Model(BaseModel):
     __str__ = __repr__
 
 
-def in_its_words(advice: str, name: str = "") -> str:
-    """Rewrites advice about the run's flags for a `wf.Model`, which they do not reach, and names the model."""
+def with_keywords(error: CannotStart, name: str = "") -> CannotStart:
+    """Gives an error as it applies to the `wf.Model` of this name, which the run's flags do not reach."""
+    message = spelled(error.message, _as_keyword)
+    return CannotStart(message if name in message else f"for {name}, {message}")
 
-    def keyword(flag: re.Match[str]) -> str:
-        value = f'"{flag[2].strip()}"' if flag[2] else "…"
-        return "the model's name" if flag[1] == "model" else f"wf.Model({flag[1].replace('-', '_')}={value})"
 
-    advice = _FLAG.sub(keyword, advice.replace(", or try --model sim", ""))
-    return advice if name in advice else f"for {name}, {advice}"
+def _as_keyword(option: Option) -> str:
+    keyword = "name" if option.name == "model" else option.name
+    return f'wf.Model({keyword}="{option.example}")' if option.example else f"wf.Model({keyword}=…)"
 
 
 def _unknown(option: str) -> str:

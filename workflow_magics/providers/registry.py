@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.axes import OutputLimit
 from workflow_magics.budget.usage import Price
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.once import in_a_thread
 from workflow_magics.providers.agents.coding.models import CodingModel, model_behind
@@ -22,7 +23,7 @@ from workflow_magics.providers.http.endpoint import Endpoint, destination
 from workflow_magics.providers.local.command import COMMAND, CommandProvider
 from workflow_magics.providers.local.function import FunctionProvider, check_signature
 from workflow_magics.providers.local.sim import Sim, SimProvider
-from workflow_magics.providers.model import Model, in_its_words
+from workflow_magics.providers.model import Model, with_keywords
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.store import Store
 from workflow_magics.tools.base import FunctionTool, Reads, Tool, is_toolset
@@ -37,6 +38,11 @@ _Made = SimProvider | Priced
 NO_MODEL = (
     "no model was chosen. Use --model sim to try it for free, or a real one such as "
     "--model openai:gpt-6-luna. `%workflow defaults --model …` or WORKFLOW_MODEL sets one for later cells"
+)
+_HOW_TO_NAME = Advice(
+    "as in openai:gpt-6-luna. For a server of your own add ",
+    Option("base_url"),
+    ", and for a model in a notebook variable write $variable",
 )
 
 
@@ -117,7 +123,7 @@ class Providers:
         try:
             provider = self._for_this_run(alone._make(model.name, None))
         except CannotStart as error:
-            raise CannotStart(in_its_words(str(error))) from None
+            raise with_keywords(error) from None
         provider.pool, provider.limits, provider.settings = provider.name, model.limits, model.settings
         return provider
 
@@ -161,9 +167,8 @@ class Providers:
         if endpoint and self._same_vendor(coding.hosted or ""):
             endpoint = replace(endpoint, api_key_env=self.api_key_env)
         elif own and self.api_key_env:
-            raise CannotStart(
-                f"--api-key-env needs to know whose key it is. Write {coding.program.scheme}://VENDOR/MODEL"
-            )
+            fix = f"Write {coding.program.scheme}://VENDOR/MODEL"
+            raise CannotStart(Advice(Option("api_key_env"), f" needs to know whose key it is. {fix}"))
         return CodingProvider(coding, endpoint, self._pricing(coding.hosted or coding.name, own=own), self.keys)
 
     def _for_name(self, name: str, pricing: Pricing) -> _Made:
@@ -203,10 +208,7 @@ class Providers:
     def _endpoint(self, name: str) -> Endpoint:
         endpoint = Endpoint.parse(name, self.base_url)
         if not endpoint.provider or not endpoint.model:
-            raise CannotStart(
-                f"the model {name!r} needs a provider and a name, as in openai:gpt-6-luna. For a server of "
-                "your own add --base-url, and for a model in a notebook variable write $variable"
-            )
+            raise CannotStart(Advice(f"the model {name!r} needs a provider and a name, ", _HOW_TO_NAME))
         if not self.base_url:
             _check_registered(endpoint.provider)
         return replace(endpoint, api_key_env=self.api_key_env) if self._same_vendor(name) else endpoint

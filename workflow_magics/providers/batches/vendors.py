@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.providers.batches.base import BatchApi
 from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.records.keys import Keys
@@ -31,9 +32,11 @@ def api_of(model: "Model", source: "Endpoint | Model", keys: Keys) -> BatchApi:
 
 
 def no_batches(name: str) -> str:
-    return (
-        f"--batch needs a model with a batch API, and {name} has none. Name one as openai:NAME or anthropic:NAME (with "
-        "--base-url, openai-responses:NAME or anthropic:NAME), or drop --batch"
+    return Advice(
+        f"--batch needs a model with a batch API, and {name} has none. Name one as openai:NAME or anthropic:NAME ",
+        "(with ",
+        Option("base_url"),
+        ", openai-responses:NAME or anthropic:NAME), or drop --batch",
     )
 
 

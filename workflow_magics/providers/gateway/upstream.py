@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 import httpx2
 from pydantic_ai import exceptions
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.gateway.server import FREE_ROUTES, Incoming, Response, refusal
 from workflow_magics.providers.hosted.chat import Shared
@@ -34,10 +35,9 @@ async def forward_free(incoming: Incoming, shared: Shared) -> Response:
 def check_reachable(shared: Shared, name: str) -> None:
     """Raises `CannotStart` unless the model's client is one that can send the gateway's protocols."""
     if len(shared.members) > 1 or not _sdk_of(shared):
-        raise CannotStart(
-            f"the gateway speaks OpenAI's and Anthropic's protocols, and {name} is reached by another. "
-            "Name its vendor's OpenAI-compatible address with --base-url, or use a pydantic-ai Agent"
-        )
+        why = f"the gateway speaks OpenAI's and Anthropic's protocols, and {name} is reached by another. "
+        fix = Advice("Name its vendor's OpenAI-compatible address with ", Option("base_url"))
+        raise CannotStart(Advice(why, fix, ", or use a pydantic-ai Agent"))
 
 
 def _sdk_of(shared: Shared) -> str | None:

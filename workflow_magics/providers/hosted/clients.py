@@ -12,6 +12,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.hosted.plain import read_plain_replies
 from workflow_magics.providers.http.endpoint import Endpoint
@@ -36,8 +37,10 @@ def provider_class(name: str) -> Any:
     try:
         return infer_provider_class(name)
     except ValueError:
-        hint = did_you_mean(name, _COMMON_PROVIDERS) or " For a server of your own, add --base-url."
-        raise CannotStart(f'no subagent provider registered for "{name}".{hint}') from None
+        hint = did_you_mean(name, _COMMON_PROVIDERS) or Advice(
+            " For a server of your own, add ", Option("base_url"), "."
+        )
+        raise CannotStart(Advice(f'no subagent provider registered for "{name}".', hint)) from None
     except ImportError as error:
         raise CannotStart(f'the provider "{name}" needs a package that is not installed: {error}') from None
 
@@ -54,7 +57,9 @@ def import_sdk(endpoint: Endpoint) -> None:
 def build_model(endpoint: Endpoint) -> Model:
     key = None
     if endpoint.api_key_env and not (key := _key_in(endpoint.api_key_env)):
-        raise CannotStart(f"the variable {endpoint.api_key_env}, named by --api-key-env, is not set")
+        raise CannotStart(
+            Advice(f"the variable {endpoint.api_key_env}, named by ", Option("api_key_env"), ", is not set")
+        )
     try:
         provider = _own_server(endpoint, key or _NO_KEY) if endpoint.base_url else _vendor(endpoint, key)
         model = infer_model(f"{endpoint.provider}:{endpoint.model}", lambda _: provider)
@@ -99,10 +104,8 @@ def _vendor(endpoint: Endpoint, key: str | None) -> Provider[Any]:
     make = provider_class(name)
     variables = make.credential_env_vars
     key = key or next(filter(None, map(_key_in, variables)), None)
-    needs_key = CannotStart(
-        f"{endpoint.name} needs a key. Set {' or '.join(variables)}, "
-        "name another variable with --api-key-env, or try --model sim"
-    )
+    instead = Advice("name another variable with ", Option("api_key_env"), ", or try ", Option("model", "sim"))
+    needs_key = CannotStart(Advice(f"{endpoint.name} needs a key. Set {' or '.join(variables)}, ", instead))
     if not key and any(variable in os.environ for variable in variables):  # set, but blank
         raise needs_key
     arguments = {"api_key": key} if key else {}

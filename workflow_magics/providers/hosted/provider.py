@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from workflow_magics.budget import prices
+from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, Scheme, digest
 from workflow_magics.once import in_a_thread
@@ -46,7 +47,7 @@ class HostedProvider(Priced):
 
     def unmeasured(self, axis: str) -> str | None:
         if axis == "maxUSD" and not (self._tariff or self._resends_unseen or self.pool in _REPORT_COST):
-            return f"{self.name} has no known price. {NEEDS_PRICE}"
+            return Advice(f"{self.name} has no known price. ", NEEDS_PRICE)
         return self._resends_unseen
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:

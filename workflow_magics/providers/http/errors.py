@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_ai import exceptions
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, ChildFailed, LimitRefused, Throttled, Unavailable
 from workflow_magics.records.keys import Keys
 
@@ -17,9 +18,9 @@ _THROTTLING = (429, 503, 529)
 _GAVE_UP_WAITING = (408, 502, 504, 524)  # the model behind the gateway may have gone on to finish
 _INVALID = (400, 413, 422)
 
-_KEY = "the key was rejected. Check it, or name another with --api-key-env"
+_KEY = Advice("the key was rejected. Check it, or name another with ", Option("api_key_env"))
 _QUOTA = "the account's quota or credit is spent. Add to it, or use another model"
-_MODEL = "the model was not found. Check --model and --base-url"
+_MODEL = Advice("the model was not found. Check ", Option("model"), " and ", Option("base_url"))
 _CERTIFICATE = (
     "the server's certificate is not trusted. If a private authority signed it, set SSL_CERT_FILE to a PEM file "
     "that holds that authority's certificate"
@@ -89,7 +90,7 @@ def translated(error: Exception, url: str | None, keys: Keys) -> ChildFailed | C
     if status == 403 and _MODERATED.search(said):
         return ChildFailed("provider-error", detail, billed=False)
     if advice := _fault(error, status, said):
-        return CannotStart(f"{advice} ({detail})")
+        return CannotStart(Advice(advice, f" ({detail})"))
     if status:
         return _by_status(error, status, said, detail)
     if refused_unsent(error):

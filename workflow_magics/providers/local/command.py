@@ -8,6 +8,7 @@ import shutil
 from typing import Any
 
 from workflow_magics.budget.usage import Price
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Prompt
@@ -39,9 +40,9 @@ class CommandProvider(TextProvider):
         if needed in self._reports or ("tokens" in self._reports and self._price):
             return None
         if "tokens" in self._reports:
-            return f"{self.name} reports tokens, but has no price. {NEEDS_PRICE}"
-        other = ", or cli+tokens:// with --price" if needed == "cost" else ""
-        return f"{self.name} does not report {needed}. Have it print a JSON result, and write cli+{needed}://{other}"
+            return Advice(f"{self.name} reports tokens, but has no price. ", NEEDS_PRICE)
+        why = f"{self.name} does not report {needed}. Have it print a JSON result, and write cli+{needed}://"
+        return Advice(why, ", or cli+tokens:// with ", Option("price")) if needed == "cost" else why
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         if not isinstance(self._workers, Cluster) and not shutil.which(self._words[0]):

@@ -11,6 +11,7 @@ from workflow_magics.answers.reasoning import part_reasoning
 from workflow_magics.budget.prices import cost_at, reported_cost
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, failure_of
 from workflow_magics.identity import Fingerprint, function_name
 from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Turn
@@ -52,11 +53,9 @@ class FunctionProvider(TextProvider):
         returns = inspect.signature(self._function).return_annotation
         if returns is Reply or (isinstance(returns, str) and returns.strip("'\"").rpartition(".")[2] == "Reply"):
             return None
-        figures = "cost, or its tokens and give --price" if axis == "maxUSD" else "tokens"
-        return (
-            f"{self.name} does not say that it reports usage. "
-            f"Annotate it `-> wf.Reply`, and have it return a wf.Reply with its {figures}"
-        )
+        figures = Advice("cost, or its tokens and give ", Option("price")) if axis == "maxUSD" else "tokens"
+        fix = Advice("Annotate it `-> wf.Reply`, and have it return a wf.Reply with its ", figures)
+        return Advice(f"{self.name} does not say that it reports usage. ", fix)
 
     def open(self, prompt: Prompt, sample: int, failures: int) -> Conversation:
         return TextConversation(functools.partial(self._workers.run, self._function), prompt, self._price)

@@ -17,7 +17,7 @@ from workflow_magics.answers.examples import example
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import CountOrZero
 from workflow_magics.budget.usage import Bound, Price, Usage
-from workflow_magics.errors import refuse_all, validation_problems
+from workflow_magics.errors import Advice, refuse_all, validation_problems
 from workflow_magics.failures import ChildFailed, failure_of
 from workflow_magics.identity import Fingerprint, digest
 from workflow_magics.providers.agents.workspaces.workplace import write_files
@@ -89,7 +89,7 @@ class SimProvider(Provider):
         self._sim = self._sim.model_copy(update={"latency": 0, "edits": None})
 
     def unmeasured(self, axis: str) -> str | None:
-        return f"this Sim has no price. {NEEDS_PRICE}" if axis == "maxUSD" and not self._price else None
+        return Advice("this Sim has no price. ", NEEDS_PRICE) if axis == "maxUSD" and not self._price else None
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
         return cost_at(self._price, input_tokens, output_tokens)

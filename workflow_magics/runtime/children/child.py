@@ -18,7 +18,7 @@ from workflow_magics.errors import Halt
 from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Unavailable
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
-from workflow_magics.providers.model import in_its_words
+from workflow_magics.providers.model import with_keywords
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children import streams
@@ -394,7 +394,7 @@ class Child:
     def _fail_run(self, error: CannotStart) -> str:
         """Ends the run, since its model cannot work, and gives the reason."""
         provider = self._spec.provider
-        error = CannotStart(in_its_words(str(error), provider.name)) if provider.limits else error
+        error = with_keywords(error, provider.name) if provider.limits else error
         self._run.fail(cannot_start(error))
         return str(error)
 

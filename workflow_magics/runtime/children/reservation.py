@@ -9,6 +9,7 @@ from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.output_limit import FittedLimit, FixedLimit
 from workflow_magics.budget.usage import NOTHING, UNKNOWN, Bill, Bound, Charge, Usage
+from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
@@ -90,7 +91,7 @@ class Reservation:
         gate, provider = self._gate, self._spec.provider
         for axis in gate.capped_axes:
             if problem := provider.unmeasured(axis):
-                raise CannotStart(f"{axis} cannot be enforced: {problem}")
+                raise CannotStart(Advice(f"{axis} cannot be enforced: ", problem))
         if gate.policy == "hard" and not all(worst.on(axis).is_finite() for axis in gate.capped_axes):
             why = f": {self.bound.unbounded}" if self.bound.unbounded else ""
             fix = "Use" if why or "max_output_tokens" in provider.lacks else "Give --max-output-tokens a number, or use"

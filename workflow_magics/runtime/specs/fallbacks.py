@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from workflow_magics.answers.contracts import TEXT
+from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Prompt
-from workflow_magics.providers.model import in_its_words
+from workflow_magics.providers.model import with_keywords
 from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.runtime.branches.branch import Branch
@@ -48,12 +49,12 @@ async def check(branch: Branch, spec: CallSpec) -> None:
                 await provider.check_files(files)
             for axis in spec.context.gate.capped_axes:
                 if problem := provider.unmeasured(axis):
-                    raise CannotStart(f"{axis} cannot be enforced: {problem}")
+                    raise CannotStart(Advice(f"{axis} cannot be enforced: ", problem))
             if provider not in branch.shared.checked_fallbacks and not start.dry_run and start.replay != "replay-only":
                 await provider.prepare()
                 if not provider.holds_loop:
                     provider.open(Prompt(spec.prompt.text, TEXT, settings=dict(provider.settings)), 0, 0)
                 branch.shared.checked_fallbacks.add(provider)
         except CannotStart as error:
-            why = in_its_words(str(error), provider.name) if provider and provider.limits else error
+            why = with_keywords(error, provider.name) if provider and provider.limits else error
             raise CannotStart(f"its fallback cannot be used: {why}") from None

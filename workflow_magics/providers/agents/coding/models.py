@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.agents.coding.programs import PROGRAMS
 from workflow_magics.providers.agents.coding.programs.base import Program
@@ -31,7 +32,11 @@ class CodingModel:
             return None
         scheme, model = match[1].lower(), match[2].strip()
         if scheme in ("http", "https"):
-            raise CannotStart("a server's address goes in --base-url, and --model names a model on it")
+            raise CannotStart(
+                Advice(
+                    "a server's address goes in ", Option("base_url"), ", and ", Option("model"), " names a model on it"
+                )
+            )
         if scheme not in PROGRAMS:
             hint = did_you_mean(f"{scheme}://".replace("claude:", "claude-code:"), [f"{each}://" for each in PROGRAMS])
             raise CannotStart(f"{scheme}:// is not a coding agent.{hint or ' Run any other program with cli://.'}")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import Bound, Price, Usage
+from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import digest
 from workflow_magics.providers.agents.base import Ask, OwnLoop, as_text
@@ -51,7 +52,8 @@ class CodingProvider(OwnLoop):
         if self.upstream:
             return self.upstream.unmeasured(axis)
         if axis == "maxUSD" and not (self._program.reports_cost or self._price):
-            return f"on its own login, {self.name} reports no cost. {NEEDS_PRICE}, or set a key so that it is metered"
+            why = f"on its own login, {self.name} reports no cost. "
+            return Advice(why, NEEDS_PRICE, ", or set a key so that it is metered")
         return None
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
