@@ -25,6 +25,9 @@ async def deaf():
             await asyncio.sleep(600)
         except BaseException:
             print("ignored", flush=True)
+async def spins(prompt: str = ""):
+    stuck()
+    while True: pass
 def slow():
     stuck()
     released.wait(600)
@@ -40,6 +43,9 @@ BODIES = {
         "stuck()\nwhile True:\n    try:\n        while True: len(asked)\n    except BaseException:\n        pass"
     ),
     "a slow synchronous tool": f"await agent('use it', model={SIM}, tools=[wf.reads(slow)])",
+    "a model function that spins": "await agent('spin', model=spins)",
+    "a tool that spins": f"await agent('use it', model={SIM}, tools=[wf.reads(spins)])",
+    "a step that spins": "await wf.step(spins)",
     "a tool that ignores cancellation": f"await agent('use it', model={SIM}, tools=[wf.reads(deaf)])",
 }
 

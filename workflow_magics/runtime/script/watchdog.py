@@ -19,10 +19,10 @@ _REPEAT_SECONDS = 0.02
 _HOSTS = (
     ".runtime.script",
     ".runtime.branches.items",
-    ".providers.function",
-    ".providers.executor",
-    ".providers.sim",
-    ".providers.tools",
+    ".providers.local.function",
+    ".providers.local.sim",
+    ".tools.base",
+    ".tools.executor",
 )
 
 _displaced: tuple[Any, tuple[float, float], Any] | None = None
