@@ -40,6 +40,7 @@ def test_runs_are_listed_and_a_damaged_one_is_named_and_hides_no_other(command):
     assert f"{blocked.id} workflow blocked by totalAgents 1 fresh, 1 skipped" in listed
     assert f"{damaged.id} damaged line 1 of journal.jsonl is damaged" in listed
     assert ([each.value for each in wf.runs()], list(wf.runs().damaged)) == ([["secret-a"], None], [damaged.id])
+    assert [each.so_far for each in wf.runs()] == [wf.load(each.path).so_far for each in wf.runs()]
 
 
 def test_a_folder_copied_from_elsewhere_is_shown_call_by_call(command, workspace):

@@ -27,6 +27,10 @@ class _Ended(Run):
     def _state(self) -> RunState:  # type: ignore[override]
         return lookup.load(self.path).state
 
+    @property
+    def so_far(self) -> Any:
+        return lookup.load(self.path).so_far
+
     id, status, stopped_by, elapsed = map(_from_entry, ("id", "status", "stopped_by", "elapsed"))
     fresh, replayed, failed, skipped = map(_from_entry, ("fresh", "replayed", "failed", "skipped"))
     tokens, cost = map(_from_entry, ("tokens", "cost"))
