@@ -22,7 +22,7 @@ Marked = list[tuple[str, bool]]  # stretches of text, and whether the other side
 
 
 @dataclass(frozen=True)
-class Row:
+class PairRow:
     title: str
     note: str
     a: Marked
@@ -37,7 +37,7 @@ class Parts:
     headline: str
     moves: list[tuple[str, str, str, str]]
     edits: list[tuple[str, list[Stretch]]]
-    rows: list[Row]
+    rows: list[PairRow]
     figures: list[tuple[str, str, str]]
     rest: dict[str, str]
 
@@ -148,24 +148,24 @@ def _bracketed(stretch: Stretch) -> str:
     return a if a == b else f"[-{a}-]" * bool(a) + f"{{+{b}+}}" * bool(b)
 
 
-def _plain_row(row: Row) -> str:
+def _plain_row(row: PairRow) -> str:
     sides = {"A": row.a, "B": row.b}
     lines = [f"  {name}: {text.line(''.join(part for part, _ in side), 500)}" for name, side in sides.items() if side]
     return "\n".join([f"{row.title} ({row.note})", *lines])
 
 
-def _row(pair: Pair) -> Row:
+def _row(pair: Pair) -> PairRow:
     title = text.line(pair.name, 90)
     if not (pair.a and pair.b):
         sides = ([(_excerpt(_outcome(call), 0), False)] if call else [] for call in (pair.a, pair.b))
-        return Row(title, pair.change, *sides)
+        return PairRow(title, pair.change, *sides)
     a, b = _outcome(pair.a), _outcome(pair.b)
     note = f"other {', '.join(pair.asked)}" if pair.asked else "same request"
     if not pair.a.status == pair.b.status == "completed":  # a cause has no words in common with an answer
-        return Row(title, note, [(_excerpt(a, 0), False)], [(_excerpt(b, 0), False)])
+        return PairRow(title, note, [(_excerpt(a, 0), False)], [(_excerpt(b, 0), False)])
     start = max(0, common_length(a, b) - _LEAD_IN) if max(len(a), len(b)) > _EXCERPT else 0
     found = stretches(_excerpt(a, start), _excerpt(b, start))
-    return Row(title, note, [(x, x != y) for x, y in found if x], [(y, x != y) for x, y in found if y])
+    return PairRow(title, note, [(x, x != y) for x, y in found if x], [(y, x != y) for x, y in found if y])
 
 
 def _outcome(call: Call) -> str:

@@ -26,7 +26,7 @@ _COLUMNS = {
 
 
 @dataclass(slots=True)
-class _Row:
+class _UsageRow:
     calls: int = 0
     failures: int = 0
     is_real: bool = False
@@ -59,7 +59,7 @@ def table(state: RunState, by: str | Sequence[str]) -> "pandas.DataFrame":
     names = [by] if isinstance(by, str) else list(by) if isinstance(by, list | tuple) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise Refused(f'usage() takes by="model", "phase", a tag\'s name, or a list of them (got {reprlib.repr(by)}).')
-    rows: dict[tuple[Any, ...], _Row] = defaultdict(_Row)
+    rows: dict[tuple[Any, ...], _UsageRow] = defaultdict(_UsageRow)
     known = dict.fromkeys(_BUILT_IN)
     for call in (part for each in state.calls for part in (each.by_model if "model" in names else (each,))):
         values = {"model": call.model, "phase": call.phase} | call.tags

@@ -30,7 +30,7 @@ _NOTHING_SPENT = (
 
 
 @dataclass(frozen=True)
-class Row:
+class EstimateRow:
     """The estimate for one place in the script. Its `name` is its `site`, less an opening that another has too."""
 
     site: str
@@ -45,7 +45,7 @@ class Summary:
     total: str = ""
     likely: str = ""
     warnings: list[str] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[EstimateRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -91,7 +91,7 @@ def _caps(state: RunState, likely: tuple[Decimal, Decimal] | None) -> list[str]:
     return said
 
 
-def _row(estimate: Estimate, sites: list[str]) -> Row:
+def _row(estimate: Estimate, sites: list[str]) -> EstimateRow:
     if (cost := estimate.spend.cost) is not None:
         figure, ends = text.dollars(cost), list(map(text.dollars, estimate.range(cost)))
     else:
@@ -102,7 +102,7 @@ def _row(estimate: Estimate, sites: list[str]) -> Row:
     site = estimate.site
     own = own_part(site, sites)
     name = GAP + own if len(site) - len(own) > _LONG_OPENING else site
-    return Row(text.line(site, 600), text.line(name, 200), figure, _likely(*ends), rests_on)
+    return EstimateRow(text.line(site, 600), text.line(name, 200), figure, _likely(*ends), rests_on)
 
 
 def _likely(low: str, high: str) -> str:

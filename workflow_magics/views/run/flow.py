@@ -18,7 +18,7 @@ _KINDS = {"pending": "queued", "done": "completed"}
 
 
 @dataclass(frozen=True)
-class Row:
+class PhaseRow:
     """One phase in the chart. `depth` is how many flows it is inside, and `kind` names its mark and colour."""
 
     title: str
@@ -44,7 +44,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Chart:
-    rows: list[Row]
+    rows: list[PhaseRow]
     links: list[Link]
     hidden: int
 
@@ -92,11 +92,11 @@ def _tally(state: RunState, phase: PhaseState, subflows: dict[Place, Tally]) -> 
     return total
 
 
-def _row(phase: PhaseState, depth: int, tally: Tally) -> Row:
+def _row(phase: PhaseState, depth: int, tally: Tally) -> PhaseRow:
     status, end = str(phase.status), phase.end
     if end and end.status == "done" and (end.blocked or end.truncated):
         status = "blocked" if end.blocked else "cut short"
-    return Row(
+    return PhaseRow(
         title=text.line(phase.title, 120),
         name=text.line(phase.id if depth else phase.title, 60),
         depth=depth,

@@ -25,7 +25,7 @@ _OVERSHOOT = {
 }
 
 
-class Row(NamedTuple):
+class SpendRow(NamedTuple):
     title: str
     calls: int | None
     spend: Spend
@@ -46,17 +46,17 @@ def used(meter: Meter) -> str:
     return "at least " * bool(meter.held) + amount(meter.axis, meter.carried + meter.measured)
 
 
-def rows(state: RunState) -> list[Row]:
+def rows(state: RunState) -> list[SpendRow]:
     """Gives the rows of the spend table, where made-up figures are never added to real ones."""
     total, replayed = state.total, "Replayed, with kept turns: saved" if state.resumed_turns else "Replayed: saved"
     if not state.mixed:
         fresh = "Fresh: would spend, estimated" if state.start.dry_run else "Fresh: spent now"
-        return [Row(fresh, total.fresh, total.spend), Row(replayed, total.replayed, state.saved)]
+        return [SpendRow(fresh, total.fresh, total.spend), SpendRow(replayed, total.replayed, state.saved)]
     return [
-        Row("Fresh: spent now", total.fresh, state.real),
-        Row(replayed, total.replayed, state.saved.without(state.made_up_saved)),
-        Row("Simulated besides: fresh", None, state.made_up),
-        Row("Simulated besides: replayed", None, state.made_up_saved),
+        SpendRow("Fresh: spent now", total.fresh, state.real),
+        SpendRow(replayed, total.replayed, state.saved.without(state.made_up_saved)),
+        SpendRow("Simulated besides: fresh", None, state.made_up),
+        SpendRow("Simulated besides: replayed", None, state.made_up_saved),
     ]
 
 
