@@ -168,7 +168,3 @@ def _write(result: str) -> None:
     """Writes the result in UTF-8 whatever the locale, which must not cost an answer."""
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{result.removesuffix(chr(10))}\n".encode(errors="backslashreplace"))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

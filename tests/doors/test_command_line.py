@@ -14,7 +14,7 @@ import pytest
 import workflow_magics as wf
 from workflow_magics import cli
 
-COMMAND = [sys.executable, "-m", "workflow_magics.cli"]
+COMMAND = [sys.executable, "-m", "workflow_magics"]
 SPINNING = "while not os.path.exists('sent'): await asyncio.sleep(0.001)\nwhile True: pass"
 FAN_OUT = "phase('ask'); log('three questions')\nreturn await parallel(agent(f'item {n}') for n in range(3))"
 

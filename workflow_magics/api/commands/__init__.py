@@ -3,7 +3,8 @@
 Each imports its own views, so that loading the magics does not.
 """
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workflow_magics.api import lookup
@@ -55,28 +56,9 @@ def _diff(given: Given) -> Shown:
     return Shown(diff_view.plain(found, most), diff_view.html(found, most))
 
 
-def _what_if(given: Given) -> Shown:
-    from workflow_magics.api.commands.what_if import what_if
-
-    return what_if(given)
-
-
-def _cancel(given: Given) -> Shown:
-    from workflow_magics.api.commands.cancel import cancel
-
-    return cancel(given)
-
-
-def _export(given: Given) -> Shown:
-    from workflow_magics.api.commands.export import export
-
-    return export(given)
-
-
-def _prune(given: Given) -> Shown:
-    from workflow_magics.api.commands.prune import prune
-
-    return prune(given)
+def _in_module(name: str) -> Callable[[Given], Shown]:
+    """Gives the function that has its module's name, and imports that only when it is called."""
+    return lambda given: getattr(importlib.import_module(f"{__name__}.{name}"), name)(given)
 
 
 COMMANDS = {
@@ -88,18 +70,22 @@ COMMANDS = {
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
-    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if, range(2)),
+    "whatif": Command(
+        "whatif [RUN] FLAGS", "Play a run again under another budget, for free", _in_module("what_if"), range(2)
+    ),
     "cancel": Command(
         "cancel [RUN] [--reason TEXT] [--forget]",
         "Stop a run, here or in another process, and cancel its batches",
-        _cancel,
+        _in_module("cancel"),
         range(2),
     ),
-    "export": Command("export RUN DIR", "Copy a run's answers to a small store, to commit", _export, range(2, 3)),
+    "export": Command(
+        "export RUN DIR", "Copy a run's answers to a small store, to commit", _in_module("export"), range(2, 3)
+    ),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",
-        _prune,
+        _in_module("prune"),
         range(1_000_000),
     ),
 }
