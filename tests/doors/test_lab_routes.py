@@ -366,3 +366,14 @@ def test_a_bad_request_is_refused_with_its_cause(ask, route, options, problem):
     status, answer = ask(route, **options)
     assert status == 400
     assert answer["problem"].startswith(problem)
+
+
+def test_polling_does_not_count_as_activity(jupyter, listed):
+    def last_activity():
+        return jupyter.ask("GET", "api/status")[1]["last_activity"]
+
+    before = last_activity()
+    listed()
+    assert last_activity() == before
+    jupyter.ask("GET", "api/kernels")
+    assert last_activity() > before

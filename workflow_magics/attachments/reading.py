@@ -66,7 +66,7 @@ def _of_content(given: Any) -> Attachment:
     if messages and isinstance(given, messages.FileUrl):
         if given.force_download:
             raise Refused(f"{given.url} has force_download, but no URL is fetched here. Download it, and pass that.")
-        return _of_url(given.url, given._media_type or _URL_KINDS.get(given.kind), _metadata(given))
+        return _of_url(given.url, _declared_type(given), _metadata(given))
     if display and isinstance(given, display.Image):
         return read(given.data or given.url)
     if (mcp := sys.modules.get("mcp.types")) and isinstance(given, mcp.ImageContent):
@@ -75,6 +75,13 @@ def _of_content(given: Any) -> Attachment:
         return _of_path(Path(path))
     hint = " Make an image of it with PIL.Image.fromarray()." if hasattr(given, "__array_interface__") else ""
     raise Refused(f"{reprlib.repr(given)} is not a file. It takes {TAKES}.{hint}")
+
+
+def _declared_type(file_url: Any) -> str | None:
+    try:
+        return str(file_url.media_type)
+    except ValueError:  # it was given none, and its address has no known extension
+        return _URL_KINDS.get(file_url.kind)
 
 
 def _of_path(given: Path) -> Attachment:

@@ -2,8 +2,8 @@
 
 import ast
 import asyncio
+import inspect
 import re
-import sys
 import threading
 import traceback
 from collections.abc import Coroutine
@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from IPython.core import async_helpers
 from IPython.core.interactiveshell import InteractiveShell
 
+from workflow_magics import internals
 from workflow_magics.api.cells import MAGIC_LINE
 
 T = TypeVar("T")
 
 _MAGICS = "get_ipython().find_line_magic('workflow').__self__"
 _LINE_MAGIC = "get_ipython().run_line_magic('workflow', "
-_RUNNING_A_CELL = {"run_code", "run_cell_magic", "run_line_magic"}
 
 
 class AwaitTheCell:
@@ -65,7 +65,7 @@ def why_no_clicks() -> str | None:
     """Says why a click cannot reach the kernel while this cell runs, if it cannot."""
     import ipykernel
 
-    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe()))
     if threading.current_thread() is not threading.main_thread() or "run_until_complete" in names:
         return "clicks cannot reach a run inside another magic"
     if ipykernel.version_info < (7, 4):  # type: ignore[attr-defined]
@@ -90,15 +90,11 @@ def run_nested(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _can_await(shell: InteractiveShell) -> bool:
-    if not shell.autoawait or shell.loop_runner is not async_helpers._asyncio_runner:
+    if not shell.autoawait or shell.loop_runner is not shell.loop_runner_map["asyncio"][0]:
         return False
-    callers = {
-        frame.f_code.co_name
-        for frame, _ in traceback.walk_stack(sys._getframe())
-        if frame.f_globals.get("__name__") == InteractiveShell.__module__
-    }
-    # Inside %%time, %run or another cell; or in a synchronous run_cell(), which would need the loop to itself.
-    return not (callers & _RUNNING_A_CELL or ("_run_cell" in callers and _loop_is_running()))
+    if internals.inside_a_cell():
+        return False
+    return not (internals.inside_synchronous_run_cell() and _loop_is_running())  # which needs the loop to itself
 
 
 def _loop_is_running() -> bool:

@@ -44,10 +44,12 @@ class _Cell(BaseModel):
 
 class _Route(APIHandler):
     auth_resource = "contents"
-    _track_activity = False  # polling is no reason to keep an idle server from being culled
 
     def initialize(self, root: Root) -> None:
         self.root = root
+
+    def update_api_activity(self) -> None:
+        """Notes nothing, since polling is no reason to keep an idle server from being culled."""
 
     async def answer(self, shape: type[Asked], work: Callable[[Asked], dict[str, Any]]) -> None:
         """Answers with what `work` gives. That runs in a thread, since this loop also carries kernels' messages."""

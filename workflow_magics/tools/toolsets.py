@@ -16,6 +16,7 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_ai.usage import RunUsage
 
+from workflow_magics import internals
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, Scheme, digest
@@ -64,10 +65,8 @@ class Toolset(Tool):
         return [dataclasses.replace(self._tools[own].tool_def, name=name) for name, own in self._own_names.items()]
 
     async def run(self, call: ToolCall) -> ToolResult:
-        tool: Any = self._tools[self._own_names.get(call.name, call.name)]
-        while hasattr(tool, "source_tool"):  # a combined toolset wraps the tools of its parts
-            tool = tool.source_tool
-        threaded = not (getattr(tool, "is_async", False) or all(map(_transport, self._leaves)))
+        tool = self._tools[self._own_names.get(call.name, call.name)]
+        threaded = not (internals.is_async_tool(tool) or all(map(_transport, self._leaves)))
         return await result_of(call, self._call, threaded=threaded)
 
     async def close(self) -> None:
@@ -159,9 +158,9 @@ def _describe(value: Any, servers: dict[int, Any], scheme: Scheme) -> Any:
             ]
             for name, tool in value.tools.items()
         }
-        return [tools, _describe(value._instructions, servers, scheme)]
+        return [tools, _describe(internals.instructions_of(value), servers, scheme)]
     if id(value) in servers:
-        return [value.id if value._explicit_id else None, servers[id(value)]]
+        return [internals.chosen_id(value) or None, servers[id(value)]]
     names = [name for name in vars(value) if not name.startswith("_")]
     return [type(value).__name__, {name: _describe(getattr(value, name), servers, scheme) for name in names}]
 

@@ -1,0 +1,117 @@
+"""What we take from libraries' insides is still there. After a failure here, mend `workflow_magics/internals.py`."""
+
+import ast
+import importlib
+import re
+import subprocess
+import sys
+
+from pydantic_ai import RunContext
+from pydantic_ai.mcp import MCPToolset
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
+from pydantic_ai.usage import RunUsage
+
+from tests.support import ROOT
+from workflow_magics import internals
+
+PACKAGE = ROOT / "workflow_magics"
+# Documented, in spite of the underscore: named tuples' methods, and `sys._getframe`.
+DOCUMENTED = {"_asdict", "_fields", "_replace", "_getframe"}
+SENDING_REQUESTS = ("providers/http/", "providers/hosted/", "providers/batches/", "providers/gateway/")
+OWN_AGENTS = tuple(f"providers/agents/{name}.py" for name in ("metered", "pydantic_agent", "wrapped_model"))
+
+
+def test_a_function_toolset_keeps_its_instructions_unrun():
+    def dynamic():
+        raise AssertionError("it was run")
+
+    text, function = internals.instructions_of(FunctionToolset(instructions=["Be brief.", dynamic]))
+    assert (text, function.instruction) == ("Be brief.", dynamic)
+
+
+def test_a_chosen_id_is_told_from_one_made_of_the_address():
+    derived, chosen = (MCPToolset("http://localhost:1/mcp", id=name) for name in (None, "mine"))
+    assert (bool(derived.id), internals.chosen_id(derived), internals.chosen_id(chosen)) == (True, None, "mine")
+
+
+async def test_an_async_tool_is_recognised_inside_combined_toolsets():
+    async def awaited(): ...
+    def plain(): ...
+
+    toolset = CombinedToolset([CombinedToolset([FunctionToolset([awaited, plain])])])
+    tools = await toolset.get_tools(RunContext(deps=None, model=TestModel(), usage=RunUsage()))
+    assert {name: internals.is_async_tool(tool) for name, tool in tools.items()} == {"awaited": True, "plain": False}
+
+
+def test_the_stack_shows_how_ipython_came_to_a_cell():
+    program = """
+from IPython.core.interactiveshell import InteractiveShell
+from workflow_magics import internals
+
+def note(lines=None):
+    print(internals.inside_a_cell(), internals.inside_synchronous_run_cell())
+    return lines
+
+shell = InteractiveShell.instance(user_ns={"note": note})
+note()
+shell.input_transformers_post.append(note)
+shell.run_cell("note()")
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["False False", "False True", "True True"]
+
+
+def test_both_ways_to_import_go_through_the_module_loader(monkeypatch, workspace):
+    def load(name, *rest):
+        seen.append(name)
+        return before(name, *rest)
+
+    seen, names = [], ["by_statement", "by_function"]
+    monkeypatch.syspath_prepend(workspace)
+    for name in names:
+        (workspace / f"{name}.py").touch()
+    before = internals.swap_module_loader(load)
+    try:
+        import by_statement  # noqa: F401
+
+        importlib.import_module("by_function")
+    finally:
+        internals.swap_module_loader(before)
+    assert [name for name in seen if name in names] == names
+
+
+def test_no_other_module_uses_a_private_name_that_is_not_ours():
+    trees = {
+        path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
+        for path in PACKAGE.rglob("*.py")
+    }
+    ours = {name for tree in trees.values() for name in defined(tree)} | DOCUMENTED
+    foreign = [
+        f"{path}: {name}"
+        for path, tree in trees.items()
+        if not path.startswith(("internals.py", *SENDING_REQUESTS, *OWN_AGENTS))
+        for name in used(tree)
+        if re.match("_[A-Za-z]", name) and name not in ours
+    ]
+    assert foreign == []
+
+
+def defined(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                yield name
+
+
+def used(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(attr=name):
+                yield name
+            case ast.Call(func=ast.Name(id="getattr" | "hasattr" | "setattr"), args=[_, ast.Constant(value=name), *_]):
+                yield name
+            case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+                yield from name.split(".")
