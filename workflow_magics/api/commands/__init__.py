@@ -3,30 +3,29 @@
 Each imports its own views, so that loading the magics does not.
 """
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workflow_magics.api import lookup
-from workflow_magics.api.commands.parsing import Command, Given, Shown
-from workflow_magics.api.commands.parsing import path as path
+from workflow_magics.api.commands.base import Command, Given, Shown
 from workflow_magics.api.commands.show import show
-from workflow_magics.api.handle import Run as Run
+from workflow_magics.api.flags import Variables, tokens
 from workflow_magics.api.options import deployment
-from workflow_magics.budget.quantities import parse_count as parse_count
 from workflow_magics.errors import Refused
 from workflow_magics.records import batches, sizes
 from workflow_magics.records.store import Store
-from workflow_magics.spelling import counted as counted
-from workflow_magics.views import render as render
-from workflow_magics.views import runs
-from workflow_magics.views import text as text
+from workflow_magics.spelling import counted
+from workflow_magics.views import runs, text
 
 
-def execute(name: str, words: Sequence[Any], door: str = "%workflow") -> Shown:
+def execute(name: str, typed: str | Sequence[Any], door: str = "%workflow", variables: Variables = None) -> Shown:
+    """Runs a command on a shell's words, or on a magic's line with the notebook's `variables`."""
     command = COMMANDS[name]
-    if any(isinstance(word, str) and word in ("--help", "-h") for word in words):
+    written = list(tokens.of_line(typed) if isinstance(typed, str) else tokens.of_shell(typed))
+    if any(each.name in ("--help", "-h") for each in written):
         return Shown(f"{door} {command.usage} [--store DIR]\n{command.summary}")
-    return command.run(command.parse(words, door))
+    return command.run(command.given(command.parser.parse(written, variables), door))
 
 
 def _runs(given: Given) -> Shown:
@@ -42,8 +41,10 @@ def _about_batches(store: Store) -> list[str]:
         pending = batches.unfinished(store)
     except Refused as error:  # which should not hide the runs
         return [str(error)]
+    if not pending:
+        return []
     left_by = text.line(", ".join(dict.fromkeys(batch.run for batch in pending)), 200)
-    return [f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {left_by}."] * bool(pending)
+    return [f"{counted(len(pending), 'batch is', 'batches are')} still with a vendor, from {left_by}."]
 
 
 def _diff(given: Given) -> Shown:
@@ -55,28 +56,9 @@ def _diff(given: Given) -> Shown:
     return Shown(diff_view.plain(found, most), diff_view.html(found, most))
 
 
-def _what_if(given: Given) -> Shown:
-    from workflow_magics.api.commands.what_if import what_if
-
-    return what_if(given, COMMANDS["whatif"].usage)
-
-
-def _cancel(given: Given) -> Shown:
-    from workflow_magics.api.commands.cancel import cancel
-
-    return cancel(given)
-
-
-def _export(given: Given) -> Shown:
-    from workflow_magics.api.commands.export import export
-
-    return export(given)
-
-
-def _prune(given: Given) -> Shown:
-    from workflow_magics.api.commands.prune import prune
-
-    return prune(given)
+def _in_module(name: str) -> Callable[[Given], Shown]:
+    """Gives the function that has its module's name, and imports that only when it is called."""
+    return lambda given: getattr(importlib.import_module(f"{__name__}.{name}"), name)(given)
 
 
 COMMANDS = {
@@ -88,18 +70,22 @@ COMMANDS = {
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
-    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if),
+    "whatif": Command(
+        "whatif [RUN] FLAGS", "Play a run again under another budget, for free", _in_module("what_if"), range(2)
+    ),
     "cancel": Command(
         "cancel [RUN] [--reason TEXT] [--forget]",
         "Stop a run, here or in another process, and cancel its batches",
-        _cancel,
+        _in_module("cancel"),
         range(2),
     ),
-    "export": Command("export RUN DIR", "Copy a run's answers to a small store, to commit", _export, range(2, 3)),
+    "export": Command(
+        "export RUN DIR", "Copy a run's answers to a small store, to commit", _in_module("export"), range(2, 3)
+    ),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",
-        _prune,
+        _in_module("prune"),
         range(1_000_000),
     ),
 }

@@ -14,6 +14,7 @@ from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset
 
+from workflow_magics import internals
 from workflow_magics.answers.contracts import Contract, Mismatch
 from workflow_magics.attachments.binary import binary_kind, without_binary
 from workflow_magics.failures import CannotStart, failure_of
@@ -31,17 +32,6 @@ from workflow_magics.tools.base import ToolResult
 from workflow_magics.tools.executor import EXECUTOR
 from workflow_magics.tools.toolsets import Toolset
 
-# What decides an agent's answers, besides its model, tools and output type. It has no public way to list them.
-_PARTS = (
-    "_instructions",
-    "_system_prompts",
-    "_system_prompt_functions",
-    "_output_validators",
-    "_root_capability",
-    "_max_tool_retries",
-    "_max_output_retries",
-    "end_strategy",
-)
 _DEEPEST = 12
 
 
@@ -93,7 +83,7 @@ class AgentProvider(OwnLoop):
 
     def _describe(self, scheme: Scheme) -> str:
         agent, settings = self._agent, self._agent.model_settings or {}
-        parts = [agent.output_type, list(agent.toolsets), *(getattr(agent, name) for name in _PARTS)]
+        parts = [agent.output_type, list(agent.toolsets), *internals.agent_parts(agent)]
         matched = scheme.function(settings) if callable(settings) else scheme.model_settings(settings)
         return digest("agent", described(self.upstream, scheme), matched, self._part(parts, scheme))
 
@@ -110,15 +100,8 @@ class AgentProvider(OwnLoop):
         if isinstance(value, dict):
             return [[str(name), self._part(each, scheme, depth + 1)] for name, each in value.items()]
         if isinstance(value, AbstractCapability) or type(value).__module__.startswith("pydantic_ai."):
-            return [type(value).__name__, self._part(_settings_of(value), scheme, depth + 1)]
+            return [type(value).__name__, self._part(internals.settings_of(value), scheme, depth + 1)]
         return [scheme.function(value), type_schema(value) if isinstance(value, type) else None]
-
-
-def _settings_of(part: Any) -> dict[str, Any]:
-    """Gives the public attributes of one of pydantic-ai's objects, its hooks, and the methods of a user's subclass."""
-    own = {} if type(part).__module__.startswith("pydantic_ai.") else vars(type(part))
-    found = {**own, **getattr(part, "__dict__", {})}
-    return {name: value for name, value in found.items() if name == "_registry" or not name.startswith("_")}
 
 
 class _Output(Contract):

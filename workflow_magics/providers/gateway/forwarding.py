@@ -10,11 +10,11 @@ from pydantic_ai import exceptions
 from workflow_magics.budget.axes import CAPPED_OUTPUT_TOKENS
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.gateway.server import FREE_ROUTES, Incoming, Response, refusal
-from workflow_magics.providers.http import errors, sse
+from workflow_magics.providers.http import errors
 from workflow_magics.providers.http.billing import CHAT_TEMPLATE, FRAMING, TOOL_PROMPT, UNSIZED_FILE, Terms
-from workflow_magics.providers.http.dialects import CHAT, DIALECTS, MESSAGES
+from workflow_magics.providers.http.dialects import DIALECTS, MESSAGES
 from workflow_magics.providers.http.dialects.base import error_in
-from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string, written
+from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string
 from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.extras import extras_of
 from workflow_magics.providers.http.host import Host
@@ -61,16 +61,13 @@ class Forwarding:
         reply, response = self._exchange.reply, self.response
         if not response or (safe := self._host.keys.without(reply)) == reply:
             return response
-        safe = _without_logprobs(safe)
-        return response._replace(
-            body=sse.written(self._dialect.events(safe)) if self._events else written(safe).encode()
-        )
+        return self._incoming.as_asked(_without_logprobs(safe))
 
     def _pass_on(self, content: bytes, events: list[Json]) -> None:
         incoming, exchange = self._incoming, self._exchange
         if error_in(exchange.reply) and not incoming.answered:  # so it can still be sent again
             return
-        if self._is_unasked_usage(events):
+        if not incoming.wants_usage and len(events) == 1 and events[0].get("usage") and not events[0].get("choices"):
             return
         self._events.append(content := _without_keys(self._host, content))
         # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
@@ -80,11 +77,6 @@ class Forwarding:
             incoming.respond(_response(self._host, exchange.status, exchange.headers, None))
             exchange.passed_on = True
         incoming.write(content)
-
-    def _is_unasked_usage(self, events: list[Json]) -> bool:
-        if self._dialect is not CHAT or as_object(self._incoming.body.get("stream_options")).get("include_usage"):
-            return False
-        return len(events) == 1 and bool(events[0].get("usage")) and not events[0].get("choices")
 
 
 async def forward_free(incoming: Incoming, host: Host) -> Response:

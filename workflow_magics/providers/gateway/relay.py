@@ -4,6 +4,7 @@ import asyncio
 import functools
 from typing import Any
 
+from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import BrokeOff, CannotStart, ChildFailed
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.gateway import kept
@@ -27,10 +28,13 @@ class Relay:
 
     def __init__(self, gateway: Gateway, upstream: Upstream, job: Job, *, needs_price: bool) -> None:
         if upstream.host and not sender_of(upstream.host.model):
-            raise CannotStart(
-                f"the gateway speaks OpenAI's and Anthropic's protocols, and {upstream.name} is reached by another. "
-                "Name its vendor's OpenAI-compatible address with --base-url, or use a pydantic-ai Agent"
+            why = f"the gateway speaks OpenAI's and Anthropic's protocols, and {upstream.name} is reached by another. "
+            fix = (
+                "Name its vendor's OpenAI-compatible address with ",
+                Option("base_url"),
+                ", or use a pydantic-ai Agent",
             )
+            raise CannotStart(Advice(why, *fix))
         self._defaults, self._headers = _in_requests(job.prompt.settings)
         self._gateway, self._upstream, self._job, self._needs_price = gateway, upstream, job, needs_price
         self._line = asyncio.Lock()

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from workflow_magics.failures import CannotStart
-from workflow_magics.providers.http.dialects import DIALECTS
-from workflow_magics.providers.http.dialects.shapes import Json, parsed
+from workflow_magics.providers.http import sse
+from workflow_magics.providers.http.dialects import CHAT, DIALECTS
+from workflow_magics.providers.http.dialects.shapes import Json, as_object, parsed
 
 MOST_BODY = 50 * 2**20  # bytes
 BLOCKED_SECONDS = 5.0
@@ -66,6 +67,18 @@ class Incoming:
     answered: bool = False  # whether the client has been sent anything
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _outbox: "asyncio.Queue[Response | bytes | bool]" = field(default_factory=asyncio.Queue)
+
+    @property
+    def wants_usage(self) -> bool:
+        """Whether its client expects usage in a stream. Chat completions have that only when asked."""
+        return self.route != CHAT.path or bool(as_object(self.body.get("stream_options")).get("include_usage"))
+
+    def as_asked(self, reply: Json) -> Response:
+        """Writes a whole reply as the client asked for it, which may be as a stream."""
+        if not self.body.get("stream"):
+            return json_response(200, reply)
+        events = DIALECTS[self.route].events(reply if self.wants_usage else reply | {"usage": None})
+        return Response(200, {"content-type": sse.CONTENT_TYPE}, sse.written(events))
 
     def respond(self, response: Response) -> None:
         """Sends a response. If a stream has already begun, it can only break that off."""

@@ -8,8 +8,7 @@ from workflow_magics.budget.usage import Usage
 from workflow_magics.providers.base import Conversation, Prompt, Turn
 from workflow_magics.providers.gateway.base import Job, Upstream
 from workflow_magics.providers.gateway.server import Incoming, Response, json_response
-from workflow_magics.providers.http import sse
-from workflow_magics.providers.http.dialects import CHAT, DIALECTS
+from workflow_magics.providers.http.dialects import DIALECTS
 from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, text_of
 
 
@@ -32,7 +31,7 @@ class Simulating:
     """Stands in for a `Forwarding`."""
 
     def __init__(self, incoming: Incoming, sim: Upstream, job: Job) -> None:
-        self._dialect, self._body = DIALECTS[incoming.route], incoming.body
+        self._incoming = incoming
         said = incoming.body.get("messages") or incoming.body.get("input")
         texts = [text_of(each.get("content")) for each in as_objects(said) if each.get("role") == "user"]
         self._simulation = simulation(sim, job, texts[-1] if texts else text_of(said), _schema_in(incoming.body))
@@ -42,13 +41,8 @@ class Simulating:
     async def send(self, limit: int | None) -> Turn:
         turn = await self._simulation.send(None, limit)
         text, usage = as_written(turn), turn.usage or Usage()
-        reply = self._dialect.saying(text, usage.input_tokens or 0, usage.output_tokens or 0)
-        if self._body.get("stream"):
-            if self._dialect is CHAT and not as_object(self._body.get("stream_options")).get("include_usage"):
-                del reply["usage"]
-            self.response = Response(200, {"content-type": sse.CONTENT_TYPE}, sse.written(self._dialect.events(reply)))
-        else:
-            self.response = json_response(200, reply)
+        reply = DIALECTS[self._incoming.route].saying(text, usage.input_tokens or 0, usage.output_tokens or 0)
+        self.response = self._incoming.as_asked(reply)
         return replace(turn, answer=text)
 
     def to_keep(self) -> Response | None:

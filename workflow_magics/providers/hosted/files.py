@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import cast
 
 from pydantic_ai import messages
-from pydantic_ai._file_input import unsupported_file_input
 from pydantic_ai.models import Model
 
+from workflow_magics import internals
 from workflow_magics.attachments import Attachment
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Feedback
@@ -37,7 +37,7 @@ def refusal(model: Model, file: File) -> str | None:
     """Says what a file is that the model cannot take, such as "audio files", and the fix."""
     content = _content(file, b"")
     for member in members(model):
-        if what := unsupported_file_input(content, member.profile):
+        if what := internals.unsupported_file(content, member.profile):
             fix = "Open it with PIL, and pass that image" if what.startswith("image/") else "Use another model"
             return f"{what}. {fix}"
         classes = {kind.__name__ for kind in type(member).__mro__}  # without importing each SDK
