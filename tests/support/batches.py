@@ -102,7 +102,7 @@ class _BatchHandler(_Handler):
         path, _, query = self.path.partition("?")
         self.query = {name: values[0] for name, values in parse_qs(query).items()}
         self.content = self.rfile.read(int(self.headers.get("content-length", 0)))
-        self.key = self.headers.get("x-api-key") or self.headers.get("authorization")
+        self.key = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
         vendor = _Anthropic(self) if path.startswith("/v1/messages/") else _OpenAI(self)
         try:
             answer = vendor.route(self.command, *path.removeprefix("/v1/").removeprefix("messages/").split("/"))
