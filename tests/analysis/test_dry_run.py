@@ -55,7 +55,7 @@ async def test_it_says_when_the_nearest_calls_are_not_near(hosted):
 async def test_with_nothing_real_on_record_it_assumes_at_the_list_price_and_needs_no_key(server):
     await wf.run(REVIEWS, args=3, model=wf.Sim(latency=0, output_tokens=9999))
     dry = await wf.run(REVIEWS, args=3, dry_run=True, model="openai:gpt-4o-mini", max_output_tokens=200)
-    assert dry.cost == 3 * (5 * Decimal("0.15") + 200 * Decimal("0.60")) / 10**6
+    assert dry.cost == 3 * (6 * Decimal("0.15") + 200 * Decimal("0.60")) / 10**6
     assert "3 calls assumed" in dry.report
 
 

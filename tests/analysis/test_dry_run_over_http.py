@@ -75,6 +75,20 @@ async def test_tasks_that_go_through_one_helper_are_told_apart(prompt, pilot):
     assert float(dry.cost) == pytest.approx(float(real.cost), rel=0.1)
 
 
+async def test_the_range_of_a_prompt_that_fits_no_task_covers_them_all():
+    def staff(text) -> wf.Reply:
+        return wf.Reply("Done", 10, 20 if "clerk" in text else 4000)
+
+    def job(roles, **options):
+        prompts = [f"As a {role}, deal with letter {n}" for n, role in enumerate(roles)]
+        return wf.run(lambda: wf.parallel(wf.agent(p) for p in prompts), model=staff, price="1/10", **options)
+
+    await job(["clerk"] * 45 + ["writer"] * 5)
+    dry, real = [await job(["poet"] * 50, dry_run=dry_run) for dry_run in (True, False)]
+    assert "with similar prompts" in dry.report
+    assert dry.cost_range[0] < real.cost / 100 < real.cost < dry.cost_range[1]
+
+
 async def test_it_counts_what_the_account_has_spent(hosted):
     await wf.run(STAFF, args=2, account="team", **hosted)
     alone, joined = [

@@ -99,17 +99,20 @@ async def test_the_row_allows_for_dearer_calls_further_on():
     assert run.fresh + run.replayed - 3 == pytest.approx(int(re.search(r"near row (\d+)", shown)[1]), abs=4)
 
 
-async def test_a_pilots_later_stages_are_projected_at_the_jobs_size_unless_they_were_edited_out():
-    later = ROWS.replace("Row", "Again") + "\nawait parallel(agent(f'Judge {n}') for n in (1, 2))"
-    await wf.run(f"{ROWS}\n{later}", model=CENT, args=10)
-    for script, expected in ((ROWS, "4 of 40 calls"), (f"{ROWS}\n{later}", "4 of about 82 calls")):
-        run = wf.start(script, model=CENT, args=40, fresh=True)
-        await asyncio.sleep(2.5)
-        shown = card(run).text
-        run.cancel()
-        await run
-        assert expected in shown
-    assert "about $0.82 in all" in shown
+async def test_it_gives_only_a_least_figure_until_it_has_come_as_far_as_a_pilot_did():
+    script = f"{ROWS}\n{ROWS.replace('Row', 'Again')}"
+    await wf.run(script, model=CENT, args=10)
+    shown, _ = await after(2.5, script, args=40, fresh=True)
+    assert "4 of 40 calls at least about 18 s left · at least about $0.40 in all" in shown
+    shown, run = await after(22.5, script, args=40, fresh=True)
+    assert "44 of 80 calls about 18 s left · about $0.80 in all" in shown
+    assert float(run.cost) == 0.8
+
+
+async def test_until_a_call_has_ended_it_goes_by_the_time_and_cost_of_a_pilots():
+    await wf.run(ROWS, model=CENT, args=2)
+    shown, _ = await after(1, ROWS, args=40, fresh=True)
+    assert "0 of 40 calls at least about 19 s left · at least about $0.40 in all" in shown
 
 
 async def test_a_log_is_warned_of_the_cap_once(capsys):
@@ -204,11 +207,6 @@ async def side_by_side():
     await wf.parallel(kind(n) for kind in (classify, research, write) for n in range(1, wf.args + 1))
 
 
-async def in_turn():
-    for kind in (classify, research, write):
-        await wf.parallel(kind(n) for n in range(1, wf.args + 1))
-
-
 def uneven(request):
     luck = random.Random(f"{request.prompt} {len(request.told)}")
     sent = 20 + (len(request.system) + sum(map(len, request.told))) // 4
@@ -233,7 +231,7 @@ async def projected_a_tenth_through(server, script, rows, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", [piped, side_by_side, in_turn])
+@pytest.mark.parametrize("script", [piped, side_by_side])
 async def test_after_a_pilot_the_projected_cost_is_within_a_fifth_a_tenth_of_the_way_through(server, script):
     server.respond = uneven
     await wf.run(script, args=20, model="m", base_url=server.url, price="1/8")

@@ -9,10 +9,26 @@ from typing import NamedTuple
 
 from workflow_magics.budget.usage import Charge
 from workflow_magics.records.state import RunState
-from workflow_magics.records.state.averages import Need
-from workflow_magics.records.state.work import FAN_OUTS, Stage
+from workflow_magics.records.state.work import FAN_OUTS, Average, Stage
 
 _NOISE = 1e-9
+
+
+class Need(NamedTuple):
+    """What some calls take. `seconds` is their time in a slot, and `tokens` are those that a cap counts."""
+
+    usd: float = 0.0
+    tokens: float = 0.0
+    seconds: float = 0.0
+
+    def plus(self, other: "Need") -> "Need":
+        return Need(*(one + more for one, more in zip(self, other, strict=True)))
+
+    def less(self, other: "Need") -> "Need":
+        return Need(*(max(0.0, one - part) for one, part in zip(self, other, strict=True)))
+
+    def times(self, number: float) -> "Need":
+        return Need(*(number * amount for amount in self))
 
 
 class Part(NamedTuple):
@@ -36,7 +52,7 @@ class Projection:
     """What is left of the work that is known. A figure is `None` until a call has ended to show it.
 
     `unmade` calls are expected but not queued yet. It is `whole` once every stage has shown what it takes and leads
-    to, and until then its figures are the least to expect.
+    to, and the run has come as far as a pilot did. Until then its figures are the least to expect.
     """
 
     unmade: int
@@ -92,7 +108,8 @@ class _Rest:
     def __init__(self, state: RunState, now: float) -> None:
         self._state = state
         self.parts: list[Part] = []
-        self.unmade, self.whole = 0.0, True
+        self.unmade = 0.0
+        self.whole = len(state.work.sites) >= state.work.sites_expected
         self._ended = len(state.calls) - len(state.work.stage_of)
         self._used: dict[Stage, list[Need]] = {}
         for number, span in state.running.items():
@@ -103,7 +120,6 @@ class _Rest:
         for stage in state.work.root.next.values():
             self._visit(stage, 0, 0, depth=0)
         self._place_later()
-        self._place_expected()
 
     def _visit(self, stage: Stage, coming: float, fresh: float, depth: int) -> None:
         """Counts a stage, where `coming` calls or groups have yet to be made. What follows a fresh call is fresh."""
@@ -123,9 +139,9 @@ class _Rest:
 
     def _count(self, stage: Stage, coming: float, fresh: float, depth: int) -> None:
         assert stage.average
-        self.whole &= not (stage.waiting or coming) or stage.average.need() is not None
+        self.whole &= not (stage.waiting or coming) or stage.average.usage.finished > 0
         if stage.waiting:
-            each = stage.average.need(stage.waiting_characters / stage.waiting) or Need()
+            each = _need(stage.average, stage.waiting_characters / stage.waiting)
             used = self._used.get(stage, ())
             started = self._ended + len(self._state.running)
             if used:
@@ -135,7 +151,7 @@ class _Rest:
                 self.parts.append(Part(first, stage.last_call + 1, queued, each.times(queued)))
         if coming:
             known = stage.waiting_characters / stage.waiting if stage.waiting > stage.ended else None
-            self._later.append(_Later(depth, coming, fresh, (stage.average.need(known) or Need()).times(fresh)))
+            self._later.append(_Later(depth, coming, fresh, _need(stage.average, known).times(fresh)))
 
     def _place_later(self) -> None:
         """Numbers the calls that have yet to be made.
@@ -149,16 +165,16 @@ class _Rest:
             self.unmade += (calls := sum(later.calls for later in together))
             self.parts += [Part(first, first + calls, later.fresh, later.need) for later in together]
 
-    def _place_expected(self) -> None:
-        """Adds the stages that a pilot went on to. As many of their calls are taken to be fresh as of the others."""
-        state = self._state
-        fresh = len(state.calls) - state.total.replayed + sum(later.fresh for later in self._later)
-        share = fresh / max(1, len(state.calls) + self.unmade)
-        for each in state.work.expected.values():
-            first, children = len(state.calls) + self.unmade, each.calls * share
-            self.unmade += each.calls
-            need = Need(each.usd, each.tokens, each.seconds).times(children)
-            self.parts.append(Part(first, first + max(1, each.calls), children, need))
+
+def _need(average: Average, characters: float | None) -> Need:
+    """Gives what one more call would take, with a prompt of this length if that is known."""
+    usage = average.usage
+    if not usage.finished:
+        return Need()
+    usd, tokens = float(usage.mean("maxUSD")), float(usage.mean("maxTokens"))
+    more = 0 if characters is None else usage.likely_input(characters).tokens - usage.input.mean
+    usd = usd and max(0.0, usd + more * average.usd_per_input_token)
+    return Need(usd, tokens and max(0.0, tokens + more), usage.seconds / usage.finished)
 
 
 def _stops(state: RunState, now: float, rest: _Rest, width: float) -> Iterator[Stop]:

@@ -1,76 +1,143 @@
-"""Estimates a child's tokens from recorded calls that are like it, allowing for the length of its prompt."""
+"""Estimates a dry run's children from the recorded calls that are like them, and says how far off that may be."""
 
-import math
-import statistics
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
 
-from workflow_magics.estimates.history import PastCall
+from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Usage
+from workflow_magics.estimates.history import Guide, PastCall, Question, words_of
+from workflow_magics.records.events import Margin
 
-USUAL_TOKENS_A_CHARACTER = 1 / 4
-_FEWEST_FOR_A_SLOPE = 5
-_CLEAR_SLOPE = 3  # standard errors from zero
-_PRECISE_RATE = 0.03  # the standard error of a measured number of tokens a character
+# A model's price for so many input and output tokens, if it has one.
+Cost = Callable[[int, int], Decimal | None]
+
+# How many times shorter or longer than the guide's an answer may be, by what the estimate rests on.
+_DOUBTS = {"similar": 2, "other-model": 2, "other-prompts": 8, "assumed": 8}
+_MOST_UNKNOWN_TURNS = 5  # for the range of a child with tools, when no child like it is on record
+_DEAREST_CACHE = 2  # times the plain price of input
 _LONG_PROMPT = 400  # characters, beside which the tokens that frame a message hardly count
-_ROUNDING = 0.3  # tokens; no fit is better than this, though a few points may seem to be
-
-
-class Line(NamedTuple):
-    """A straight line through the mean of some points. `spread` is their standard deviation around it."""
-
-    x: float
-    y: float
-    slope: float
-    spread: float
-
-    @classmethod
-    def through(cls, xs: Sequence[float], ys: Sequence[float], slope: float = 0.0) -> "Line":
-        rest = [y - slope * x for x, y in zip(xs, ys, strict=True)]
-        return cls(statistics.fmean(xs), statistics.fmean(ys), slope, statistics.stdev(rest) if len(rest) > 1 else 0.0)
-
-    def at(self, x: float) -> float:
-        return max(0.0, self.y + self.slope * (x - self.x))
+_RATE_DOUBT = 0.25  # how far off the usual tokens a character may be, for a model that has seen no long prompt
+_TASK_GAP = 3  # how many times longer every reply to one task is than every reply to the next
 
 
 class Forecast:
-    """What some calls say of another. `others` are more calls to its model, which may show how that counts text."""
+    """Estimates whole children of one kind, at the real model's prices. `contract` is the one that they must meet."""
 
-    def __init__(self, calls: Sequence[PastCall], others: Sequence[PastCall], *, has_tools: bool) -> None:
-        told, prompts = [call.characters for call in calls], [call.prompt_characters for call in calls]
-        sent, written, cached = (
-            [sum(getattr(usage, name) or 0 for usage in call.usage) for call in calls]
-            for name in ("input_tokens", "output_tokens", "cache_read_tokens")
+    def __init__(self, guide: Guide, contract: dict[str, Any] | None, cost: Cost, *, takes_turns: bool) -> None:
+        self.guide, self._contract, self._price, self._takes_turns = guide, contract, cost, takes_turns
+        self._usage = usage = KindUsage()
+        for call in guide.calls:
+            usage.add_child(len(call.question.prompt), call.usage, context=call.question.context)
+        requests = [each for call in guide.calls for each in call.usage]
+        self._priced = Usage.total([each for each in requests if each.cost is not None])
+
+        self._rate, self._rate_doubt = 1 / CHARACTERS_PER_TOKEN, _RATE_DOUBT
+        if not takes_turns and usage.input.x >= _LONG_PROMPT * usage.finished:
+            self._rate = usage.input.y / usage.input.x / usage.requests_a_child
+            self._rate_doubt = 0.0
+
+        self._cached_share, self._input_share = 0.0, 1.0
+        if guide.basis == "similar" and (cached := sum(each.cache_read_tokens for each in requests)):
+            self._cached_share = cached / (usage.input.y or 1)
+            self._input_share = self._share_of_input_billed()
+
+        lengths = [len(call.question.prompt) for call in guide.calls]
+        self._covered = range(min(lengths) // 2, max(lengths) * 2 + 1)
+        self._answer_characters = sum(len(str(call.answer)) for call in guide.calls)
+        # Recorded choices and values stand in for new ones, so that the script branches as often as it really would.
+        alike = guide.calls if contract and guide.basis in ("similar", "other-model") else ()
+        self.answers = itertools.cycle([call.answer for call in alike if call.question.contract == contract])
+
+    def of_task(self, prompt: str) -> "Forecast":
+        """Narrows the guide to one task's calls, if this prompt has all the marks of that task alone."""
+        if not self._tasks:
+            return self
+        words = words_of(prompt)
+        fitting = [task for marks, task in self._tasks if marks <= words]
+        return fitting[0] if len(fitting) == 1 else self
+
+    def estimate(self, question: Question, output_limit: int | None) -> tuple[Usage, Margin]:
+        """Gives what a child would use over all its requests, and how far off that may be."""
+        usage, guide, characters = self._usage, self.guide, len(question.prompt)
+        most_written = (output_limit or float("inf")) * usage.requests_a_child
+        sent, sent_spread = usage.likely_input(characters + question.context, self._rate)
+        written, written_spread = usage.likely_output(characters)
+        sent, written = max(1, round(sent)), round(min(written, most_written))
+        cost = self._cost(sent, written)
+
+        def times(input_tokens: float, output_tokens: float) -> float:
+            other = self._cost(input_tokens, min(output_tokens, most_written))
+            ratio = float(other / cost) if cost and other else (input_tokens + output_tokens) / (sent + written)
+            return round(ratio, 4)
+
+        is_sure = guide.exact and len(guide.calls) > 1 and characters in self._covered
+        doubt = 1 if is_sure else _DOUBTS[guide.basis]
+        is_alike = doubt <= _DOUBTS["similar"]
+        shortest, longest = written / doubt if is_alike else 0, written * doubt
+        # It could be any of the tasks. One long or short reply does not show that there are several.
+        if any(len(task.guide.calls) > 1 for _, task in self._tasks):
+            means = [task._usage.output.mean for _, task in self._tasks]
+            shortest, longest = min(shortest, *means), max(longest, *means)
+        input_doubt = 0 if is_sure else min(self._rate_doubt * abs(sent - usage.input.mean), sent / 2)
+        turns = _MOST_UNKNOWN_TURNS if self._takes_turns and not is_alike else 1
+        margin = Margin(
+            calls=0 if guide.basis == "assumed" else len(guide.calls),
+            spread=round(times(sent + sent_spread, written + written_spread) - 1, 4),
+            least=times(sent - input_doubt, shortest),
+            most=times(sent + input_doubt, longest) * turns,
         )
-        self.requests = statistics.fmean(len(call.usage) for call in calls)
-        rates = (_measured_rate(calls), None if has_tools else _rate_of_long(calls), _measured_rate(others))
-        rate = next((each for each in rates if each is not None), USUAL_TOKENS_A_CHARACTER)
-        self.input = Line.through(told, sent, rate * self.requests)
-        slope, error = _slope(prompts, written)
-        self.output = Line.through(prompts, written, slope if slope > _CLEAR_SLOPE * error else 0.0)
-        self.cached_share = sum(cached) / (sum(sent) or 1)
-        self.answer_characters = statistics.fmean(len(str(call.answer)) for call in calls)
-        self._shortest, self._longest = min(prompts), max(prompts)
+        return Usage(sent, written, round(sent * self._cached_share), cost=cost), margin
 
-    def covers(self, prompt_characters: int) -> bool:
-        """Whether a prompt is near enough in length to the recorded ones for them to say how long its answer is."""
-        return self._shortest / 2 <= prompt_characters <= self._longest * 2
+    def answer_characters(self, output_tokens: int) -> int:
+        return round(self._answer_characters * output_tokens / (self._usage.output.y or 1))
+
+    @functools.cached_property
+    def _tasks(self) -> list[tuple[set[str], "Forecast"]]:
+        found = []
+        for marks, calls in _tasks(self.guide.calls):
+            guide = replace(self.guide, calls=calls)
+            found.append((marks, Forecast(guide, self._contract, self._price, takes_turns=self._takes_turns)))
+        return found
+
+    def _cost(self, sent: float, written: float) -> Decimal | None:
+        """Prices a child request by request, since a long one may have a dearer rate."""
+        requests = max(1, round(self._usage.requests_a_child))
+        each = self._price(round(sent * self._input_share / requests), round(written / requests))
+        if each is not None:
+            return each * requests
+        # A function or a command may report a cost of its own.
+        if self.guide.basis == "other-model" or self._priced.cost is None or not self._priced.tokens:
+            return None
+        return self._priced.cost * round(sent + written) / self._priced.tokens
+
+    def _share_of_input_billed(self) -> float:
+        """Gives how much of the plain price of their input the guide's calls paid, with some of it cached."""
+        usage = self._usage
+        plain, output = self._cost(usage.input.mean, usage.output.mean) or 0, self._cost(0, usage.output.mean) or 0
+        share = float((usage.mean("maxUSD") - output) / (plain - output)) if plain > output else 1.0
+        return share if 1 - self._cached_share <= share <= _DEAREST_CACHE else 1.0  # or else the price has changed
 
 
-def _slope(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float]:
-    """Gives the slope of the line that fits best, and its standard error."""
-    if len(xs) < _FEWEST_FOR_A_SLOPE or len(set(xs)) < 2:
-        return 0.0, math.inf
-    slope = statistics.linear_regression(xs, ys).slope
-    spread = max(Line.through(xs, ys, slope).spread, _ROUNDING)
-    return slope, spread / math.sqrt(statistics.variance(xs) * (len(xs) - 2))
+def _tasks(calls: list[PastCall]) -> Iterator[tuple[set[str], list[PastCall]]]:
+    """Finds the different things that one line asked for, as a helper such as `ask(prompt)` does, and their marks.
 
-
-def _measured_rate(calls: Sequence[PastCall]) -> float | None:
-    slope, error = _slope([call.characters for call in calls], [call.usage[0].input_tokens or 0 for call in calls])
-    return max(slope, 0.0) if error < _PRECISE_RATE else None
-
-
-def _rate_of_long(calls: Sequence[PastCall]) -> float | None:
-    characters = statistics.fmean(call.characters for call in calls)
-    tokens = statistics.fmean(call.usage[0].input_tokens or 0 for call in calls)
-    return tokens / characters if characters >= _LONG_PROMPT else None
+    A task's replies stand well apart from the rest in length. Its marks are the words that all its prompts have, and
+    no other has.
+    """
+    parts: list[list[PastCall]] = []
+    for call in sorted(calls, key=lambda call: call.output_tokens):
+        if not parts or call.output_tokens > _TASK_GAP * parts[-1][-1].output_tokens:
+            parts.append([])
+        parts[-1].append(call)
+    if len(parts) == 1:
+        return
+    words = [[words_of(call.question.prompt) for call in part] for part in parts]
+    for part, its_words in zip(parts, words, strict=True):
+        others = (each for other in words if other is not its_words for each in other)
+        if marks := set.intersection(*its_words).difference(*others):
+            yield marks, part

@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN, estimated_tokens
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records import listing
 from workflow_magics.records.call import Call
 from workflow_magics.records.events import Basis
-from workflow_magics.records.files import File, estimated_tokens
+from workflow_magics.records.files import File
 from workflow_magics.records.index import salvaged
 from workflow_magics.records.siblings import Template, siblings
 from workflow_magics.records.state import RunState
@@ -23,9 +24,8 @@ ENOUGH_CALLS = 20  # with this many from the latest runs, older runs are left ou
 # So that a large store does not make a dry run slow.
 MOST_RUNS = 50
 MOST_CALLS = 5000
-_CHARACTERS_A_TOKEN = 4
 _EVENTS_A_RUN = 6 * MOST_CALLS
-_END_CHARACTERS = 400
+_END_CHARACTERS = 1000
 
 
 class Origin(NamedTuple):
@@ -37,17 +37,37 @@ class Origin(NamedTuple):
     has_contract: bool
 
 
-@dataclass(frozen=True, slots=True)
-class PastCall:
-    """An answered call. `characters` counts all that it was told at first, and `usage` has each of its requests."""
+class Question(NamedTuple):
+    """What a call asks. `context` is the size, in characters, of all else that it is told at first."""
+
+    prompt: str
+    contract: dict[str, Any] | None
+    context: int
+
+    @classmethod
+    def of(
+        cls,
+        prompt: str,
+        system: str | None,
+        contract: dict[str, Any] | None,
+        history: Iterable[str],
+        files: Iterable[File],
+    ) -> "Question":
+        texts = [system or "", json.dumps(contract) if contract else "", *history]
+        return cls(prompt, contract, sum(map(len, texts)) + sum(file.characters for file in files))
+
+
+class PastCall(NamedTuple):
+    """An answered call. `usage` has each of its requests."""
 
     setup: str
-    contract: dict[str, Any] | None
-    prompt_characters: int
-    characters: int
+    question: Question
     answer: Any
     usage: list[Usage]
-    prompt_ends: str = ""
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(each.output_tokens or 0 for each in self.usage)
 
 
 @dataclass(frozen=True)
@@ -70,17 +90,6 @@ class _Batch:
     words: set[str]
 
 
-def characters(prompt: str, system: str | None, contract: dict[str, Any] | None, files: Iterable[File] = ()) -> int:
-    """Measures what a call is told at first. Its files count as the text that would take as many tokens."""
-    text = len(prompt) + len(system or "") + (len(json.dumps(contract)) if contract else 0)
-    return text + _CHARACTERS_A_TOKEN * estimated_tokens(files)
-
-
-def prompt_ends(prompt: str) -> str:
-    """Gives a prompt's opening and closing, which are where its instructions usually stand."""
-    return prompt if len(prompt) <= 2 * _END_CHARACTERS else f"{prompt[:_END_CHARACTERS]} {prompt[-_END_CHARACTERS:]}"
-
-
 class UsageHistory:
     """What the latest runs' calls used. Simulated calls are no guide, and left out."""
 
@@ -96,17 +105,12 @@ class UsageHistory:
                 self.fell_back = _fell_back(state) | self.fell_back
         self.setups = {call.setup for batch in self._batches for call in batch.calls}
 
-    def calls_to(self, model: str) -> list[PastCall]:
-        """Gives a model's calls without tools, from which its tokens for each character can be told."""
-        alike = (each for each in self._batches if each.origin.model == model and not each.origin.has_tools)
-        return [call for batch in alike for call in batch.calls]
-
-    def guide(self, origin: Origin, setup: str, prompt: str) -> Guide | None:
-        """Gives the nearest calls to the one described, if any are near enough to be of use."""
-        words = _words(prompt)
-        ranks = [_rank(batch, origin, prompt, words) for batch in self._batches]
+    def guide(self, origin: Origin, setup: str, question: Question) -> Guide:
+        """Gives the nearest calls to the one described, or an assumed one if none is near enough to be of use."""
+        words = words_of(question.prompt)
+        ranks = [_rank(batch, origin, question.prompt, words) for batch in self._batches]
         if not (best := max(filter(None, ranks), default=None)):
-            return None
+            return _assumed(question)
         nearest = [batch.calls for batch, rank in zip(self._batches, ranks, strict=True) if rank == best]
         same_setup = [calls for each in nearest if (calls := [call for call in each if call.setup == setup])]
         chosen: list[PastCall] = []
@@ -128,7 +132,7 @@ class UsageHistory:
         for (origin, _), batch in made.items():
             if past := [each for call in batch if (each := self._past(state, call))]:
                 prompts = {call.prompt for call in batch}
-                yield _Batch(origin, past, Template.of(prompts), prompts, _words(batch[0].prompt))
+                yield _Batch(origin, past, Template.of(prompts), prompts, words_of(batch[0].prompt))
 
     def _past(self, state: RunState, call: Call) -> PastCall | None:
         sample = (call.queued.request, call.queued.sample)
@@ -139,11 +143,15 @@ class UsageHistory:
             return None
         self._seen.add(sample)
         earlier = state.history_of(call)
-        text = "".join([*(message.content for message in earlier), call.prompt])
         files = [*(file for message in earlier for file in message.files), *call.files]
-        told = characters(text, setup.system, setup.contract, files)
-        usage = [each for each in original.usage if each]
-        return PastCall(setup.id, setup.contract, len(call.prompt), told, call.answer, usage, prompt_ends(call.prompt))
+        question = Question.of(call.prompt, setup.system, setup.contract, (each.content for each in earlier), files)
+        return PastCall(setup.id, question, call.answer, [each for each in original.usage if each])
+
+
+def _assumed(question: Question) -> Guide:
+    usage = Usage(estimated_tokens(len(question.prompt) + question.context), ASSUMED_OUTPUT_TOKENS)
+    answer = "." * ASSUMED_OUTPUT_TOKENS * CHARACTERS_PER_TOKEN
+    return Guide([PastCall("", question, answer, [usage])], "assumed", exact=False)
 
 
 def _fell_back(state: RunState) -> dict[tuple[str, tuple[str, ...]], float]:
@@ -180,5 +188,6 @@ def _rank(batch: _Batch, origin: Origin, prompt: str, words: set[str]) -> _Rank 
     return _Rank(False, True, False, False, same_contract, overlap) if same_model else None
 
 
-def _words(prompt: str) -> set[str]:
-    return set(re.findall(r"[^\W\d]+", prompt[:2000].casefold()))
+def words_of(prompt: str) -> set[str]:
+    """Gives the words of a prompt's opening and closing, which are where its instructions usually stand."""
+    return set(re.findall(r"[^\W\d]+", f"{prompt[:_END_CHARACTERS]} {prompt[-_END_CHARACTERS:]}".casefold()))

@@ -120,6 +120,7 @@ class Kind(Timed):
     """A kind of call: a setup, and the `site` where it is made. `stored` is what earlier runs measured of it.
 
     `site` names the fan-outs around the call, and then the call. Kinds with the same `race` compete in one.
+    `sites` is the most sites at which one of those runs made calls. Until this run has as many, more may be to come.
     """
 
     type: Literal["kind"] = "kind"
@@ -128,14 +129,12 @@ class Kind(Timed):
     site: tuple[str, ...] = ()
     race: str | None = None
     stored: KindUsage | None = None
+    sites: int = 0
 
 
 @event
 class Expected(Timed):
-    """An estimate of the calls that this run will go on to make at `site`, scaled from the pilot `run`.
-
-    `usd`, `tokens` and `seconds` are for one call.
-    """
+    """The calls that a run expected to make at `site`, scaled from the pilot `run`. Only old journals have it."""
 
     type: Literal["expected"] = "expected"
     run: str

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN
+
 POOL = ".files"  # in the store
 FOLDER = "files"  # in a run's folder
 
@@ -47,6 +49,18 @@ class File:
     @property
     def title(self) -> str:
         return self.name or self.url or f"{self.media_type} {self.digest[:8]}"
+
+    @property
+    def characters(self) -> int:
+        """The length of a text that would take about as many tokens."""
+        if self.is_image:
+            tokens = math.ceil(math.prod(self.pixels) / _PIXELS_A_TOKEN) if self.pixels else _LARGE_IMAGE_TOKENS
+            tokens = min(tokens, _LARGE_IMAGE_TOKENS)
+        elif self.url or self.media_type == "application/pdf":
+            tokens = (self.pages or 1) * _PAGE_TOKENS
+        else:
+            tokens = math.ceil(self.size / _BYTES_A_TOKEN)
+        return tokens * CHARACTERS_PER_TOKEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +104,6 @@ class RunFiles:
         except OSError:
             own.touch()
         return own if own.stat().st_size else shared
-
-
-def estimated_tokens(files: Iterable[File]) -> int:
-    return sum(map(_estimate, files))
-
-
-def _estimate(file: File) -> int:
-    if file.is_image:
-        tokens = math.ceil(math.prod(file.pixels) / _PIXELS_A_TOKEN) if file.pixels else _LARGE_IMAGE_TOKENS
-        return min(tokens, _LARGE_IMAGE_TOKENS)
-    if file.url or file.media_type == "application/pdf":
-        return (file.pages or 1) * _PAGE_TOKENS
-    return math.ceil(file.size / _BYTES_A_TOKEN)
 
 
 def unused(store: Path, runs: Iterable[str]) -> list[Path]:

@@ -142,12 +142,14 @@ class Samples:
             return ()
         return self._index.kept(request, sample, recorded.original.run if recorded and not recorded.cause else "")
 
-    def kind_usage(self, kind: str) -> KindUsage | None:
-        """Gives what the latest runs measured of a kind of call, if any made one."""
+    def kind_usage(self, kind: str) -> tuple[KindUsage | None, int]:
+        """Gives what the latest runs measured of a kind of call, if any made one, and the most sites that one had."""
+        if not (found := self._index.kind_usage(kind, _LATEST_RUNS_OF_A_KIND)):
+            return None, 0
         total = KindUsage()
-        for usage in (found := self._index.kind_usage(kind, _LATEST_RUNS_OF_A_KIND)):
+        for usage, _ in found:
             total.add_all(usage)
-        return total if found else None
+        return total, max(sites for _, sites in found)
 
     def why_fresh(self, queued: events.AgentQueued, setup: events.Setup, recorded: Recorded | None) -> str | None:
         """Says why a call does not replay, such as what differs from the nearest earlier call, if there is one."""

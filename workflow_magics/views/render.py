@@ -42,7 +42,6 @@ def html(
         charts=spend_chart.charts(state, now),
         waits=[*batches.live(state), *waiting.reasons(state, now)] if state.status == "running" else [],
         progress=None if stopping else progress.progress(state, now),
-        basis=progress.basis(state),
         children=at_work,
         other_children=others,
         report=report,

@@ -1,13 +1,15 @@
 """How many tokens a request will use, going by what requests of its kind have used."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workflow_magics.budget.axes import CAPPED_OUTPUT_TOKENS
+from workflow_magics.budget.characters import estimated_tokens
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Usage
 
-CHARACTERS_PER_TOKEN = 4
-_MEMORY = 32  # requests, after which the older ones count for less and less
-_TELLING_SPREAD = 50  # characters. Sizes that differ by less say little about tokens a character
+_MEMORY = 32  # requests. Estimates rest on at least this many of the latest, and on fewer than twice as many
 
 
 class Tokens(NamedTuple):
@@ -35,37 +37,22 @@ class Request:
     tokens: Tokens = NO_TOKENS  # an estimate, until it has ended
 
 
-class Estimator:
-    """Fits a line from size to input tokens, and keeps the mean output, for one kind of request."""
+class RecentRequests:
+    """What the latest requests of one kind have used. Older ones are forgotten, since a job's rows may change."""
 
     def __init__(self) -> None:
-        self._seen = 0
-        self._size = self._input = self._output = 0.0
-        self._size_variance = self._covariance = self._squared_error = 0.0
+        self._usage, self._newer = KindUsage(), KindUsage()
 
-    @property
-    def error(self) -> float:
-        """How far its estimates of a request's total have typically been off."""
-        return float(self._squared_error**0.5)
-
-    def estimate(self, request: Request) -> Tokens:
-        """Gives the likely use. Until there has been a reply it assumes a long one, which that reply corrects."""
-        if not self._seen:
-            longest = min(request.output_limit or CAPPED_OUTPUT_TOKENS, CAPPED_OUTPUT_TOKENS)
-            return Tokens(request.size / CHARACTERS_PER_TOKEN, longest)
-        prior = _TELLING_SPREAD**2
-        slope = (self._covariance + prior / CHARACTERS_PER_TOKEN) / (self._size_variance + prior)
-        sent = self._input + min(max(slope, 0), 1) * (request.size - self._size)
-        return Tokens(max(1, sent), min(self._output, request.output_limit or self._output))
+    def estimate(self, request: Request) -> tuple[Tokens, float]:
+        """Gives the likely use, and its typical error. Until there has been a reply it assumes a long one."""
+        limit = request.output_limit or math.inf
+        if not self._usage.finished:
+            return Tokens(estimated_tokens(request.size), min(limit, CAPPED_OUTPUT_TOKENS)), 0.0
+        sent, written = self._usage.likely_input(request.size), self._usage.likely_output(request.size)
+        return Tokens(max(1, sent.tokens), min(limit, written.tokens)), math.hypot(sent.spread, written.spread)
 
     def learn(self, request: Request, used: Tokens) -> None:
-        error = used.total - self.estimate(request).total if self._seen else 0
-        self._seen += 1
-        weight = 1 / min(self._seen, _MEMORY)
-        longer, more = request.size - self._size, used.input - self._input
-        self._size += weight * longer
-        self._input += weight * more
-        self._output += weight * (used.output - self._output)
-        self._size_variance = (1 - weight) * (self._size_variance + weight * longer * longer)
-        self._covariance = (1 - weight) * (self._covariance + weight * longer * more)
-        self._squared_error += weight * (error * error - self._squared_error)
+        for usage in (self._usage, self._newer):  # each request counts as a child of one turn
+            usage.add_child(request.size, [Usage(round(used.input), round(used.output))])
+        if self._newer.finished == _MEMORY:
+            self._usage, self._newer = self._newer, KindUsage()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workflow_magics.budget.pacing.allowances import Allowance, Remaining, Unit, amount
-from workflow_magics.budget.pacing.estimates import Estimator, Request, Tokens
+from workflow_magics.budget.pacing.estimates import RecentRequests, Request, Tokens
 from workflow_magics.budget.pacing.tokens import TokenRate
 
 
@@ -28,7 +28,7 @@ class Rates:
         self._next_request = -math.inf
         self._tokens = TokenRate(tpm) if tpm else None
         self._reported: dict[str, dict[Unit, Remaining]] = {}
-        self._estimators: dict[str, Estimator] = defaultdict(Estimator)
+        self._recent: dict[str, RecentRequests] = defaultdict(RecentRequests)
         self._in_flight = self._estimated = 0
         self._tokens_in_flight = Tokens()
 
@@ -36,17 +36,16 @@ class Rates:
         """Gives the time from which the limits that the user set let the request leave."""
         if not self._tokens:
             return self._next_request
-        estimator = self._estimators[request.kind]
-        error = estimator.error * math.sqrt(self._in_flight + 1)
-        return max(self._next_request, self._tokens.due(now, estimator.estimate(request).total, error))
+        likely, error = self._recent[request.kind].estimate(request)
+        return max(self._next_request, self._tokens.due(now, likely.total, error * math.sqrt(self._in_flight + 1)))
 
     def allowed(self, request: Request) -> float:
         """Gives the same for the limits that the provider reports. It is infinite if a request must end first."""
         if not (reported := self._reported.get(request.model)):
             return -math.inf
-        estimator = self._estimators[request.kind]
-        own, others, unknown = estimator.estimate(request), self._tokens_in_flight, self._in_flight - self._estimated
-        needed = Tokens(own.input, own.output + 2 * estimator.error)
+        own, error = self._recent[request.kind].estimate(request)
+        others, unknown = self._tokens_in_flight, self._in_flight - self._estimated
+        needed = Tokens(own.input, own.output + 2 * error)
         others = Tokens(others.input + unknown * own.input, others.output + unknown * own.output)
         return max(
             left.due(amount(unit, 1, needed), amount(unit, self._in_flight, others)) for unit, left in reported.items()
@@ -56,7 +55,7 @@ class Rates:
         self._in_flight += 1
         self._next_request = request.left_at + self._interval
         if self._tokens or self._reported:
-            request.tokens = self._estimators[request.kind].estimate(request)
+            request.tokens, _ = self._recent[request.kind].estimate(request)
             self._count(request, 1)
             if self._tokens:
                 self._tokens.leaving(request)
@@ -77,7 +76,7 @@ class Rates:
         if used is None or not (self._tokens or self._reported):
             return
         if used.total:
-            self._estimators[request.kind].learn(request, used)
+            self._recent[request.kind].learn(request, used)
         if self._tokens:
             self._tokens.correct(request, used.total)
         request.tokens = used

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workflow_magics.answers.contracts import TEXT, Contract
+from workflow_magics.budget.characters import estimated_tokens
 from workflow_magics.budget.usage import Usage
 from workflow_magics.providers.base import Conversation, Prompt, Turn
 from workflow_magics.providers.gateway.base import Job
@@ -57,10 +58,10 @@ class Simulating:
 
 
 def free_answer(incoming: Incoming) -> Response:
-    """Lists the one model, or counts a request's tokens at four characters each."""
+    """Lists the one model, or counts a request's tokens as `sim` would."""
     if incoming.route == "models":
         return json_response(200, {"object": "list", "data": [{"id": "sim", "object": "model", "type": "model"}]})
-    return json_response(200, {"input_tokens": len(incoming.content) // 4})
+    return json_response(200, {"input_tokens": estimated_tokens(len(incoming.content))})
 
 
 def _schema_in(body: Json) -> Json | None:

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from workflow_magics.answers.examples import example
+from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN, estimated_tokens
 from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.quantities import CountOrZero
 from workflow_magics.budget.usage import Bound, Price, Usage
@@ -23,10 +24,9 @@ from workflow_magics.identity import Fingerprint, digest
 from workflow_magics.providers.agents.workspaces.workplace import write_files
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.streaming import LISTENER
-from workflow_magics.records.files import File, estimated_tokens
+from workflow_magics.records.files import File
 from workflow_magics.tools.base import FunctionTool, Tool, ToolCall
 
-CHARACTERS_PER_TOKEN = 4
 _BEFORE_THE_FIRST_WORD, _PIECES = 0.2, 20  # of a streamed answer: a share of its latency, and a number
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[Decimal, Field(ge=0)]
@@ -109,7 +109,7 @@ class _Simulation(Conversation):
         self._sent = _tokens(sim.input_tokens, (prompt.system or "") + prompt.transcript)
         self._seed = digest(sim.seed, prompt.system, prompt.transcript, sample)
         if (prompt.files or prompt.history) and (files := prompt.all_files):
-            self._sent += estimated_tokens(files) if sim.input_tokens is None else 0
+            self._sent += estimated_tokens(sum(file.characters for file in files)) if sim.input_tokens is None else 0
             self._seed = digest(self._seed, [file.digest for file in files])
         self._turns = 0
         self._read: list[str] = []
@@ -204,4 +204,4 @@ def _text(answer: Any) -> str:
 
 
 def _tokens(fixed: int | None, text: str) -> int:
-    return math.ceil(len(text) / CHARACTERS_PER_TOKEN) if fixed is None else fixed
+    return estimated_tokens(len(text)) if fixed is None else fixed

@@ -95,9 +95,10 @@ class Index:
         query = "record FROM turns WHERE request = ? AND sample = ? AND run > ?"
         return next(iter(self._select(functools.partial(unpacked, TURNS), query, request, sample, after_run)), ())
 
-    def kind_usage(self, kind: str, most_runs: int) -> list[KindUsage]:
-        query = "record FROM kinds WHERE kind = ? ORDER BY run DESC LIMIT ?"
-        return self._select(functools.partial(unpacked, KIND_USAGE), query, kind, most_runs)
+    def kind_usage(self, kind: str, most_runs: int) -> list[tuple[KindUsage, int]]:
+        """Gives what each of the latest runs with this kind measured of it, and at how many sites it made calls."""
+        query = "record, sites FROM kinds WHERE kind = ? ORDER BY run DESC LIMIT ?"
+        return self._select(lambda record, sites: (unpacked(KIND_USAGE, record), sites), query, kind, most_runs)
 
     def runs_of(self, payer: str, *, unended: bool = False) -> list[str]:
         return self._select(str, "run FROM charges WHERE payer = ? AND (NOT ? OR usd IS NULL)", payer, unended)

@@ -17,7 +17,7 @@ from workflow_magics.records.state import RunState
 T = TypeVar("T")
 Rows = tuple[str, Iterable[tuple[Any, ...]]]  # an SQL statement, and the rows to run it with
 
-LAYOUT = 6
+LAYOUT = 7
 TABLES = {
     # `stamp` is null once a run has ended. Until then it tells whether the journal has changed since it was read.
     "runs": "(id TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
@@ -30,7 +30,7 @@ TABLES = {
     " PRIMARY KEY (request, position, winner)) WITHOUT ROWID",
     # The turns of the latest child that was cut short on its way to each sample.
     "turns": "(request TEXT, sample INT, run TEXT, record BLOB, PRIMARY KEY (request, sample))",
-    "kinds": "(kind TEXT, run TEXT, record BLOB, PRIMARY KEY (kind, run)) WITHOUT ROWID",
+    "kinds": "(kind TEXT, run TEXT, record BLOB, sites INT, PRIMARY KEY (kind, run)) WITHOUT ROWID",
     # The runs that hold the first release's digests, and the present digest that each such sample has passed to.
     "released": "(run TEXT PRIMARY KEY) WITHOUT ROWID",
     "heirs": "(released TEXT, sample INT, request TEXT, PRIMARY KEY (released, sample)) WITHOUT ROWID",
@@ -58,7 +58,7 @@ _ADD_TURNS = """
 INSERT INTO turns VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET run = excluded.run, record = excluded.record WHERE excluded.run >= run
 """
-_ADD_KIND = "REPLACE INTO kinds VALUES (?, ?, ?)"
+_ADD_KIND = "REPLACE INTO kinds VALUES (?, ?, ?, ?)"
 _ADD_CHARGE = "REPLACE INTO charges VALUES (?, ?, ?, ?)"
 _ADD_WINNER = "INSERT INTO winners VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
 _ADD_SETUP = "INSERT INTO setups VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET run = max(run, excluded.run)"
@@ -95,7 +95,7 @@ def of_run(run_id: str, state: RunState, calls: Iterable[Call], unchanged: Conta
     """
     yield from of_calls(run_id, calls, unchanged)
     measured = ((name, kind.own) for name, kind in state.kinds.items() if kind.own.replies or kind.own.finished)
-    yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage)) for name, usage in measured)
+    yield _ADD_KIND, ((name, run_id, _packed(KIND_USAGE, usage), len(state.work.sites)) for name, usage in measured)
     yield _ADD_SETUP, ((setup.id, json.dumps(parts(setup)), run_id) for setup in state.setups.values())
     new_steps = (step for step in state.steps if unchanged is None or step.inherited or not step.replayed)
     yield _ADD_SAMPLE, (_step(run_id, step) for step in new_steps)

@@ -7,9 +7,10 @@ which a stage's children are what came next in a branch. What followed the calls
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
-from workflow_magics.records.state.averages import Average
 
 FAN_OUTS = ("parallel", "pipeline", "map")
 
@@ -19,6 +20,25 @@ _MOST_KINDS_AT_A_SITE = 8  # beyond that, as when each row has its own system pr
 _MOST_SITES = 200
 _MOST_BRANCHES_REMEMBERED = 4096
 _MOST_REPLAYS_MEASURED = 64
+
+
+@dataclass(slots=True)
+class Average:
+    """What the ended calls of one kind took, failures and replays included, and what earlier runs `stored` of it."""
+
+    stored: KindUsage | None = None
+    ended: KindUsage = field(default_factory=KindUsage)
+    usd_per_input_token: float = 0.0
+
+    @property
+    def usage(self) -> KindUsage:
+        """What to go by: this run's calls, once one has ended."""
+        return self.ended if self.ended.finished or not self.stored else self.stored
+
+    def add(self, characters: int, usages: list[Usage | None], seconds: float, bound: Bound | None) -> None:
+        self.ended.add_child(characters, usages, seconds)
+        if bound and bound.price and not self.usd_per_input_token:
+            self.usd_per_input_token = float(bound.price.of(1, 0))
 
 
 @dataclass(slots=True, eq=False)
@@ -71,16 +91,14 @@ class Work:
         self.root = Stage()
         self.groups: dict[int, OpenGroup] = {}
         self.stage_of: dict[int, Stage] = {}  # by number, for the calls that have not ended
-        self._sites: dict[object, dict[str | None, Average]] = {}
-        self.expected: dict[tuple[str, ...], events.Expected] = {}  # by site, until a call is made there
+        self.sites: set[tuple[str, ...]] = set()  # where calls have been made
+        self.sites_expected = 0  # as many as an earlier run had, that made some of the same calls
+        self._by_site: dict[object, dict[str | None, Average]] = {}
         self._averages: dict[str, Average] = {}
         self._stages = 0
         self._latest: OrderedDict[tuple[int, ...], Stage] = OrderedDict()  # by place, what ended there last
         self.busy_seconds = self.slot_seconds = 0.0  # with any child running, and summed over the children
         self._counted_until = 0.0
-
-    def expect(self, expected: events.Expected) -> None:
-        self.expected[expected.site] = expected
 
     def group_started(self, start: events.GroupStart, calls: int) -> None:
         stage = self._stage(start.place, start.kind)
@@ -112,7 +130,7 @@ class Work:
         if original := call.original:
             stage.replayed_first += stage.replayed == stage.made - 1
             stage.replayed += 1
-            if average.calls < _MOST_REPLAYS_MEASURED:
+            if average.ended.finished < _MOST_REPLAYS_MEASURED:
                 average.add(characters, original.usage, original.seconds, next(iter(original.bounds), None))
         elif span and span.end is not None:
             usages = [each.usage for each in call.exchanges if each.span is span]
@@ -162,9 +180,12 @@ class Work:
                 self._latest.popitem(last=False)
 
     def _average(self, call: Call, kind: events.Kind) -> Average:
-        self.expected.pop(kind.site, None)
+        self.sites.add(kind.site)
+        self.sites_expected = max(self.sites_expected, kind.sites)
         site: object = (kind.site, call.model)
-        kinds = self._sites.setdefault(site if site in self._sites or len(self._sites) < _MOST_SITES else None, {})
+        if site not in self._by_site and len(self._by_site) >= _MOST_SITES:
+            site = None
+        kinds = self._by_site.setdefault(site, {})
         if len(kinds) >= _MOST_KINDS_AT_A_SITE:
             return kinds.setdefault(None, Average())
         average = kinds[kind.id] = self._averages[kind.id] = Average(kind.stored)

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from workflow_magics.budget.pacing.estimates import CHARACTERS_PER_TOKEN, Request, Tokens
+from workflow_magics.budget.characters import estimated_tokens
+from workflow_magics.budget.pacing.estimates import Request, Tokens
 from workflow_magics.budget.usage import Bound
 from workflow_magics.providers.base import Turn
 from workflow_magics.records import events
@@ -42,7 +43,7 @@ class Pacing:
         if (usage := end.usage) and usage.input_tokens is not None and usage.output_tokens is not None:
             return Tokens(usage.input_tokens, usage.output_tokens)
         if turn:
-            return Tokens(self.request.size / CHARACTERS_PER_TOKEN, len(str(turn.answer)) / CHARACTERS_PER_TOKEN)
+            return Tokens(estimated_tokens(self.request.size), estimated_tokens(len(str(turn.answer))))
         return None if end.billed else Tokens()
 
     def lend(self) -> None:

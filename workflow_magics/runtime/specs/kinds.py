@@ -1,15 +1,10 @@
 """Gives each call its kind: its setup, and where it is made."""
 
-from workflow_magics.estimates import pilots
 from workflow_magics.identity import digest
 from workflow_magics.records import events
-from workflow_magics.records.state.work import FAN_OUTS
 from workflow_magics.runtime.branches import sites
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.branches.context import FOLDER
 from workflow_magics.runtime.specs.spec import CallSpec
-
-_WORTH_PROJECTING = 25  # branches
 
 
 def kind_of(branch: Branch, spec: CallSpec, caller: sites.Site | None, phase: str | None) -> str:
@@ -26,19 +21,6 @@ def kind_of(branch: Branch, spec: CallSpec, caller: sites.Site | None, phase: st
         found = branch.shared.kinds[key] = (kind := digest(spec.setup, site)[:16]), (caller, branch.sites)
         if kind not in branch.run.state.kinds:
             race = digest(sites.names(None, branch.sites), phase)[:16] if racing else None
-            stored = branch.shared.samples.kind_usage(kind)
-            branch.run.record(events.Kind(id=kind, setup=spec.setup, site=site, race=race, stored=stored))
-            if stored:
-                _look_ahead(branch, kind)
+            stored, most = branch.shared.samples.kind_usage(kind)
+            branch.run.record(events.Kind(id=kind, setup=spec.setup, site=site, race=race, stored=stored, sites=most))
     return found[0]
-
-
-def _look_ahead(branch: Branch, kind: str) -> None:
-    """At the first call of a large fan-out, journals what a pilot did next, for the projected cost and time."""
-    state, folder = branch.run.state, FOLDER.get(None)
-    around = (state.work.groups.get(group) for group in branch.place[::2])
-    group = next((each for each in around if each and each.start.kind in FAN_OUTS), None)
-    begins = group and group.first_call == len(state.calls) and group.start.size >= _WORTH_PROJECTING
-    if folder and group and begins and not state.work.expected and not state.start.dry_run:
-        for expected in pilots.expected_after(kind, group.start.size, folder):
-            branch.run.record(expected)

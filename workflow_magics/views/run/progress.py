@@ -44,13 +44,6 @@ def progress(state: RunState, now: float) -> Progress | None:
     return Progress(calls, done / calls, counts, _outlook(state, rest), _warning(state, rest, calls))
 
 
-def basis(state: RunState) -> str:
-    """Says what the estimates rest on."""
-    said = "Estimated from calls of the same kind, for the work that is known so far"
-    pilot = next((each.run for each in state.work.expected.values()), None)
-    return f"{said}, and for the later stages that run {pilot} had." if pilot else f"{said}."
-
-
 def _outlook(state: RunState, rest: Projection) -> str:
     about, total, parts = "about" if rest.whole else "at least about", state.total.spend, []
     if rest.seconds and not state.vendor_batches:  # one batch says nothing of how long the next will take

@@ -106,7 +106,6 @@ _HANDLERS: dict[type, Callable[[RunState, Any], object]] = {
     events.Setup: calls.new_setup,
     events.Kind: calls.new_kind,
     events.Message: lambda state, event: state.messages.setdefault(event.id, event),
-    events.Expected: lambda state, event: state.work.expect(event),
     events.PhaseSet: lambda state, event: name_phase(state, event.title),
     events.Log: lambda state, event: state.logs.append(event),
     events.GroupStart: groups.group_start,

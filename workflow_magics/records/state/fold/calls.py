@@ -4,7 +4,6 @@ import heapq
 from collections import Counter
 
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.budget.usage import Charge
 from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
 from workflow_magics.records.state import MAX_SPANS, KindState, ModelTally, RunState
@@ -160,9 +159,9 @@ def _count_ending(state: RunState, call: Call, change: int) -> None:
 
 
 def _finished(state: RunState, call: Call) -> None:
-    total = Charge.of(call.paid_for)
+    usages, seconds = call.paid_for, call.seconds
     for tally in state.kinds[call.kind].tallies:
-        tally.add_child(total)
+        tally.add_child(len(call.prompt), usages, seconds)
 
 
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
