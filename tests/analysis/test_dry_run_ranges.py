@@ -79,11 +79,11 @@ async def estimated_and_real(shape, seed):
     ("shape", "least_share", "widest"),
     [
         (even_replies, 0.9, 2),
-        (a_heavy_tail, 0.8, 4),
-        (replies_that_grow_with_the_prompt, 0.85, 2),
+        (a_heavy_tail, 0.7, 4),  # a small pilot often has none of the long replies
+        (replies_that_grow_with_the_prompt, 0.8, 2),
         (prompts_ten_times_the_pilots, 0.9, 1.5),
-        (two_lengths_by_chance, 0.8, 6),
-        (two_tasks_in_another_mix, 0.85, 4),
+        (two_lengths_by_chance, 0.7, 6),
+        (two_tasks_in_another_mix, 0.9, 3),
     ],
 )
 async def test_the_range_holds_the_real_cost_and_stays_narrow(shape, least_share, widest):

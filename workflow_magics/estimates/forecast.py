@@ -78,7 +78,8 @@ class Forecast:
         is_sure = guide.exact and len(guide.calls) > 1 and characters in self._covered
         doubt = 1 if is_sure else _DOUBTS[guide.basis]
         is_alike = doubt <= _DOUBTS["similar"]
-        shortest, longest = written / doubt if is_alike else 0, written * doubt
+        shortest = written / doubt if is_alike else 0.0
+        longest = float(written * doubt)
         # It could be any of the tasks. One long or short reply does not show that there are several.
         if any(len(task.guide.calls) > 1 for _, task in self._tasks):
             means = [task._usage.output.mean for _, task in self._tasks]
