@@ -9,7 +9,7 @@ from workflow_magics.budget.characters import estimated_tokens
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Usage
 
-_MEMORY = 32  # requests. Estimates rest on at least this many of the latest, and on fewer than twice as many
+_MEMORY = 16  # requests. Estimates rest on at least this many of the latest, and on fewer than twice as many
 
 
 class Tokens(NamedTuple):
