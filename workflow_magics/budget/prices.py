@@ -1,18 +1,18 @@
 """What a request costs: at a price that the user gave, or by the table that comes with genai-prices."""
 
 import functools
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.usage import Price
+from workflow_magics.memo import Memo
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, Provider
 
-T = TypeVar("T")
 
 # What chooses a dearer or cheaper service, and the values that are never dearer than the standard one.
 SERVICE_FIELDS = ("service_tier", "speed", "inference_geo")
@@ -62,12 +62,12 @@ class Listing:
         listed = any(variant.when == _IN_A_BATCH for variant in model.price_variants or ())
         self._discount = _BATCH_DISCOUNT if batched and not listed else 1
         self._ahead: dict[object, list[dict[str, Any]]] = {}
-        self._known: dict[object, Any] = {}  # the table is slow, and a large job asks it the same few things
+        self._known = Memo(_MOST_REMEMBERED)  # the table is slow, and a large job asks it the same few things
 
     def cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
         """Prices a request. `usage` has genai-prices' fields, which tell cached and reasoning tokens from the rest."""
         key = (repr(vars(usage)), *context.items(), sent.timestamp() // 60)  # no price changes within a minute
-        return self._remembered(key, self._cost, usage, context, sent)
+        return self._known.get(key, self._cost, usage, context, sent)
 
     def _cost(self, usage: Any, context: Mapping[str, Any], sent: datetime) -> Decimal | None:
         try:
@@ -92,7 +92,7 @@ class Listing:
         """Gives the highest rates for a request of up to that size, at any hour, in any of those variants or none."""
         given = [context for context in contexts if context]
         most = input_tokens + -input_tokens % _TIER_STEP
-        return self._remembered((most, repr(given)), self._ceiling, most, given)
+        return self._known.get((most, repr(given)), self._ceiling, most, given)
 
     def _ceiling(self, input_tokens: int, contexts: list[Mapping[str, str]]) -> Price:
         variants = [(self._rates_ahead(context), _factor(context)) for context in ({}, *contexts)]
@@ -105,7 +105,7 @@ class Listing:
 
     def unlisted(self, context: Mapping[str, str]) -> str | None:
         """Says why the table's rates for tokens do not bound a request in that variant."""
-        return self._remembered(repr(context), self._unlisted, context)
+        return self._known.get(repr(context), self._unlisted, context)
 
     def _unlisted(self, context: Mapping[str, str]) -> str | None:
         if any(rates.get("requests_kcount") for rates in self._rates_ahead({})):
@@ -113,13 +113,6 @@ class Listing:
         own = any(model is self._model for model in self._vendor.models)  # a reseller's variants are not listed
         listed = [variant.when for variant in self._model.price_variants or () if own] + [{"inference_geo": "us"}]
         return unpriced_service(context, listed)
-
-    def _remembered(self, key: object, work_out: Callable[..., T], *arguments: Any) -> T:
-        if key not in self._known:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            self._known[key] = work_out(*arguments)
-        return cast(T, self._known[key])
 
     def _rates_ahead(self, context: Mapping[str, str]) -> list[dict[str, Any]]:
         key = tuple(context.items())

@@ -135,7 +135,9 @@ class _Request:
             nonlocal outcome
             exchange = Exchange(self._host, self.terms, limit)
             try:
-                response = await stand_ins.ask(exchange, request(limited(self._settings, exchange.limit)), in_full=True)
+                response = await stand_ins.ask(
+                    exchange, request(limited(self._settings, exchange.limit)), is_ours=False
+                )
             except Exception as error:
                 outcome = error
                 return exchange.settle(error)

@@ -1,7 +1,6 @@
 """One child's messages with a model whose requests may go in a batch."""
 
 import json
-from dataclasses import replace
 from typing import cast
 
 from pydantic_ai import messages
@@ -15,7 +14,7 @@ from workflow_magics.providers.hosted.ways import Way
 from workflow_magics.providers.http.dialects import MESSAGES, RESPONSES
 from workflow_magics.providers.http.dialects.shapes import Number, parsed
 from workflow_magics.providers.http.exchange import Exchange
-from workflow_magics.providers.http.stand_ins import reconciled
+from workflow_magics.providers.http.model_responses import reconciled
 from workflow_magics.records.batches import Line, Result
 
 _LONGEST_ID = "-" * 64
@@ -70,10 +69,7 @@ class BatchChat(Chat, BatchConversation):
         return reconciled(exchange, self._host.model.batch_decode(given, self._batch_request(asked, exchange)))
 
     def _batch_request(self, asked: list[messages.ModelMessage], exchange: Exchange) -> BatchRequest:
-        parameters = self._shared.ways.parameters(self._ways[0], self._contract, self._tools)
-        if instructions := cast(messages.ModelRequest, asked[-1]).instructions:
-            parameters = replace(parameters, instruction_parts=[messages.InstructionPart(content=instructions)])
-        settings = self._settings(exchange)
+        parameters, settings = self._parameters(), self._settings(exchange)
         return BatchRequest(
             custom_id=_LONGEST_ID, messages=asked, model_settings=settings, model_request_parameters=parameters
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from pydantic_ai import direct, messages
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
@@ -14,6 +15,7 @@ from workflow_magics.attachments import MOST_BYTES, Attachment
 from workflow_magics.budget.usage import Bound
 from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed
 from workflow_magics.json_data import encodable
+from workflow_magics.memo import Memo
 from workflow_magics.providers.base import Conversation, Feedback, Message, Prompt, Turn
 from workflow_magics.providers.hosted import caching, files
 from workflow_magics.providers.hosted.settings import settings_for
@@ -25,27 +27,24 @@ from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.extras import Extras, body_of, extras_of, limited
 from workflow_magics.providers.http.host import Host
 
-_MOST_SETTINGS = 256  # that are remembered. A script may give each call its own seed
-
 
 class Shared:
     """What one run's conversations with one model have in common."""
 
     def __init__(self, host: Host) -> None:
         self.host, self.ways = host, Ways(host.model)
-        self._settings: dict[str, tuple[ModelSettings, Extras]] = {}
+        self._settings = Memo()
 
     def settings_of(self, prompt: Prompt) -> tuple[ModelSettings, Extras]:
         """Gives a call's checked settings, and what they and the model's own add to a request's cost."""
-        if (key := repr((prompt.settings, prompt.max_output_tokens))) not in self._settings:
-            if len(self._settings) >= _MOST_SETTINGS:
-                self._settings.clear()
-            given, model = settings_for(self.host.model, prompt), self.host.members[0]
-            merged = {**(model.settings or {}), **given}
-            if prompt.max_output_tokens:  # which takes the place of the model's
-                merged.pop("max_tokens", None)
-            self._settings[key] = given, extras_of(model, merged)
-        return self._settings[key]
+        return self._settings.get(repr((prompt.settings, prompt.max_output_tokens)), self._checked, prompt)
+
+    def _checked(self, prompt: Prompt) -> tuple[ModelSettings, Extras]:
+        given, model = settings_for(self.host.model, prompt), self.host.members[0]
+        merged = {**(model.settings or {}), **given}
+        if prompt.max_output_tokens:  # which takes the place of the model's
+            merged.pop("max_tokens", None)
+        return given, extras_of(model, merged)
 
 
 class Chat(Conversation):
@@ -74,13 +73,13 @@ class Chat(Conversation):
             self._host.model,
             asked,
             model_settings=self._settings(exchange),
-            model_request_parameters=self._shared.ways.parameters(self._ways[0], self._contract, self._tools),
+            model_request_parameters=self._parameters(),
             instrument=False if is_named else None,
         )
         # A vendor's own settings may have pydantic-ai keep more of a reply, such as its id.
-        in_full = not (is_named and self._prompt.settings.keys() <= ModelSettings.__annotations__.keys())
+        is_ours = is_named and self._prompt.settings.keys() <= ModelSettings.__annotations__.keys()
         try:
-            response = await stand_ins.ask(exchange, request, in_full=in_full)
+            response = await stand_ins.ask(exchange, request, is_ours=is_ours)
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             return self._failed(exchange, error)
         return self._take(feedback, asked, response, exchange.settle(answer_tools=self._answer_tools))
@@ -143,12 +142,17 @@ class Chat(Conversation):
     def _fitted(self, feedback: Feedback) -> Feedback:
         return feedback and files.fitted(self._host.model, feedback, self._room)
 
-    def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
+    def _instructions(self) -> Any:
         told = self._ways[0] == "text" and self._contract.schema is not None
-        instructions = encodable(_paragraphs(self._system, self._contract.instruction if told else None))
+        return encodable(_paragraphs(self._system, self._contract.instruction if told else None))
+
+    def _parameters(self) -> ModelRequestParameters:
+        return self._shared.ways.parameters(self._ways[0], self._contract, self._tools, self._instructions())
+
+    def _with(self, feedback: Feedback) -> list[messages.ModelMessage]:
         return [
             *(self._messages or self._history()),
-            messages.ModelRequest(_sendable(self._parts(self._fitted(feedback))), instructions=instructions),
+            messages.ModelRequest(_sendable(self._parts(self._fitted(feedback))), instructions=self._instructions()),
         ]
 
     def _history(self) -> list[messages.ModelMessage]:

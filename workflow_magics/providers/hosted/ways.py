@@ -6,12 +6,14 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions
+from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.profiles import DEFAULT_PROMPTED_OUTPUT_TEMPLATE
 from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.answers.contracts import Contract
+from workflow_magics.memo import Memo
 from workflow_magics.providers.http.errors import all_said, refused_unsent
 from workflow_magics.providers.http.members import is_claude
 
@@ -41,6 +43,7 @@ class Ways:
         self._model = model
         self._refused: set[tuple[Way, str | None]] = set()  # with a contract's digest, if only that one was
         self._native: dict[str, bool] = {}
+        self._made = Memo()
         self._spells_out = not (urlsplit(model.base_url or "").hostname or "").endswith(_VENDORS)
 
     def for_contract(self, contract: Contract, *, tools: bool) -> list[Way]:
@@ -72,8 +75,18 @@ class Ways:
         self._refused.add((way, contract.digest if _ABOUT_ONE_SCHEMA.search(said) else None))
         return True
 
-    def parameters(self, way: Way, contract: Contract, tools: list[ToolDefinition]) -> ModelRequestParameters:
-        plain = ModelRequestParameters(function_tools=tools)
+    def parameters(
+        self, way: Way, contract: Contract, tools: list[ToolDefinition], instructions: str | None
+    ) -> ModelRequestParameters:
+        """Gives a request's parameters, which are one object for all the requests of a fan-out."""
+        key = way, contract.digest, instructions, *map(id, tools)
+        return self._made.get(key, self._parameters, way, contract, tools, instructions)
+
+    def _parameters(
+        self, way: Way, contract: Contract, tools: list[ToolDefinition], instructions: str | None
+    ) -> ModelRequestParameters:
+        parts = [InstructionPart(content=instructions)] if instructions else None
+        plain = ModelRequestParameters(function_tools=tools, instruction_parts=parts)
         schema: Any = contract.schema
         if way == "text":
             return plain
@@ -96,7 +109,7 @@ class Ways:
         if is_claude(self._model) and _has_mapping(contract.schema):
             return False
         try:
-            self._model.prepare_request(None, self.parameters("native", contract, []))
+            self._model.prepare_request(None, self.parameters("native", contract, [], None))
         except (exceptions.UserError, exceptions.ModelRequestRejectedError, ValueError):
             return False
         return True

@@ -8,95 +8,57 @@ import copy
 import functools
 from collections.abc import Awaitable
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic_ai import exceptions
-from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, ToolCallPart
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.usage import RequestUsage
 
+from workflow_magics.memo import Memo
 from workflow_magics.providers.http import sse
 from workflow_magics.providers.http.dialects import DIALECTS
-from workflow_magics.providers.http.dialects.base import Dialect, Reading, tool_call
+from workflow_magics.providers.http.dialects.base import Dialect
 from workflow_magics.providers.http.dialects.shapes import Json, as_object
-from workflow_magics.providers.http.endings import says_cut_off
 from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.members import client_of, sender_of
+from workflow_magics.providers.http.model_responses import plain_response, reconciled
 from workflow_magics.providers.http.senders import Request, Sender, sdk_of
 
-_JOINER = "\u2060"  # pydantic-ai puts one into a special token in a prompt, and takes it out of the reply
+_BULKY = ("messages", "input", "tools", "response_format", "text")
 
 
-@dataclass(slots=True)
-class _Asking:
+class _Asking(NamedTuple):
     exchange: Exchange
-    needs_response: bool
+    is_ours: bool
 
 
 class _Read(BaseException):
-    """Leaves pydantic-ai once a plain reply is read. To have it read that again would take as long as all the rest."""
+    """Leaves pydantic-ai with a plain reply's response. Its own reading would add a third to a request's CPU time."""
 
 
 _ASKING: ContextVar[_Asking | None] = ContextVar("asking", default=None)
 
 
-async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, in_full: bool) -> ModelResponse:
-    """Makes a model's `request` through the exchange. A response may have only parts and usage, unless `in_full`."""
-    token = _ASKING.set(_Asking(exchange, in_full))
+async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, is_ours: bool) -> ModelResponse:
+    """Makes a model's `request` through the exchange.
+
+    One `is_ours` if we made all of it, the model included. We then know what it holds and what is needed of its reply,
+    so the libraries are spared work that would change neither.
+    """
+    token = _ASKING.set(_Asking(exchange, is_ours))
     try:
         return reconciled(exchange, await request)
-    except _Read:
-        reading = cast(Reading, exchange.reading)
-        calls = [ToolCallPart(call.name, call.arguments, call.id) for call in reading.calls]
-        parts: list[ModelResponsePart] = [TextPart(reading.text), *calls] if reading.text else [*calls]
-        return ModelResponse(parts, usage=exchange.used or RequestUsage())
+    except _Read as read:
+        return cast(ModelResponse, read.args[0])
     finally:
         _ASKING.reset(token)
 
 
-def reconciled(exchange: Exchange, response: ModelResponse) -> ModelResponse:
-    """Makes the exchange's reading and pydantic-ai's response agree. A reply that it did not see is read from that."""
-    reading, theirs = exchange.reading, _reading_of(response, exchange.host.model.model_name)
-    if reading is None or reading.error:  # a FallbackModel may have gone on to another kind of client
-        exchange.reading, used = theirs, response.usage
-        exchange.used = used if (used.input_tokens or used.output_tokens) and not used.unmeasured_requests else None
-        if response.state not in ("complete", "suspended") and not theirs.reason:
-            exchange.reading = None
-            raise exceptions.ModelConnectionError("", "the reply broke off")
-        return response
-    reading.reasoning = reading.reasoning or theirs.reasoning
-    if len(reading.calls) == len(theirs.calls) and not any(_JOINER in call.arguments for call in reading.calls):
-        # It gives an id to a call that has none, and we keep the digits of the arguments.
-        theirs.calls = [
-            replace(call, arguments=ours.arguments) for call, ours in zip(theirs.calls, reading.calls, strict=True)
-        ]
-    reading.calls = theirs.calls
-    if reading.text and not theirs.text:  # `mend` kept it from pydantic-ai
-        parts: list[ModelResponsePart] = [*response.parts, TextPart(reading.text)]
-        return replace(response, parts=parts)
-    if _JOINER in reading.text:
-        reading.text = theirs.text
-    return response
-
-
-def _reading_of(response: ModelResponse, asked: str) -> Reading:
-    details = response.provider_details or {}
-    reading = Reading(response.text or "", response.thinking, usage=details | {"cost": response.usage.cost})
-    reading.calls = [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
-    reading.logprobs = details.get("logprobs") or []
-    if response.model_name != asked:  # which pydantic-ai fills in where the reply has none
-        reading.model = response.model_name or None
-    reading.reason = str(details.get("finish_reason") or "")
-    if response.finish_reason in ("content_filter", "error"):
-        reading.refusal = details.get("refusal") or reading.reason or response.finish_reason
-    elif response.state == "suspended":
-        reading.reason = reading.reason or response.state
-    elif response.finish_reason and not says_cut_off(reading.reason):
-        reading.reason = response.finish_reason
-    return reading
+def _is_ours() -> bool:
+    asking = _ASKING.get()
+    return bool(asking and asking.is_ours)
 
 
 def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
@@ -108,7 +70,7 @@ def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
         copied.wrapped = with_stand_ins(copied.wrapped)
     elif sdk_of(client_of(model)) and not sender_of(model):
         copied.__class__ = _with_own_client(type(model))
-        vars(copied)["stand_in"] = _StandIn(sender or Sender(client_of(model)))
+        vars(copied).update(stand_in=_StandIn(sender or Sender(client_of(model))), prepared=Memo())
     else:
         return model
     return copied
@@ -116,19 +78,55 @@ def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
 
 @functools.cache
 def _with_own_client(kind: type) -> Any:
-    return type(kind.__name__, (kind,), {"client": property(lambda self: self.stand_in)})
+    class Copied(kind):  # type: ignore[misc]
+        @property
+        def client(self) -> Any:
+            return self.stand_in
+
+        def prepare_request(self, settings: Any, parameters: Any) -> Any:
+            """Fits a fan-out's tools and schema to the model once, and not for each request."""
+            if not _is_ours():
+                return super().prepare_request(settings, parameters)
+            key = id(parameters), repr(settings)
+            _, (settings, parameters) = self.prepared.get(key, self._prepare, settings, parameters)
+            return settings and dict(settings), parameters
+
+        def _prepare(self, settings: Any, parameters: Any) -> Any:
+            return parameters, super().prepare_request(settings, parameters)  # holding them keeps their id from reuse
+
+    Copied.__name__ = kind.__name__
+    return Copied
+
+
+class _Resource:
+    """One of an SDK's resources. It gets the bulk of our own requests as `extra_body`, which it does not walk."""
+
+    def __init__(self, resource: Any) -> None:
+        self._resource = resource
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._resource, name)
+        return _Resource(found) if name in ("completions", "messages") else found
+
+    def create(self, **fields: Any) -> Any:
+        if _is_ours():
+            bulk = {name: fields[name] for name in _BULKY if isinstance(fields.get(name), list | dict)}
+            fields |= {name: type(value)() for name, value in bulk.items()}
+            fields["extra_body"] = bulk | (fields.get("extra_body") or {})
+        return self._resource.create(**fields)
 
 
 class _StandIn:
     """Is an SDK's client in all but the requests for a model's reply."""
 
     def __init__(self, sender: Sender) -> None:
-        self.sender = sender
+        self.sender, self.default_headers = sender, sender.client.default_headers
+        self._unset = sender.sdk.Omit, sender.sdk.NotGiven
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.sender.client, name)
         if name in ("chat", "responses", "beta"):
-            setattr(self, name, found := type(found)(self))
+            setattr(self, name, found := _Resource(type(found)(self)))
         return found
 
     @property  # type: ignore[misc]
@@ -147,19 +145,15 @@ class _StandIn:
             options["max_retries"] = 0
             return await sender.client.post(path, cast_to=cast_to, body=body, options=options, **how)
         exchange, fields = asking.exchange, body | dict(options.pop("extra_json", {}))
-        body = {
-            name: value
-            for name, value in fields.items()
-            if not isinstance(value, sender.sdk.Omit | sender.sdk.NotGiven)
-        }
+        body = {name: value for name, value in fields.items() if not isinstance(value, self._unset)}
         try:
             await exchange.send(sender, dialect, Request(path, body, options))
         except exceptions.ModelHTTPError as error:
             if exchange.status < 400:
                 raise
             raise self._status_error(exchange, error.body) from None
-        if not asking.needs_response and _is_plain(cast(Reading, exchange.reading)):
-            raise _Read
+        if asking.is_ours and (response := plain_response(exchange)):
+            raise _Read(response)
         return self._as_given(dialect, exchange.reply, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:
@@ -182,9 +176,3 @@ class _StandIn:
         httpx = self.sender.httpx
         raw = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         return httpx.Response(status, headers=raw, content=content, request=httpx.Request("POST", self.base_url))
-
-
-def _is_plain(reading: Reading) -> bool:
-    ids = {call.id for call in reading.calls}
-    has_joiner = _JOINER in reading.text or any(_JOINER in call.arguments for call in reading.calls)
-    return reading.is_plain and not has_joiner and len(ids - {""}) == len(reading.calls)
