@@ -20,6 +20,8 @@ _SIGNATURES = {
     "audio/mp4": rb"....ftypM4A",
     "image/heic": rb"....ftyp(hei[cx]|mif1)",
 }
+# Whether Pillow reads these depends on its version and its build. Where it does not, the signature must do.
+_OPTIONAL_IMAGES = {"WEBP": rb"RIFF....WEBP", "AVIF": rb"....ftypavi[fs]"}
 
 
 class Damaged(ValueError):
@@ -38,11 +40,20 @@ def format_of(data: bytes) -> Format | None:
         return image
     if b"%PDF-" in data[:1024]:
         return _pdf(data)
+    for name, mark in _OPTIONAL_IMAGES.items():
+        if name not in _readable() and re.match(mark, data, re.DOTALL):
+            return Format(f"image/{name.lower()}")
     return next((Format(kind) for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.DOTALL)), None)
 
 
 def open_image(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data), formats=_IMAGES)
+    return Image.open(io.BytesIO(data), formats=_readable())
+
+
+def _readable() -> list[str]:
+    """Lists the image formats that the installed Pillow has. Asked to try any other, it fails whatever the file is."""
+    installed = Image.registered_extensions().values()
+    return [name for name in _IMAGES if name in installed]
 
 
 def _image(data: bytes) -> Format | None:
