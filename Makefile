@@ -40,7 +40,7 @@ lint-python: $(VENV)/has-lint
 lint-extension: $(NODE_MODULES)
 	$(NPM) run --silent lint
 
-# `make bench ROWS="calls replay"` runs those rows alone.
+# `make bench ROWS="chat-tools calls"` runs those rows alone.
 bench: $(VENV)/has-bench build/curator/installed
 	@$(BIN)/python -m benchmarks --curator "$(CURDIR)/build/curator/bin/python" $(ROWS)
 

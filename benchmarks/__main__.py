@@ -9,50 +9,64 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import Bench, ProbeFailed
-from benchmarks.rows import ROWS, Line
+from benchmarks.rows import HTTP, ROWS, Line, Row
 
-_PEER_PACKAGES = ("langgraph", "langgraph-checkpoint-sqlite", "dbos")
-_ROWS_WITH_PEERS = {"calls", "replay"}
 _SMOKE_SHRINK = 100
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these: {', '.join(ROWS)}")
-    parser.add_argument("--no-peers", action="store_true", help="leave out LangGraph and DBOS, which take minutes")
+    choices = f"{', '.join(ROWS)}, or http for all those through HTTP"
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these: {choices}")
+    parser.add_argument("--once", action="store_true", help="one sample of each figure, which is quicker and rougher")
     parser.add_argument("--smoke", action="store_true", help="a hundredth of the work, once")
     parser.add_argument("--curator", metavar="PYTHON", help="a Python that has curator, which needs its own packages")
+    parser.add_argument(
+        "--profile",
+        metavar="FOLDER",
+        type=_folder,
+        help="run only our side of a row through HTTP, and write ROW.prof here",
+    )
     given = parser.parse_args()
-    rows = list(dict.fromkeys(given.rows or ROWS))
-    if unknown := [name for name in rows if name not in ROWS]:
-        parser.error(f"there is no row {', '.join(unknown)}. Choose from {', '.join(ROWS)}")
-    peers = not given.no_peers and not _ROWS_WITH_PEERS.isdisjoint(rows)
-    try:
-        setting = _setting(peers)
-    except importlib.metadata.PackageNotFoundError as missing:
-        parser.error(f"{missing.name} is not installed. Install the `bench` extra, or pass --no-peers")
+    rows: dict[str, Row] = {}
+    for name in given.rows or ROWS:
+        if name == "http":
+            rows |= HTTP
+        elif name in ROWS:
+            rows[name] = ROWS[name]
+        else:
+            parser.error(f"there is no row {name}. Choose from {choices}")
+    if given.profile and not rows.keys() <= HTTP.keys():
+        parser.error("--profile takes only rows through HTTP")
 
     lines, failed = [], False
     with tempfile.TemporaryDirectory() as scratch:
-        repeats, shrink = (1, _SMOKE_SHRINK) if given.smoke else (3, 1)
-        bench = Bench(Path(scratch), peers, repeats, shrink, given.curator)
-        for name in rows:
+        repeats = 1 if given.once or given.smoke else 3
+        shrink = _SMOKE_SHRINK if given.smoke else 1
+        bench = Bench(Path(scratch), repeats, shrink, given.curator, given.profile)
+        for name, row in rows.items():
             try:
-                lines.extend(ROWS[name](bench))
+                lines.extend(row(bench))
             except ProbeFailed as failure:  # the other rows took minutes, and still stand
                 print(failure, file=sys.stderr)
                 lines.append(Line(name, "Failed"))
                 failed = True
-    print(_table(lines), setting, sep="\n\n")
+    print(_table(lines), _setting(), sep="\n\n")
     return int(failed)
+
+
+def _folder(name: str) -> Path:
+    folder = Path(name).resolve()  # since each probe runs in a folder of its own
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _table(lines: list[Line]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [("Measure", "Figure"), ("---", "---"), *lines])
 
 
-def _setting(peers: bool) -> str:
-    packages = ("pydantic-ai-slim", "openai", "aiohttp", *(_PEER_PACKAGES if peers else ()))
+def _setting() -> str:
+    packages = ("pydantic-ai-slim", "openai", "anthropic", "aiohttp")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
     return f"{machine}, Python {platform.python_version()}, {versions}."

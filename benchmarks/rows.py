@@ -1,12 +1,17 @@
 """What is measured, and how each figure is put."""
 
+import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from benchmarks import server
-from benchmarks.bench import Bench, Figures
+from benchmarks import replies, server
+from benchmarks.bench import Bench, Figures, Probe
+from benchmarks.probes.shapes import SHAPES
 
-PEERS = {"langgraph_send": "LangGraph `Send`", "langgraph_task": "LangGraph `@task`", "dbos_steps": "DBOS"}
+PROTOCOLS = {"chat": "Chat completions", "responses": "Responses", "messages": "Anthropic's messages"}
+HTTP_ROWS = 3_000
+HTTP_SECONDS = 0.2
 LARGE = 10_000
 MEDIUM = 1_000
 
@@ -16,21 +21,32 @@ class Line(NamedTuple):
     figure: str
 
 
-def http(bench: Bench) -> Iterator[Line]:
-    size = bench.size(3000)
-    with server.serving(seconds=0.2) as url:
-        probes: dict[str, Callable[[int], Figures]] = {
-            "the bare OpenAI client": lambda _: bench.once("http.sdk", size, url),
-            "that client on its aiohttp transport": lambda _: bench.once("http.sdk", size, url, True),
-            "bare aiohttp": lambda _: bench.once("http.bare", size, url),
-        }
-        if python := bench.curator_python:
-            probes["curator"] = lambda _: bench.once("http.curator", size, url, python=python)
-        ours, *others = bench.in_turns(lambda _: bench.once("http.ours", size, url), *probes.values())
-    yield Line(f"{size:,} rows through HTTP at width 256, recorded and under a cap", _speed(ours))
-    for name, theirs in zip(probes, others, strict=True):
-        ratio = ours["rows_a_second"] / theirs["rows_a_second"]
-        yield Line(f"The same rows with {name}", f"{_speed(theirs)}. We do {ratio:.2f} times as many")
+Row = Callable[[Bench], Iterator[Line]]
+
+
+def http(protocol: str, shape: str, bench: Bench) -> Iterator[Line]:
+    size = bench.size(HTTP_ROWS)
+    with contextlib.ExitStack() as servers:
+
+        def serve(protocol: str) -> str:
+            return servers.enter_context(server.serving(HTTP_SECONDS, replies.answering(protocol, shape)))
+
+        url = serve(protocol)
+        others = {"the vendor's client": partial(bench.once, "http.vendor", size, url, protocol, shape)}
+        if shape == "text" and bench.curator_python:
+            spoken = "chat" if protocol == "responses" else protocol  # it has no backend for Responses
+            name = "curator" if spoken == protocol else "curator, on chat completions"
+            others[name] = partial(bench.once, "http.curator", size, serve(spoken), spoken, python=bench.curator_python)
+        if (protocol, shape) == ("chat", "text"):
+            others["bare aiohttp"] = partial(bench.once, "http.bare", size, url)
+        ours = partial(bench.once, "http.ours", size, url, protocol, shape)
+        yield from _compared(bench, f"{protocol}-{shape}", f"{PROTOCOLS[protocol]}, {shape}", ours, others)
+
+
+def metered(bench: Bench) -> Iterator[Line]:
+    with server.serving(HTTP_SECONDS, replies.answering("chat", "text")) as url:
+        ours = partial(bench.once, "http.metered", bench.size(HTTP_ROWS), url)
+        yield from _compared(bench, "metered", "A `wf.Metered` function, chat completions, text", ours, {})
 
 
 def capped(bench: Bench) -> Iterator[Line]:
@@ -64,34 +80,23 @@ def outage(bench: Bench) -> Iterator[Line]:
 
 def calls(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    (ours,) = bench.in_turns(bench.fresh("ours", size))
-    figure = f"{ours['cpu_us']:,.0f} µs, {ours['peak_mb']:.0f} MB"
+    fresh, replayed, edited = bench.in_turns(
+        partial(bench.once, "ours.fresh", size), partial(bench.replay, size), partial(bench.replay, size, edits=1)
+    )
+    figure = f"{fresh['cpu_us']:,.0f} µs, {fresh['peak_mb']:.0f} MB"
     yield Line(f"CPU a call, {size:,} no-op children, all recorded", figure)
-    for peer in PEERS if bench.peers else ():
-        ours, theirs = bench.interleaved(peer, size)
-        yield Line(f"The same in {PEERS[peer]}", f"{_beside(theirs, ours)}, {theirs['peak_mb']:.0f} MB")
-
-
-def replay(bench: Bench) -> Iterator[Line]:
-    size = bench.size(LARGE)
-    names = ["langgraph_task", "dbos_steps"] if bench.peers else []
-    replays = (bench.replay(system, size) for system in ("ours", *names))
-    after_an_edit = bench.replay("ours", size, 1)
-    fresh, edited, ours, *peers = bench.in_turns(bench.fresh("ours", size), after_an_edit, *replays)
-    yield Line(f"CPU a call, replaying those {size:,}", _of_fresh(ours, fresh))
-    for peer, theirs in zip(names, peers, strict=True):
-        yield Line(f"The same in {PEERS[peer]}", _beside(theirs, ours))
-    yield Line("Our replay with its first call edited", _of_fresh(edited, fresh))
+    yield Line(f"CPU a call, replaying those {size:,}", _of_fresh(replayed, fresh))
+    yield Line("That replay with its first call edited", _of_fresh(edited, fresh))
 
 
 def million(bench: Bench) -> Iterator[Line]:
     small, size, folder = bench.size(LARGE), bench.size(1_000_000), bench.folder()
-    few, many = bench.in_turns(*(lambda _, n=n: bench.once("large.first_request", n) for n in (small, size)))
+    few, many = bench.in_turns(*(partial(bench.once, "large.first_request", n) for n in (small, size)))
     figure = f"{many['ms']:,.0f} ms, {many['ms'] / few['ms']:.2f} times that of {small:,} rows"
     yield Line(f"Time to the first request, `wf.map` over {size:,} rows", figure)
-    (before,) = bench.in_turns(lambda _: bench.once("large.job", small))
+    (before,) = bench.in_turns(partial(bench.once, "large.job", small))
     fresh = bench.once("large.job", size, folder=folder)
-    (after,) = bench.in_turns(lambda _: bench.once("large.job", small))
+    (after,) = bench.in_turns(partial(bench.once, "large.job", small))
     ratio = 2 * fresh["cpu_us"] / (before["cpu_us"] + after["cpu_us"])
     yield Line("Its CPU a row", f"{fresh['cpu_us']:,.0f} µs, {ratio:.2f} times that of {small:,} rows")
     yield Line("Its peak memory, with its table and answers", f"{fresh['peak_mb']:,.0f} MB")
@@ -140,7 +145,7 @@ def whatif(bench: Bench) -> Iterator[Line]:
 
 def explorer(bench: Bench) -> Iterator[Line]:
     size = bench.size(LARGE)
-    figures = bench.best("kernel.explore", folder=bench.records("ours", size))
+    figures = bench.best("kernel.explore", folder=bench.records(size))
     yield Line(f"Opening a run of {size:,} calls in the explorer", f"{figures['ms']:,.0f} ms")
 
 
@@ -151,19 +156,32 @@ def reading(bench: Bench) -> Iterator[Line]:
     yield Line(f"Reading the most awkward reply of {size:,} characters", figure)
 
 
+def _compared(
+    bench: Bench, row: str, measure: str, ours: Callable[..., Figures], others: dict[str, Probe]
+) -> Iterator[Line]:
+    """Gives our speed through HTTP beside the others'. When profiles are wanted, it runs ours alone, once."""
+    if bench.profiles:
+        yield Line(f"{measure}, slowed by the profiler", _speed(ours(str(bench.profiles / f"{row}.prof"))))
+        return
+    own, *rest = bench.in_turns(ours, *others.values())
+    yield Line(measure, _speed(own))
+    for name, theirs in zip(others, rest, strict=True):
+        ratio = own["rows_a_second"] / theirs["rows_a_second"]
+        yield Line(f"The same with {name}", f"{_speed(theirs)}. We do {ratio:.2f} times as many")
+
+
 def _speed(figures: Figures) -> str:
-    return f"{figures['rows_a_second']:,.0f} a second, {figures['cpu_us'] / 1000:.2f} ms of CPU each"
+    return f"{figures['rows_a_second']:,.0f} rows a second, {figures['cpu_us'] / 1000:.2f} ms of CPU each"
 
 
 def _of_fresh(replayed: Figures, fresh: Figures) -> str:
     return f"{replayed['cpu_us']:,.0f} µs, {replayed['cpu_us'] / fresh['cpu_us']:.0%} of fresh"
 
 
-def _beside(theirs: Figures, ours: Figures) -> str:
-    return f"{theirs['cpu_us']:,.0f} µs, {theirs['cpu_us'] / ours['cpu_us']:.1f} times ours"
-
-
-ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    row.__name__: row
-    for row in (http, capped, outage, calls, replay, million, store, live, saved, load, whatif, explorer, reading)
+HTTP: dict[str, Row] = {
+    **{f"{protocol}-{shape}": partial(http, protocol, shape) for protocol in PROTOCOLS for shape in SHAPES},
+    "metered": metered,
+}
+ROWS: dict[str, Row] = HTTP | {
+    row.__name__: row for row in (capped, outage, calls, million, store, live, saved, load, whatif, explorer, reading)
 }

@@ -1,4 +1,4 @@
-"""A chat-completions server on the loopback address, which keeps connections open and costs little CPU."""
+"""A model server on the loopback address, which keeps connections open and costs little CPU."""
 
 import asyncio
 import contextlib
@@ -14,15 +14,16 @@ from benchmarks.probes.work import ANSWER
 Respond = Callable[[bytes], bytes]
 
 
-def completion(sent: int, received: int, finish_reason: str = "stop") -> bytes:
-    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", "content": ANSWER}}
-    usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
-    envelope = {"id": "completion", "object": "chat.completion", "created": 1, "model": "loopback"}
-    body = json.dumps(envelope | {"choices": [choice], "usage": usage})
+def ok(reply: dict[str, Any]) -> bytes:
+    body = json.dumps(reply)
     return f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
 
 
-_ALWAYS = completion(9, 1)
+def completion(sent: int, received: int, finish_reason: str) -> bytes:
+    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", "content": ANSWER}}
+    usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+    envelope = {"id": "completion", "object": "chat.completion", "created": 1, "model": "loopback"}
+    return ok(envelope | {"choices": [choice], "usage": usage})
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Outage:
 
 
 @contextlib.contextmanager
-def serving(seconds: float, respond: Respond = lambda _: _ALWAYS) -> Iterator[str]:
+def serving(seconds: float, respond: Respond) -> Iterator[str]:
     """Answers each request after `seconds`, from a thread. Gives the base URL."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

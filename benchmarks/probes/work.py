@@ -1,4 +1,4 @@
-"""The work that every system is given, and the stopwatch that every one is held to."""
+"""The no-op child, the prompts, and the stopwatch for a fan-out of them."""
 
 import asyncio
 import resource
