@@ -9,7 +9,7 @@ EXTENSION := hatch_build.py $(wildcard $(addprefix labextension/,*.json schema/*
 # Or each kernel that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab notebooks test test-all lint lint-python lint-extension bench
+.PHONY: demo lab notebooks test test-all test-oldest lint lint-python lint-extension bench
 
 # In an empty folder, so that the first cell's calls are fresh every time.
 demo: $(VENV)/has-lab
@@ -28,6 +28,10 @@ test: $(VENV)/has-test
 # Adds the tests that need Chromium, Node, git, a Dask cluster or the real model, and the long ones.
 test-all: test
 	$(PYTEST) -m slow
+
+# On the lowest version of each library that pyproject.toml allows, in a venv of its own.
+test-oldest: $(VENV)/has-test
+	UV="$(abspath $(BIN))/uv" .ci/oldest
 
 lint: lint-python $(if $(shell command -v npm),lint-extension)
 
