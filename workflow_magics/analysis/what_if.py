@@ -13,7 +13,7 @@ from workflow_magics.analysis.playback.model import Recording
 from workflow_magics.analysis.playback.outline import Outline
 from workflow_magics.analysis.playback.player import Player
 from workflow_magics.budget.axes import Budget, OutputLimit
-from workflow_magics.budget.ledger import POLICIES, Admission
+from workflow_magics.budget.ledger import POLICIES, Policy
 from workflow_magics.budget.usage import Price, Spend
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
@@ -43,7 +43,7 @@ class Terms:
     """
 
     budget: Budget
-    admission: Admission
+    admission: Policy
     max_output_tokens: OutputLimit
     price: Price | None = None
     account: str | None = None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from workflow_magics.budget.axes import SPEND_AXES, Budget
 from workflow_magics.budget.finishing import Progress, UnderWay
-from workflow_magics.budget.ledger import Admission, Ledger, Meter, Stop, Verdict
+from workflow_magics.budget.ledger import Ledger, Meter, Policy, Stop, Verdict
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
 
 Rank = tuple[int, ...]
@@ -75,7 +75,7 @@ class Gate:
     def __init__(
         self,
         budget: Budget,
-        policy: Admission,
+        policy: Policy,
         clock: Callable[[], float],
         on_stop: Callable[[Stop], None],
         *,

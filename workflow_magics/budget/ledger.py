@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.usage import NO_BOUND, NOTHING, Bill, Charge
 
-Admission = Literal["reserve", "hard", "serial", "eager"]
+Policy = Literal["reserve", "hard", "serial", "eager"]
 
 _UNPRICED = "a request was abandoned, and nothing says what it may have cost. Give --price, or allow it more time"
 
@@ -83,7 +83,7 @@ def eager(meter: Meter, worst: Decimal) -> Verdict:
     return Verdict.STOP if meter.spent > meter.cap else Verdict.ADMIT
 
 
-POLICIES: dict[Admission, Callable[[Meter, Decimal], Verdict]] = {
+POLICIES: dict[Policy, Callable[[Meter, Decimal], Verdict]] = {
     "reserve": reserve,
     "hard": hard,
     "serial": serial,
@@ -104,7 +104,7 @@ class Stop(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, caps: Mapping[str, Decimal], policy: Admission, carried: Charge = NOTHING) -> None:
+    def __init__(self, caps: Mapping[str, Decimal], policy: Policy, carried: Charge = NOTHING) -> None:
         self.meters = {axis: Meter(axis, cap, carried.on(axis)) for axis, cap in caps.items()}
         self.policy = policy
         self.race: object = None  # under `serial`, the race whose requests are in flight

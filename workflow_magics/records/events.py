@@ -9,7 +9,7 @@ from pydantic import Field
 
 from workflow_magics.budget.axes import Mode, OutputLimit
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.budget.ledger import Admission
+from workflow_magics.budget.ledger import Policy
 from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.pacing.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
@@ -72,7 +72,7 @@ class RunStart(Timed):
     budget: dict[str, int | float | str]
     replay: ReplayMode
     backstops: dict[str, int | None]
-    admission: Admission | None = None
+    admission: Policy | None = None
     max_output_tokens: OutputLimit = None
     rpm: int | None = None
     tpm: int | None = None

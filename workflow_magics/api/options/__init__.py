@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 
 from workflow_magics.api.options import meta
 from workflow_magics.budget.axes import AXES, OutputLimit
-from workflow_magics.budget.ledger import POLICIES, Admission
+from workflow_magics.budget.ledger import POLICIES, Policy
 from workflow_magics.budget.pacing.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.quantities import (
     Count,
@@ -110,7 +110,7 @@ class Options(BaseModel):
     max_usd: Dollars | None = _option("Budget", "X", "Dollars per run")
     max_tokens: Count | None = _option("Budget", "N", "Input and output tokens per run, not counting cached ones")
     budget: Any = _option("Budget", "JSON", 'The same axes as an object, like {"totalAgents": 9}')
-    admission: Annotated[Admission, PlainValidator(_policy)] = _option(
+    admission: Annotated[Policy, PlainValidator(_policy)] = _option(
         "Budget", "POLICY", "How requests share a spend cap: reserve (default), hard, serial or eager", "reserve"
     )
     account: Name = _option("Budget", "NAME", "The spend caps cover every run with this name in the store")

@@ -19,7 +19,8 @@ from workflow_magics.providers.base import Turn
 from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply
 from workflow_magics.records import events
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.children.child import Child, Send
+from workflow_magics.runtime.children.child import Child
+from workflow_magics.runtime.children.streams import Send
 from workflow_magics.runtime.children.turns import SUBMISSIONS
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask

@@ -8,7 +8,7 @@ from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.state import RunState
 
-Send = Callable[[int | None], Awaitable[Turn]]
+Send = Callable[[int | None], Awaitable[Turn]]  # is given the output limit
 
 _KEPT_CHARACTERS = 8000  # of its end, which is more than any view shows
 _IN_A_KEY = string.ascii_letters + string.digits + "-_.+/=~"

@@ -1,0 +1,282 @@
+"""What a request passes before it is sent: a slot, the spend caps, and its provider's pace."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from workflow_magics.budget.characters import estimated_tokens
+from workflow_magics.budget.finishing import Progress
+from workflow_magics.budget.gate import Ticket
+from workflow_magics.budget.ledger import Stop
+from workflow_magics.budget.output_limit import FittedLimit, FixedLimit
+from workflow_magics.budget.pacing.estimates import Request, Tokens
+from workflow_magics.budget.pacing.pace import GaveUp
+from workflow_magics.budget.usage import NOTHING, UNKNOWN, Bill, Bound, Charge, Usage
+from workflow_magics.errors import Advice, Halt
+from workflow_magics.failures import CannotStart, ChildFailed
+from workflow_magics.providers.base import Provider, Turn
+from workflow_magics.records import events
+from workflow_magics.runtime.branches.branch import Branch
+from workflow_magics.runtime.branches.context import CallContext
+from workflow_magics.runtime.children.resends import Resends, come_back, given_up
+from workflow_magics.runtime.children.timeout import Timeout
+
+
+class OutOfBudget(Exception):
+    """Another request is needed, and a spend cap admits none. Its argument is the stop's message."""
+
+
+class Admission:
+    """Admits the requests of one call to one provider, one at a time. It knows only their bounds and their bills.
+
+    Its user calls `ask_for_slot` once, then `wait`, `leaving` and `ended` for each request, then `close` and `leave`.
+    `timeout` stands still while the run keeps a request waiting. `progress` puts the call under the finishing rule.
+    """
+
+    request: Request  # the latest, as the pace counts it
+
+    def __init__(
+        self,
+        branch: Branch,
+        context: CallContext,
+        queued: events.AgentQueued,
+        provider: Provider,
+        limit: FixedLimit,
+        timeout: Timeout,
+        progress: Progress | None,
+    ) -> None:
+        self._run, self._shared, self._context, self._gate = branch.run, branch.shared, context, context.gate
+        self._queued, self._provider, self._timeout, self._progress = queued, provider, timeout, progress
+        self.pace, self._places = branch.shared.pools.of(provider)
+        self.limit = limit
+        self.age: int | None = None  # how many children had started before it got its slot
+        self._bound = UNKNOWN  # of the latest request
+        self._ticket: Ticket | None = None  # from when that is admitted until it is settled
+        self._in_flight = self._lent = False
+
+    # The slot
+
+    def ask_for_slot(
+        self, bound: Bound, decided: Callable[[Ticket | Stop], None], waiter: asyncio.Future[Any]
+    ) -> Ticket:
+        """Queues for a slot and for the first request's worst case, unless `waiter` is cancelled first.
+
+        `decided` is called in the step that admits or refuses it. Raises `CannotStart` if a cap could not hold it.
+        """
+        ticket = self._ticket_for(bound, decided, waiter)
+        ticket.places = self._places
+        if self._context.panel and self._queued.attempt == 1:
+            ticket.prepayment = self._context.panel.prepayment
+        self._gate.ask(ticket)
+        return ticket
+
+    def lend(self) -> None:
+        """Frees its slot and its reservation until `retake`. While no other pool could use them, that is only noted.
+
+        It keeps its place in its pool and in any subflow, so only other pools gain by it.
+        """
+        if not self._shared.pools.lending:
+            self._shared.pools.lenders[self.lend] = None
+        elif not self._lent:
+            self._lent = True
+            self._run.record(events.SlotLent(call=self._queued.call))
+            self._settle(sent=False)
+            self._gate.lend_slot()
+
+    async def retake(self) -> bool:
+        """Waits for a slot, ahead of any child that has not started, if it has lent its own. Says whether it had."""
+        self._shared.pools.lenders.pop(self.lend, None)
+        if not self._lent:
+            return False
+        given: asyncio.Future[None] = self._run.loop.create_future()
+
+        def take() -> bool:
+            if given.cancelled():
+                return False
+            self._lent = False
+            self._run.record(events.SlotRetaken(call=self._queued.call))
+            given.set_result(None)
+            return True
+
+        self._gate.retake_slot(take)
+        await given
+        return True
+
+    def close(self, *, sent: bool) -> None:
+        """Gives back all but its slot. `sent` says that a request was abandoned in flight, and so is billed."""
+        self._shared.pools.lenders.pop(self.lend, None)
+        if self._progress:
+            self._gate.forget_progress(self._progress)
+        if self._in_flight:
+            self.pace.ended(self.request, None)
+        self._settle(sent=sent)
+
+    def leave(self) -> None:
+        """Frees its slot and its place in its pool."""
+        self._gate.leave(self._places, lent=self._lent)
+
+    # Each request
+
+    async def wait(self, bound: Bound, resends: Resends) -> float:
+        """Waits until the caps and the pace let a request go. Gives the seconds, unless a failure caused them.
+
+        Raises `OutOfBudget`, or `ChildFailed` if its provider has been waited for long enough.
+        """
+        began = self._run.loop.time()
+        if bound != self._bound:
+            self.release()
+        while self._ticket is None:
+            await self._reserve(bound)
+        size = bound.input_tokens or len(self._queued.prompt)
+        self.request = Request(self._provider.name, self._queued.kind, size, self.limit.tokens)
+        if self._lent or resends.failure or not self.pace.is_clear(self.request):
+            await self._take_turn(resends)
+        while self._ticket is None:  # it gave that back as it lent its slot
+            await self._reserve(bound)
+            if not self.pace.is_due(self.request):
+                await self._take_turn(resends)
+        if self.pace.down:  # a probe may well be lost, and its worst case would then be held
+            self.limit.tokens = self.limit.without_share(bound)
+        return 0.0 if resends.failure else round(self._run.loop.time() - began, 3)
+
+    def leaving(self) -> None:
+        self._in_flight = True
+        self.pace.leaving(self.request)
+
+    def ended(self, end: events.RequestEnd, turn: Turn | None) -> None:
+        """Tells the pace and the caps what the request used, once its `end` has been recorded."""
+        self._in_flight = False
+        if turn:
+            self.pace.replied(self.request.number, answered=True)
+        self.pace.ended(self.request, self._used(end, turn), turn.allowances if turn else None)
+        self.release(sent=True)
+        if turn:
+            self._check_measured(turn.usage)
+
+    def release(self, *, sent: bool = False) -> None:
+        """Gives back its reservation, if it has one. Others get the money only once its next request could ask."""
+        if self._ticket and self._gate.capped_axes:
+            self._run.loop.call_soon(self._wake_others, asyncio.current_task())
+        self._settle(sent=sent)
+
+    def check_affordable(self) -> None:
+        if stop := self._gate.spend_stop:
+            raise OutOfBudget(stop.message)
+
+    # The spend caps
+
+    async def _reserve(self, bound: Bound) -> None:
+        """Waits until the gate admits a request that already has a slot."""
+        decided: asyncio.Future[Ticket | Stop] = self._run.loop.create_future()
+        ticket = self._ticket_for(bound, decided.set_result, decided)
+        self._gate.ask(ticket)
+        if not decided.done():
+            try:
+                with self._timeout.paused():
+                    self.lend()  # the money may be kept for a child that has lent its own slot
+                    await decided
+                    await self.retake()
+            except asyncio.CancelledError:
+                self._gate.withdraw(ticket)
+                raise
+        if isinstance(stop := decided.result(), Stop):
+            raise OutOfBudget(stop.message) if stop.axis else Halt
+
+    def _ticket_for(
+        self, bound: Bound, decided: Callable[[Ticket | Stop], None], waiter: asyncio.Future[Any]
+    ) -> Ticket:
+        def decide(decision: Ticket | Stop) -> None:
+            if isinstance(decision, Ticket):
+                self._admitted(decision)  # now, in case its waiter is cancelled next
+            decided(decision)
+
+        self._bound = bound
+        ticket = Ticket(self._gate, NOTHING, decide, waiter.cancelled, self._queued.place, self.age, self._context.race)
+        if self._gate.capped_axes:
+            ticket.worst = bound.worst(self.limit.tokens)
+            self._check_enforceable(ticket.worst)
+        if isinstance(self.limit, FittedLimit):
+            ticket.quote = self._quote
+        if self._progress:
+            ticket.progress = self._progress
+            ticket.held_back = lambda: self._run.record(events.HeldBack(call=self._queued.call))
+        return ticket
+
+    def _quote(self) -> Charge:
+        """Fits the limit, and gives the worst case. A small limit leaves no slack for a server that bills more."""
+        state, worst = self._run.state, self._bound.worst(self.limit.choose(self._bound))
+        if state.spending.input_overran:
+            return worst.or_more(state.kinds[state.calls[self._queued.call].kind].guide.dearest_request)
+        return worst
+
+    def _admitted(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+        if self.age is None:
+            self.age = self._run.state.total.fresh
+        if self._progress:  # a share is only room to spare, and says nothing of what the request may cost
+            self._progress.in_flight = self._bound.worst(self.limit.without_share(self._bound))
+
+    def _settle(self, *, sent: bool) -> None:
+        """Swaps its ticket for the bill of the request that has just ended, or for nothing if none was `sent`."""
+        ticket, self._ticket = self._ticket, None
+        if ticket and self._gate.capped_axes:
+            self._gate.settle(ticket, self._run.state.calls[self._queued.call].exchanges[-1].bill if sent else Bill())
+
+    def _wake_others(self, sender: asyncio.Task[Any] | None) -> None:
+        if not (sender and sender.done()):  # one that has ended wakes them as it leaves
+            self._gate.wake()
+
+    def _check_enforceable(self, worst: Charge) -> None:
+        gate, provider = self._gate, self._provider
+        for axis in gate.capped_axes:
+            if problem := provider.unmeasured(axis):
+                raise CannotStart(Advice(f"{axis} cannot be enforced: ", problem))
+        if gate.policy == "hard" and not all(worst.on(axis).is_finite() for axis in gate.capped_axes):
+            why = f": {self._bound.unbounded}" if self._bound.unbounded else ""
+            fix = "Use" if why or "max_output_tokens" in provider.lacks else "Give --max-output-tokens a number, or use"
+            raise CannotStart(
+                f"--admission hard needs each request's worst case, and {provider.name} has none{why}. "
+                f"{fix} --admission reserve"
+            )
+
+    def _check_measured(self, usage: Usage | None) -> None:
+        """Fails the run if a cap has neither a figure nor a worst case to count, and so would never be reached."""
+        for axis in self._gate.capped_axes:
+            measure = "cost" if axis == "maxUSD" else "tokens"
+            if getattr(usage, measure, None) is None and not self._bound.worst(self.limit.tokens).on(axis).is_finite():
+                self._run.fail(
+                    f"{axis} cannot be enforced: {self._provider.name} answered without reporting its "
+                    f"{measure}, and its requests have no worst case. Have it report usage "
+                    "(tokens and --price give a cost), or drop the cap."
+                )
+
+    # The pace
+
+    async def _take_turn(self, resends: Resends) -> None:
+        """Waits until its provider may be asked. If patience runs out it fails, or the run does if it was not tried."""
+        if (own_pause := resends.not_before - self._run.loop.time()) > 0:
+            self.lend()
+            await asyncio.sleep(own_pause)
+        try:
+            with self._timeout.paused():
+                await self.pace.take_turn(self.request, self, has_fallback=resends.has_fallback)
+        except GaveUp as gave_up:
+            if resends.failure:
+                raise given_up(resends.failure, gave_up) from None
+            if resends.has_fallback or self._shared.pools.lending:  # so that other models' calls go on
+                self._shared.failures.excuse(self._queued.call)
+                unasked = ChildFailed("provider-error", f"not asked, since it last gave {gave_up.detail}")
+                raise given_up(unasked, gave_up) from None
+            await self.pace.line_passed()  # so that those who were tried end as failures first
+            self._run.fail(come_back(self._provider.name, gave_up, self.pace.patience))
+            raise Halt from None
+        if self._run.aborted:
+            raise Halt
+        self.check_affordable()
+
+    def _used(self, end: events.RequestEnd, turn: Turn | None) -> Tokens | None:
+        if (usage := end.usage) and usage.input_tokens is not None and usage.output_tokens is not None:
+            return Tokens(usage.input_tokens, usage.output_tokens)
+        if turn:
+            return Tokens(estimated_tokens(self.request.size), estimated_tokens(len(str(turn.answer))))
+        return None if end.billed else Tokens()
