@@ -78,7 +78,7 @@ async def test_a_full_disk_stops_the_spending_and_the_answer_is_still_in_the_run
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    model.latency = lambda _: monkeypatch.setattr(Journal, "flush", full) or 1
+    model.latency = lambda _: monkeypatch.setattr(Journal, "write", full) or 1
     run = await wf.run('await agent("a"); await agent("b")', model=model)
     assert (run.status, "No space left" in run.error, model.requests) == ("error", True, 1)
     assert run.calls[0].answer == "a #1"

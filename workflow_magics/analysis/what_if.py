@@ -19,7 +19,7 @@ from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.records.state import RunState, fold
+from workflow_magics.records.state import RunState
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.branches.context import call_context
@@ -92,13 +92,6 @@ class Prediction:
         return self.played.stop.axis if self.played.stop and self.status == "blocked" else None
 
 
-class _Unredacted(Recorder):
-    """Does not look for keys, which were removed when the run was recorded."""
-
-    def record(self, event: events.Event) -> None:
-        fold.apply(self.state, event)
-
-
 @collector.relaxed()
 def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | None = None) -> Prediction:
     """Plays a run under other terms. `stretch` gives what to multiply each request's time by."""
@@ -113,7 +106,7 @@ def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | Non
         dry_run=False,
         backstops={"maxFailures": recorded.start.backstops.get("maxFailures")},
     )
-    recorder = _Unredacted(start, Keys())
+    recorder = Recorder(start, Keys())
     for setup in recorded.setups.values():
         recorder.record(replace(setup, t=0))
     for kind in recorded.kinds.values():

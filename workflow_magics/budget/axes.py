@@ -73,7 +73,8 @@ class Budget:
 
     def overridden(self, requested: Mapping[str, Any]) -> tuple["Budget", list[Raise]]:
         """Gives this budget with the explicit values put in, higher or lower, and a `Raise` for each higher one."""
-        if not (explicit := requested and {name: value for name, value in requested.items() if value is not None}):
+        explicit = {name: value for name, value in requested.items() if value is not None}
+        if not explicit:
             return self, []
         raises = [
             Raise(AXES[name], old, value)

@@ -91,7 +91,7 @@ class Gate:
         self.ledger = Ledger(caps, policy, carried) if caps else None
         self.capped_axes: tuple[str, ...] = tuple({**caps, **dict.fromkeys(outer.capped_axes if outer else ())})
         self._width = self._free_slots = budget.concurrency
-        self._agents_left = budget.total_agents and max(0, budget.total_agents - carried_agents)
+        self._agents_left = max(0, budget.total_agents - carried_agents) if budget.total_agents else None
         self._deadline = clock() + budget.runtime_ms / 1000 if budget.runtime_ms else None
         self._stops: list[Stop] = []
         self._queue: list[_Entry] = []  # those that this gate holds up
@@ -119,8 +119,9 @@ class Gate:
     def caps(self) -> Iterator[tuple[Meter, int]]:
         """Yields each spend cap that applies here, with the number of children that can spend from it at once."""
         for number, gate in enumerate(self._chain):
-            for meter in gate.ledger.meters.values() if gate.ledger else ():
-                yield meter, min(each._width for each in self._chain[number:])
+            if gate.ledger:
+                for meter in gate.ledger.meters.values():
+                    yield meter, min(each._width for each in self._chain[number:])
 
     def ask(self, ticket: Ticket) -> None:
         if stop := self._refusal(ticket):
@@ -158,8 +159,10 @@ class Gate:
 
     def leave(self, places: Places | None = None, *, lent: bool = False) -> None:
         """Frees the slot and the place of a child that has ended, and admits whoever can now go."""
-        for gate in self._chain[:-1] if lent else self._chain:
+        for gate in self._chain[:-1]:
             gate._free_slots += 1
+        if not lent:
+            self._chain[-1]._free_slots += 1
         if places:
             places.free += 1
         self.wake()
@@ -209,10 +212,9 @@ class Gate:
 
     def wake(self) -> None:
         """Admits every waiting request that can now go."""
+        self._chain[-1]._return_slots()
+        self._chain[-1]._reopen_pools()
         pending = list(reversed(self._chain))
-        if (outermost := pending[0])._lenders or outermost._full_pools:
-            outermost._return_slots()
-            outermost._reopen_pools()
         while pending:
             gate = pending.pop()
             if (ticket := gate._next()) is None or gate._holds_up(ticket):
@@ -227,15 +229,19 @@ class Gate:
 
     def _return_slots(self) -> None:
         while self._lenders and self._free_slots:
-            self._free_slots -= self._lenders.popleft()()
+            take = self._lenders.popleft()
+            if take():
+                self._free_slots -= 1
 
     def _reopen_pools(self) -> None:
         """Sends a ticket on for each place that has come free. One that a subflow holds up does not count."""
         for places in list(self._full_pools):
             in_line = 0
             while places.free > in_line and places.queue:
-                if _stands(entry := heapq.heappop(places.queue)):
-                    in_line += entry[2].gate._route(entry[2]) is self
+                entry = heapq.heappop(places.queue)
+                ticket = entry[2]
+                if _stands(entry) and ticket.gate._route(ticket) is self:
+                    in_line += 1
             if not places.queue:
                 self._full_pools.pop(places, None)
 
@@ -273,7 +279,8 @@ class Gate:
                 gate.ledger.reserve(ticket.worst, ticket.race)
                 if ticket.progress:
                     gate._under_way.add(ticket.progress)
-            gate._free_slots -= ticket.age is None
+            if ticket.age is None:
+                gate._free_slots -= 1
         if ticket.places:
             ticket.places.free -= 1
         if ticket.prepayment and ticket.prepaid:

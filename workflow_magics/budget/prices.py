@@ -136,7 +136,7 @@ def in_batches(tariff: Price | Listing | None) -> Price | Listing | None:
     """Gives the rates of a batch. A price that the user gave stands for the list price, and so is discounted too."""
     if isinstance(tariff, Price):
         return Price(*(rate * _BATCH_DISCOUNT for rate in tariff))
-    return tariff and tariff.in_batches()
+    return tariff.in_batches() if tariff else None
 
 
 def listing(model: str, *, vendor: str | None = None, url: str | None = None) -> Listing | None:

@@ -36,7 +36,8 @@ def parse_dollars(value: object) -> Decimal:
 
 
 def parse_price(value: object) -> Price:
-    parts = value.split("/") if isinstance(value, str) else value if isinstance(value, list | tuple) else ()
+    given = value.split("/") if isinstance(value, str) else value
+    parts = given if isinstance(given, list | tuple) else ()
     rates = [rate for part in parts if (rate := _dollars(part)) is not None and 0 <= rate <= MAX_SAFE_INTEGER]
     if not len(rates) == len(parts) == 2:
         raise ValueError(f"must be USD per million tokens in and out, like 0.25/2 (got {_shown(value)})")

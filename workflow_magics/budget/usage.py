@@ -39,7 +39,7 @@ class Charge(NamedTuple):
         return total
 
     def plus(self, other: "Charge") -> "Charge":
-        return self if other is NOTHING else Charge(self.usd + other.usd, self.tokens + other.tokens)
+        return Charge(self.usd + other.usd, self.tokens + other.tokens)
 
     def or_more(self, other: "Charge") -> "Charge":
         """Gives the larger amount on each axis."""
@@ -93,7 +93,7 @@ class Usage:
     def uncached_tokens(self) -> int | None:
         """The tokens neither read from a cache nor written to one. Only these count toward a token cap."""
         tokens = self.tokens
-        return tokens and max(0, tokens - self.cache_read_tokens - self.cache_write_tokens)
+        return None if tokens is None else max(0, tokens - self.cache_read_tokens - self.cache_write_tokens)
 
     @property
     def charge(self) -> Charge:
@@ -181,7 +181,8 @@ class Spend:
 
     def add(self, usage: Usage | None, *, billed: bool = True) -> None:
         """Adds what a request used. `requests` has counted it since it was sent."""
-        self.unbilled += not billed
+        if not billed:
+            self.unbilled += 1
         if usage and (tokens := usage.tokens) is not None:
             self.counted += 1
             self.counted_tokens += tokens

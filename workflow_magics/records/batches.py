@@ -172,7 +172,9 @@ class BatchStore:
 
     def answers(self, name: str, *, unused: bool = False) -> int:
         """Counts the lines of a batch that succeeded."""
-        query = f"SELECT count(*) FROM lines WHERE batch = ? AND status = 'succeeded'{' AND used IS NULL' * unused}"
+        query = "SELECT count(*) FROM lines WHERE batch = ? AND status = 'succeeded'"
+        if unused:
+            query += " AND used IS NULL"
         return int(self._db.execute(query, [name]).fetchone()[0])
 
     def uncounted(self, name: str) -> dict[str, Charge]:

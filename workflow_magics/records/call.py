@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
@@ -14,7 +13,6 @@ from workflow_magics.records.files import File
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
 
-_IS_BILLED = operator.attrgetter("billed")
 _IN_JSON = (
     *("label", "phase", "tags", "model", "status", "cause", "detail", "replayed", "answer", "reasoning"),
     *("input_tokens", "output_tokens", "cached_tokens", "seconds"),
@@ -222,13 +220,8 @@ class Call:
             return round(sum(each.seconds for each in self.by_model), 6)
         if self.original:
             return round(self.original.seconds, 6)
-        seconds = 0.0
-        for span in self.spans:
-            if span.end is not None:
-                seconds += span.end - span.start - span.waited
-        for turn in self.resumed:
-            seconds += turn.seconds
-        return round(seconds, 6)
+        ran = [span.end - span.start - span.waited for span in self.spans if span.end is not None]
+        return round(sum(ran + [turn.seconds for turn in self.resumed], 0.0), 6)
 
     @property
     def usage(self) -> list[Usage | None]:
@@ -255,7 +248,7 @@ class Call:
 
     @property
     def _paid_requests(self) -> list[events.KeptTurn | Exchange]:
-        return [*self.resumed, *filter(_IS_BILLED, self.exchanges)]
+        return [*self.resumed, *(each for each in self.exchanges if each.billed)]
 
     @property
     def input_tokens(self) -> int | None:
@@ -291,7 +284,7 @@ class Call:
             original.usage.append(each.usage)
             original.bounds += (each.bound,)
             original.durations += (each.seconds,)
-            if isinstance(each, Exchange) and each.sequel and each.cut_off:
+            if isinstance(each, Exchange) and each.cut_off:
                 original.cut_off += (number,)
         for use in uses:
             if use.reads:
@@ -300,5 +293,5 @@ class Call:
         return original
 
     def __repr__(self) -> str:
-        notes = ["replayed"] * self.replayed + ([self.cause] if self.cause else [])
-        return f"<Call {(self.label or self.prompt)[:40]!r} {', '.join([self.status, *notes])}>"
+        notes = [self.status, "replayed" if self.replayed else None, self.cause]
+        return f"<Call {(self.label or self.prompt)[:40]!r} {', '.join(filter(None, notes))}>"

@@ -47,7 +47,8 @@ def carried(store: Store, account: str | None, recovers: str | None, *, so_far: 
     for run_id in sorted(unread):
         state = _read(store, run_id, so_far)
         total = total.plus(state.charged)
-        agents += state.total.fresh if run_id in chain else 0
+        if run_id in chain:
+            agents += state.total.fresh
     return events.Carried(runs=ended + len(unread), usd=total.usd, tokens=int(total.tokens), agents=agents)
 
 

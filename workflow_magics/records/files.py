@@ -109,7 +109,9 @@ class RunFiles:
 def unused(store: Path, runs: Iterable[str]) -> list[Path]:
     """Gives the store's files that none of these runs uses."""
     spare = set(filter(_is_stored_name, _names(store / POOL)))
-    for run in runs if spare else ():
+    if not spare:
+        return []
+    for run in runs:
         spare.difference_update(_names(store / run / FOLDER))
     return [store / POOL / name for name in sorted(spare)]
 

@@ -15,8 +15,7 @@ FSYNC_SECONDS = 1.0
 
 _EVENTS: Codec[Event] = Codec(Annotated[Event, Field(discriminator="type")])
 _KINDS = {kind.__dataclass_fields__["type"].default: kind for kind in get_args(Event)}
-# An event's type is a default, so a codec leaves it out. One codec for each is quicker than choosing among them all.
-_WRITERS = {kind: (b'{"type":"%b",' % name.encode(), Codec[Event](kind | None)) for name, kind in _KINDS.items()}
+_WRITERS = {name: Codec[Event](kind | None) for name, kind in _KINDS.items()}  # twice as quick as `_EVENTS`
 
 
 class UnreadableJournal(Exception):
@@ -28,28 +27,18 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
-        self._path, self._opened = str(path), os.fstat(self._file.fileno())
-        self._lines: list[bytes] = []
-
-    def add(self, event: Event) -> None:
-        """Buffers an event until the next `write` or `flush`."""
-        opening, codec = _WRITERS[type(event)]
-        self._lines += opening, codec.encode(event)[1:], b"\n"
+        self._path, self._opened = path, os.fstat(self._file.fileno())
 
     def write(self, event: Event) -> None:
-        self.add(event)
-        self.flush()
-
-    def flush(self) -> None:
-        data = b"".join(self._lines)
-        self._lines.clear()
+        # Its type is a default, so the codec leaves it out.
+        data = b'{"type":"%b",%b\n' % (event.type.encode(), _WRITERS[event.type].encode(event)[1:])
         while data:  # a nearly full disk takes part of it, and refuses the rest
             data = data[self._file.write(data) :]
 
     def check_in_place(self) -> None:
         """Raises `OSError` if the file was deleted, moved or replaced. Writing to it would still succeed."""
         try:
-            in_place = os.path.samestat(os.stat(self._path), self._opened)  # noqa: PTH116 (pathlib takes twice as long)
+            in_place = os.path.samestat(self._path.stat(), self._opened)
         except (FileNotFoundError, NotADirectoryError):
             in_place = False
         if not in_place:

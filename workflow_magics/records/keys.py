@@ -33,13 +33,15 @@ class Keys:
                 self._outer.add(key)
 
     def add_headers(self, headers: Any) -> None:
-        for name, value in headers.items() if headers and isinstance(headers, Mapping) else ():
+        if not isinstance(headers, Mapping):
+            return
+        for name, value in headers.items():
             if isinstance(value, str) and _HEADER.search(name):
                 self.add(value.strip().rpartition(" ")[2])  # what follows a scheme such as Bearer
 
     def redact(self, value: T) -> T:
         """Gives text or JSON data without the keys. An event is changed in place."""
-        if self._environment_changed():  # a script may load or replace its keys itself
+        if self._environment() != self._last_read:  # a script may load or replace its keys itself
             self._read_environment()
         if not self._known:
             return value
@@ -64,15 +66,11 @@ class Keys:
         return value
 
     def _read_environment(self) -> None:
-        self._environment_size, self._named_size = len(os.environ), len(NAMED)
-        names = [name for name in os.environ if name == self.named or name in NAMED or _VARIABLE.search(name)]
-        self._variables = [(name, os.environ.get(name)) for name in names]
-        for _, value in self._variables:
-            self.add(value)
+        self._variables = [name for name in os.environ if name == self.named or name in NAMED or _VARIABLE.search(name)]
+        self._last_read = self._environment()
+        for name in self._variables:
+            self.add(os.environ.get(name))
 
-    def _environment_changed(self) -> bool:
-        """Whether a variable was added or a key replaced. Reading the whole environment is too slow for each event."""
-        for name, value in self._variables:
-            if os.environ.get(name) != value:
-                return True
-        return len(os.environ) != self._environment_size or len(NAMED) != self._named_size
+    def _environment(self) -> tuple[object, ...]:
+        """Gives enough of the environment to tell that it has changed. Reading all of it is too slow for each event."""
+        return len(os.environ), len(NAMED), *map(os.environ.get, self._variables)

@@ -16,9 +16,6 @@ from workflow_magics.records.samples import Samples
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store, replace_text
 
-_WITHOUT_TEXT = frozenset({events.AgentStart, events.RequestStart})
-_BEFORE_ANY_REQUEST = frozenset({events.AgentQueued, events.AgentStart, events.BranchesBegun})
-
 
 class Recorder:
     """Keeps a run in memory alone, as a what-if needs. It has no samples to look up."""
@@ -31,7 +28,7 @@ class Recorder:
         self.observer: Callable[[events.Event], None] | None = None  # is given each event once the state has it
 
     def record(self, event: events.Event) -> None:
-        fold.apply(self.state, event if type(event) in _WITHOUT_TEXT else self.keys.redact(event))
+        fold.apply(self.state, self.keys.redact(event))
         if self.observer:
             self.observer(event)
 
@@ -42,19 +39,18 @@ class Recorder:
 class DiskRecorder(Recorder):
     """Creates the run's folder, and holds its journal, its lock and the store's index until `close`.
 
-    What happens in one turn of the loop shares a write and a read of the index. An fsync follows within a second.
+    Each event is written as it happens, and an fsync follows within a second.
     """
 
     def __init__(self, start: events.RunStart, keys: Keys, store: Store, script: str) -> None:
         """Gives `start` its id and its time, which come with the folder."""
         self._loop = asyncio.get_running_loop()
-        self._turn_end: asyncio.Handle | None = None
         self._sync: asyncio.Handle | None = None
         self._writable = True
         with contextlib.ExitStack() as held:
             try:
                 store.prepare()
-                self._index = held.enter_context(contextlib.closing(Index(store, on_read=self._end_turn_soon)))
+                self._index = held.enter_context(contextlib.closing(Index(store, on_read=self._release_index_soon)))
                 self.folder, started_at = store.new_folder()
                 held.enter_context(self.folder.lock())
                 self._script = keys.redact(script)
@@ -72,20 +68,22 @@ class DiskRecorder(Recorder):
 
     def record(self, event: events.Event) -> None:
         """The state takes the event even if the disk does not, so that the answer is still in `Run.calls`."""
-        Recorder.record(self, event)  # `super()` is slow before Python 3.12
-        if self._writable:
-            self._journal.add(event)
-            if not _can_wait(event):
-                self._flush()
-                if type(event) is events.RequestStart:
-                    self._on_disk(self._journal.check_in_place)
-        if self._turn_end is None:
-            self._end_turn_soon()
+        super().record(event)
+        self._sync = self._sync or self._loop.call_later(FSYNC_SECONDS, self._sync_now)
+        if not self._writable:
+            return
+        try:
+            self._journal.write(event)
+        except OSError as error:
+            self._writable = False  # anything after a torn line would make the whole journal unreadable
+            self._disk_failed(error)
+        if isinstance(event, events.RequestStart):
+            self._on_disk(self._journal.check_in_place)
 
     def close(self) -> None:
         """Adds the run to the index, and lets go of its files."""
-        for pending in filter(None, (self._turn_end, self._sync)):
-            pending.cancel()
+        if self._sync:
+            self._sync.cancel()
         with contextlib.suppress(OSError), self._held as held:
             held.callback(self._remove_late_keys)
             held.callback(self._journal.sync)
@@ -96,15 +94,10 @@ class DiskRecorder(Recorder):
         if (script := self.keys.redact(self._script)) != self._script:
             replace_text(self.folder.script, script)
 
-    def _end_turn_soon(self) -> None:
-        if self._turn_end is None and not self.state.end:
-            self._turn_end = self._loop.call_soon(self._end_turn)
-
-    def _end_turn(self) -> None:
-        self._turn_end = None
-        self._sync = self._sync or self._loop.call_later(FSYNC_SECONDS, self._sync_now)
-        self._index.release()
-        self._flush()
+    def _release_index_soon(self) -> None:
+        """Lets the lookups of one turn of the loop share a transaction, and no more, so that it blocks no writer."""
+        if not self.state.end:
+            self._loop.call_soon(self._index.release)
 
     def _sync_now(self) -> None:
         self._sync = None
@@ -117,22 +110,6 @@ class DiskRecorder(Recorder):
         except OSError as error:
             self._disk_failed(error)
 
-    def _flush(self) -> None:
-        try:
-            self._journal.flush()
-        except OSError as error:
-            self._writable = False  # anything after a torn line would make the whole journal unreadable
-            self._disk_failed(error)
-
     def _disk_failed(self, error: OSError) -> None:
         self.state.calls.stop_dropping()  # memory may be the only place that has them now
         self.on_disk_error(error)
-
-
-def _can_wait(event: events.Event) -> bool:
-    """Whether the event may be written at the end of this turn of the loop, as it holds no new answer or bill."""
-    if type(event) in _BEFORE_ANY_REQUEST:
-        return True
-    if type(event) is events.RequestEnd:  # a request with no end counts as one that was billed and reported nothing
-        return event.billed and event.usage is None
-    return type(event) is events.AgentEnd and event.replayed is not None

@@ -71,8 +71,8 @@ class Tracing:
                 about = {"gen_ai.tool.name": event.name, "gen_ai.tool.type": "function"}
                 call, took = self._calls.get(event.call), event.t - event.started
                 span = self._open("execute_tool", event.name, call, about, seconds_ago=took)
-                failure = "cancelled" if event.interrupted else None if event.error is None else "tool-error"
-                self._close(span, failure, {})
+                failure = None if event.error is None else "tool-error"
+                self._close(span, "cancelled" if event.interrupted else failure, {})
             case events.AgentEnd():
                 self._call_ended(event)
             case events.RunEnd():
@@ -111,8 +111,8 @@ class Tracing:
                 "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
                 "workflow.cost_usd": None if usage.cost is None else float(usage.cost),
             }
-        failure = "abandoned" if event.abandoned else None if event.billed else "unanswered"
-        self._close(self._requests.pop(event.call), failure, about)
+        failure = None if event.billed else "unanswered"
+        self._close(self._requests.pop(event.call), "abandoned" if event.abandoned else failure, about)
 
     def _call_ended(self, event: events.AgentEnd) -> None:
         if request := self._requests.pop(event.call, None):

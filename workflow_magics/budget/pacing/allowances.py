@@ -23,7 +23,9 @@ def amount(unit: Unit, requests: int, tokens: Tokens) -> float:
     """Gives what so many requests, with so many tokens in all, count against a limit."""
     if unit == "requests":
         return requests
-    return tokens.total if unit == "tokens" else tokens.input if unit == "input-tokens" else tokens.output
+    if unit == "tokens":
+        return tokens.total
+    return tokens.input if unit == "input-tokens" else tokens.output
 
 
 class Remaining:

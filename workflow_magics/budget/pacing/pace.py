@@ -135,20 +135,19 @@ class Pace:
         """Numbers a request, and counts it as in flight until `ended`."""
         self._sent += 1
         self._in_flight += 1
-        request.number, request.left_at = self._sent, (now := self._clock())
+        request.number, request.left_at = self._sent, self._clock()
         self._rates.leaving(request)
         if self._deadline < math.inf:
-            self._last_try_left = now >= self._deadline - _ON_TIME_SECONDS
+            self._last_try_left = request.left_at >= self._deadline - _ON_TIME_SECONDS
             if self.down:
-                self._next_probe = min(now + self._longer_pause(), self._deadline)
+                self._next_probe = min(request.left_at + self._longer_pause(), self._deadline)
 
     def ended(self, request: Request, used: Tokens | None, allowances: Sequence[Allowance] | None = None) -> None:
         """Takes what a request `used`, if that is known, and the limits that its reply reported, if it had one."""
         self._in_flight -= 1
         self._last_ended = self._clock()
         self._rates.ended(request, used, allowances if self.patience else None, self._last_ended)
-        if self._waiting:
-            self._changed.set()
+        self._changed.set()
 
     def replied(self, number: int, *, answered: bool) -> None:
         """Notes that the provider dealt with a request, if only to reject it, and so is neither down nor throttling."""

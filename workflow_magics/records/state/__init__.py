@@ -37,21 +37,15 @@ class Activity:
     seconds_per_bucket: float = 0.001
     buckets: list[Bucket] = field(default_factory=list)
     until: float = 0.0
-    last_ends: float = 0.0  # the end of the last bucket
 
     def held(self, until: float, running: int, queued: int) -> None:
         """Notes how many children were running and queued from the last note up to `until`."""
         if until <= self.until:
             return
-        if until >= self.last_ends:
-            last = self._reach(until)
-            for bucket in self.buckets[int(self.until / self.seconds_per_bucket) : last]:
-                bucket.running, bucket.queued = max(bucket.running, running), max(bucket.queued, queued)
-        bucket, self.until = self.buckets[-1], until
-        if running > bucket.running:
-            bucket.running = running
-        if queued > bucket.queued:
-            bucket.queued = queued
+        last = self._reach(until)
+        for bucket in self.buckets[int(self.until / self.seconds_per_bucket) : last + 1]:
+            bucket.running, bucket.queued = max(bucket.running, running), max(bucket.queued, queued)
+        self.until = until
 
     def replayed(self, at: float) -> None:
         index = self._reach(at)
@@ -62,7 +56,6 @@ class Activity:
             self._halve()
         while len(self.buckets) <= index:
             self.buckets.append(Bucket())
-        self.last_ends = len(self.buckets) * self.seconds_per_bucket
         return index
 
     def _halve(self) -> None:
@@ -209,7 +202,6 @@ class RunState:
     details: dict[tuple[CallStatus, str], Counter[str]] = field(default_factory=dict)  # the first few of each cause
     answers_not_kept: int = 0  # those of calls that ask to be fresh every time
     raises: Counter[tuple[str, int, int]] = field(default_factory=Counter)
-    requests_in_flight: int = 0
     held_by_groups: int = 0  # branches that have not begun, because their group is narrowed
     throttles: int = 0
     paused_until: float = 0.0
@@ -262,6 +254,10 @@ class RunState:
     @property
     def slots_in_use(self) -> int:
         return len(self.running) - len(self.lent_slots)
+
+    @property
+    def requests_in_flight(self) -> int:
+        return sum(span.call.in_flight for span in self.running.values())
 
     def history_of(self, call: Call) -> list[events.Message]:
         """Gives the messages before a call's prompt, in order."""

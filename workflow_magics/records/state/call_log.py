@@ -1,7 +1,7 @@
 """A run's calls, of which a large run keeps only some in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast, overload
+from typing import cast, overload
 
 from workflow_magics.budget.usage import NOTHING, Charge
 from workflow_magics.records.call import Call
@@ -55,10 +55,10 @@ class CallLog(Sequence[Call]):
     @overload
     def __getitem__(self, number: slice) -> list[Call]: ...
     def __getitem__(self, number: int | slice) -> Call | list[Call]:
-        found: Any = self._calls[number]
-        if found is None or (type(found) is list and not all(found)):
-            found = self._whole()[number]
-        return found  # type: ignore[no-any-return]  # it has no gaps, and `cast` would be a call on a busy path
+        if isinstance(number, int):
+            return self._calls[number] or self._whole()[number]
+        found = self._calls[number]
+        return cast(list[Call], found) if all(found) else self._whole()[number]
 
     def __iter__(self) -> Iterator[Call]:
         return iter(self._whole())

@@ -56,13 +56,12 @@ class Spending:
     @property
     def full_axis(self) -> str | None:
         """The cap that would make one more request like the latest wait."""
-        if not self.meters:
-            return None
         verdict, axis = self._ledger.decide(self.latest_worst)
         return axis if verdict is Verdict.WAIT else None
 
     def reserve(self, t: float, worst: Charge, limit: int | None, kind: KindUsage) -> None:
-        self.latest_worst, self.latest_limit, self.latest_is_a_guess = worst, limit, kind.replies < ENOUGH_REPLIES
+        self.latest_worst, self.latest_limit = worst, limit
+        self.latest_is_a_guess = kind.replies < ENOUGH_REPLIES
         self._ledger.reserve(worst)
         self._note(t)
 

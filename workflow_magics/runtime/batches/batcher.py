@@ -110,7 +110,8 @@ class Batcher:
         """Waits until no more requests are on their way, and then submits those that are ready."""
         latest = self.run.now() + LONGEST_WAIT_FOR_QUIET
         while True:
-            before, more_to_come = self._count_ready(), self._running_tools or self.holds.keeps_calls_waiting
+            before = self._count_ready()
+            more_to_come = self._running_tools or self.holds.keeps_calls_waiting
             settled = await self.following.is_quiet() and not more_to_come
             if before == self._count_ready() and (settled or self.run.now() > latest):
                 break

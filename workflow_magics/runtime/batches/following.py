@@ -82,8 +82,9 @@ class Following:
             await asyncio.wait([sending])  # for as long as a stop allows, since the id saves the next run a search
             raise
         finally:
-            kept = sending.done() and self._store.get(batch.name)
-            stage: events.BatchStage = "dropped" if kept is None else "submitted" if batch.id else "searching"
+            stage: events.BatchStage = "submitted" if batch.id else "searching"
+            if sending.done() and self._store.get(batch.name) is None:
+                stage = "dropped"
             self._record(batch, tracking.Standing(stage))
         error = sending.exception()
         if isinstance(error, BatchError) and error.refused and not error.passing:
@@ -125,8 +126,8 @@ class Following:
 
     async def _back_off(self, batch: Batch, error: BatchError) -> None:
         """Waits before a submission that never arrived is made again. Raises once `--patience` has run out."""
-        self._turned_away.append(now := self.run.now())
-        if now - self._turned_away[0] >= self.run.state.start.patience_ms / 1000:
+        self._turned_away.append(self.run.now())
+        if self._turned_away[-1] - self._turned_away[0] >= self.run.state.start.patience_ms / 1000:
             raise CannotStart(
                 f"{batch.model} did not take the batch within --patience, so none of it was billed ({error}). "
                 "Run this again once it is back"

@@ -16,9 +16,10 @@ class Holds:
         start = following.run.state.start
         self._following, self._store = following, store
         self._meters = list(ledger.meters.values()) if ledger else []
+        stored = store.all() if ledger else []
         self._batches = [
             batch.name
-            for batch in (store.all() if ledger else ())
+            for batch in stored
             if (start.account and batch.account == start.account) or batch.recovers == start.recovers
         ]
         self._joined: set[str] = set()

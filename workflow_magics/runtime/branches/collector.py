@@ -5,7 +5,7 @@ import gc
 import threading
 from collections.abc import Iterator
 
-_YOUNG_OBJECTS = 200_000  # between collections. At Python's own 700, they were a third of a call's time
+_YOUNG_OBJECTS = 200_000  # between collections. At Python's own 700, they add about a quarter to a call's CPU time
 
 _lock = threading.Lock()
 _displaced: list[tuple[int, ...]] = []

@@ -78,9 +78,7 @@ def arity(function: Callable[..., Any], most: int) -> int | None:
 
 async def outcome(work: Any, *arguments: Any) -> Any:
     """Gives the result of an awaitable, or of calling a function, async or not."""
-    if inspect.isawaitable(work):
-        return await work
-    result = work(*arguments)
+    result = work if inspect.isawaitable(work) else work(*arguments)
     return await result if inspect.isawaitable(result) else result
 
 
@@ -89,13 +87,16 @@ def item_name(item: Any) -> str | None:
     try:
         return digest(to_json(item))
     except NotJson:
-        return None if " at 0x" in (shown := repr(item)) else digest(shown)
+        shown = repr(item)
+        return None if " at 0x" in shown else digest(shown)
 
 
 def discard_unstarted(given: Sequence[Any]) -> None:
     """Closes the unstarted coroutines among these and their lists, or Python would warn that none was awaited."""
     for each in given:
-        held = each.values() if isinstance(each, dict) else each if isinstance(each, list | tuple) else (each,)
+        held = list(each.values()) if isinstance(each, dict) else each
+        if not isinstance(held, list | tuple):
+            held = [held]
         for call in held:
             if inspect.iscoroutine(call) and inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
                 call.close()

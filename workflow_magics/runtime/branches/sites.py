@@ -55,7 +55,7 @@ def awaiting() -> tuple[Site, ...]:
 
 def names(call: Site | None, around: tuple[Site | str, ...]) -> tuple[str, ...]:
     """Names the fan-outs around a call, and then the call. A fan-out in which it is written out needs no name."""
-    inner = call and _Source.of(call)
+    inner = _Source.of(call) if call else None
     outer = (each if isinstance(each, str) else _Source.of(each) for each in around)
     named = [each if isinstance(each, str) else each.opening() for each in outer if not (inner and inner.within(each))]
     return (*named, inner.whole()) if inner else tuple(named)

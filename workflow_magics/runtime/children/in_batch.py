@@ -53,11 +53,18 @@ class InBatch(Conversation):
         return replace(bound, least_limit=max(bound.least_limit, line.output_limit or 0)) if line else bound
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
-        if not (self._batcher.submits or self._batcher.find(self._key(feedback))):
-            return await self._send_directly(feedback, output_limit)
-        if (found := await self._wait(feedback, output_limit)) is None:
-            return await self._send_directly(feedback, output_limit)
-        line, result = found
+        found = None
+        if self._batcher.submits or self._batcher.find(self._key(feedback)):
+            found = await self._wait(feedback, output_limit)
+        if found:
+            turn = await self._read(feedback, *found, output_limit)
+        else:
+            turn = await self._inner.send(feedback, output_limit)
+        if not turn.truncated:
+            self._turns += 1
+        return turn
+
+    async def _read(self, feedback: Feedback, line: Line, result: Result, output_limit: int | None) -> Turn:
         try:
             turn = self._inner.decode(feedback, line, result)
         except ChildFailed as failure:
@@ -73,7 +80,6 @@ class InBatch(Conversation):
             again = AskAnotherWay(f"an earlier run's limit of {line.output_limit:,} tokens cut the reply off")
             again.usage, again.billed = turn.usage, True
             raise again
-        self._turns += not turn.truncated
         return turn
 
     def last_message(self) -> object:
@@ -109,11 +115,6 @@ class InBatch(Conversation):
         return await self._batcher.place(
             self._inner.api, key, await self._inner.encode(feedback, output_limit), output_limit, held
         )
-
-    async def _send_directly(self, feedback: Feedback, output_limit: int | None) -> Turn:
-        turn = await self._inner.send(feedback, output_limit)
-        self._turns += not turn.truncated
-        return turn
 
     def _key(self, feedback: Feedback) -> str:
         """Names a request as any run would. Its output limit and the way that it is put may differ between runs."""

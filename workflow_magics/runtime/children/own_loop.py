@@ -247,10 +247,11 @@ class OwnLoopDriver(Job):
     async def request(self, bound: Bound, send: Send) -> Turn:
         if self._ended:
             raise Halt
-        self._awaited.add(turn := self._run.loop.create_future())
+        turn: asyncio.Future[Turn] = self._run.loop.create_future()
+        self._awaited.add(turn)
         turn.add_done_callback(self._awaited.discard)
         self._requests.put_nowait(_Request(bound, send, turn))
-        return cast(Turn, await turn)
+        return await turn
 
     def resume(self, request: str) -> KeptReply | None:
         if not (kept := next((turn for turn in self._kept if turn.reply.message["request"] == request), None)):

@@ -49,7 +49,8 @@ class Resends:
         # Others may be answered all the while, so it has its own patience and backoff too.
         self._throttled_since = now if self._throttled_since is None else self._throttled_since
         left = patience - (now - self._throttled_since)
-        if not self._idempotent or (self._throttles == IMPATIENT_RESENDS if not patience else left <= 0):
+        waited_enough = left <= 0 if patience else self._throttles == IMPATIENT_RESENDS
+        if waited_enough or not self._idempotent:
             raise failure
         if patience:  # a provider that keeps naming a moment's wait is asked less and less often
             own = (patience - left) / 10 if failure.retry_after else backoff(self._throttles)

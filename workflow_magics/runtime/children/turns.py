@@ -118,7 +118,8 @@ class TurnLoop:
                 result = ToolResult(call, f"There is no tool named {call.name}.", failed=True)
             use.result, use.error = (None, result.content) if result.failed else (result.content, None)
             # A tool that fails as it is cancelled says nothing that the next run should build on.
-            use.interrupted = result.failed and bool((task := asyncio.current_task()) and task.cancelling())
+            task = asyncio.current_task()
+            use.interrupted = result.failed and task is not None and task.cancelling() > 0
         finally:
             run.record(use)
         return result

@@ -31,11 +31,14 @@ class ActiveRun(Protocol):
     loop: asyncio.AbstractEventLoop
     state: RunState
     stage: Stage
-    aborted: bool  # whether nothing more may be sent: the run has failed, been cancelled or been interrupted
     partial: Any  # what `Run.partial` will be, if the script does not return
     fan_outs: dict[int, FanOut]  # by group, those under way now, or when the run stopped
     questions: dict[int, Callable[[bool], None]]  # by approval, what answers each one that is waiting
     unfinished: set[Callable[[], object]]  # each records an end, and is called if the run settles first
+
+    @property
+    def aborted(self) -> bool:
+        """Whether nothing more may be sent: the run has failed, been cancelled or been interrupted."""
 
     def now(self) -> float:
         """Gives the seconds since the run began."""

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import math
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -41,7 +40,7 @@ class Execution:
         self.fan_outs: dict[int, FanOut] = {}
         self.questions: dict[int, Callable[[bool], None]] = {}
         self.unfinished: set[Callable[[], object]] = set()
-        self.interrupted = self.aborted = False
+        self.interrupted = False
         self.exception: BaseException | None = None
         self.closed = asyncio.Event()
         start = self.state.start
@@ -79,8 +78,12 @@ class Execution:
         task.first_step = watchdog.time_limit(slice_ms / 1000, overran) if slice_ms else None
         return task
 
+    @property
+    def aborted(self) -> bool:
+        return self.stage >= Stage.DRAINING or self.interrupted
+
     def now(self) -> float:
-        return math.floor((self.loop.time() - self._began) * 1e6 + 0.5) / 1e6  # several times quicker than round(…, 6)
+        return round((self.loop.time() - self._began) * 1e6) / 1e6
 
     def record(self, event: events.Event) -> None:
         if threading.get_ident() != self._thread:
@@ -121,7 +124,7 @@ class Execution:
 
     def interrupt(self) -> None:
         self.loop.call_soon_threadsafe(self._take_interrupt, self.stage >= Stage.DRAINING)
-        self.interrupted = self.aborted = True  # now, so that no request leaves before the loop gets to that
+        self.interrupted = True  # now, so that no request leaves before the loop gets to that
 
     def on_settled(self, listener: Callable[[], object]) -> None:
         if self._handed_to_loop(self.on_settled, listener):
@@ -169,7 +172,7 @@ class Execution:
     def _abort(self, stage: Stage) -> None:
         if stage <= self.stage:
             return
-        self.stage, self.aborted = stage, True
+        self.stage = stage
         self.gate.close(Stop())
         if stage is Stage.DRAINING:
             self.on_settled(self.loop.call_later(DRAIN_SECONDS, self._abort, Stage.CANCELLING).cancel)
@@ -237,7 +240,7 @@ class Execution:
         ending = self._ending
         if ending is None or self.stage is Stage.SETTLED:
             return
-        self.stage, self.aborted = Stage.SETTLED, True
+        self.stage = Stage.SETTLED
         if ending.status != "completed" and ending.partial is None:
             ending.partial = self.state.last_answer
             with contextlib.suppress(NotJson):

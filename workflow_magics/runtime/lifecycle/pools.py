@@ -29,8 +29,9 @@ class Pools:
         if (key := (provider.pool, provider.limits)) not in self._pools:
             self._pools[key] = self._make(*key)
             self.lending = len(self._pools) > 1 and any(limits for _, limits in self._pools)
-            for lend in list(self.lenders) if self.lending else ():
-                lend()
+            if self.lending:
+                for lend in list(self.lenders):
+                    lend()
         return self._pools[key]
 
     def _make(self, name: str, own: Limits | None) -> Pool:

@@ -57,7 +57,8 @@ class Purchases:
         return [
             (peer._id, theirs)
             for peer in self._peers
-            for theirs in (peer._closed[sample].by_model if sample in peer._closed else ())
+            if sample in peer._closed
+            for theirs in peer._closed[sample].by_model
             if (theirs.queued.request, theirs.queued.sample) == sample  # the call may have fallen back since
         ]
 

@@ -26,7 +26,7 @@ class ManagedTask(Coroutine[Any, Any, Any]):
     `on_end` is called exactly once. By then `error` or `result` is set. Afterwards `task` is `None`.
     """
 
-    # asyncio and anyio inspect a task's coroutine. A `__getattr__` would make every other attribute slow.
+    # asyncio and anyio inspect a task's coroutine.
     __name__, cr_await, cr_code, cr_frame, cr_running, cr_suspended = (
         property(operator.attrgetter(f"_work.{name}"))
         for name in ("__name__", "cr_await", "cr_code", "cr_frame", "cr_running", "cr_suspended")
@@ -81,27 +81,29 @@ class ManagedTask(Coroutine[Any, Any, Any]):
             self.task.cancel()
             self._end()
 
-    def send(self, value: Any, thrown: Any = None) -> Any:
-        """Takes one step, by sending `value` into the coroutine or else by raising what is `thrown` there."""
-        if self.first_step is not None and thrown is None:
-            first_step, self.first_step = self.first_step, None
-            with first_step:
-                return self.send(value)
-        if self.abandoned:
-            raise Halt
-        try:
-            return self._work.send(value) if thrown is None else self._work.throw(thrown)
-        except (SystemExit, KeyboardInterrupt) as error:
-            raise Exited(error) from None
+    def send(self, value: Any) -> Any:
+        if self.first_step is None:
+            return self._step(self._work.send, value)
+        first_step, self.first_step = self.first_step, None
+        with first_step:
+            return self._step(self._work.send, value)
 
     def throw(self, error: Any, *_: Any) -> Any:
-        return self.send(None, error)
+        return self._step(self._work.throw, error)
 
     def close(self) -> None:
         self._work.close()
 
     def __await__(self) -> Generator[Any, None, Any]:
         raise TypeError("a managed task is not awaited: it reports to `on_end`")
+
+    def _step(self, advance: Callable[[Any], Any], value: Any) -> Any:
+        if self.abandoned:
+            raise Halt
+        try:
+            return advance(value)
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Exited(error) from None
 
     def _task_done(self, task: asyncio.Task[Any]) -> None:
         try:

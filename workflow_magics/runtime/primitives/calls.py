@@ -74,7 +74,7 @@ async def _ask(
 ) -> tuple[Call, Answer | None]:
     """Records a call to one model, and replays it or buys its answer. A call that has `failed` goes on as itself."""
     spec, match, checked, replayed, kept, _ = found
-    because, recorded = (checked, None) if isinstance(checked, str) else (None, match.recorded)
+    recorded = None if isinstance(checked, str) else match.recorded
     await branch.shared.wait_in_line(replays=recorded is not None)
     queued = _queued(branch, spec, match, recorded)
     if failed:
@@ -85,10 +85,12 @@ async def _ask(
         call = _record_queued(branch, spec, queued)
         _record_replay(branch, spec, queued, replayed)
         return call, checked if isinstance(checked, Answer) else None
-    setup = branch.run.state.setups[spec.setup]
-    queued.fresh_because = because or (
-        fallbacks.REASON if failed else branch.shared.samples.why_fresh(queued, setup, recorded)
-    )
+    if isinstance(checked, str):
+        queued.fresh_because = checked
+    elif failed:
+        queued.fresh_because = fallbacks.REASON
+    else:
+        queued.fresh_because = branch.shared.samples.why_fresh(queued, branch.run.state.setups[spec.setup], recorded)
     call = _record_queued(branch, spec, queued)
     with Running(spec.digests.data):
         return call, await run_fresh(branch, spec, queued, kept)
@@ -146,7 +148,8 @@ async def _buy(branch: Branch, spec: CallSpec, call: Call, child: Child, kept: c
             if branch.stopping:
                 break
         kept = checks.with_room(spec, call.kept) if spec.options.idempotent else ()
-        branch.run.record(queued := replace(queued, attempt=queued.attempt + 1))
+        queued = replace(queued, attempt=queued.attempt + 1)
+        branch.run.record(queued)
         child = Child(branch, spec, queued)
         end = await _run(child, branch, spec, queued, kept)
     if end.status == "failed" and not fallbacks.applies(spec, end.cause):
@@ -185,11 +188,11 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
         position=match.position,
         subflow=context.subflow,
         tags=options.tags,
+        edited=match.edited,
+        inherited=match.inherited,
+        earlier_failures=recorded.failures if recorded else 0,
+        always_fresh=options.fresh or context.fresh or not options.idempotent,
     )
-    queued.always_fresh = options.fresh or context.fresh or not options.idempotent
-    queued.edited, queued.inherited = match.edited, match.inherited
-    if recorded:
-        queued.earlier_failures = recorded.failures
     if prompt.max_output_tokens and not spec.fitted:
         queued.limits = queued.limits | {"maxOutputTokens": prompt.max_output_tokens}
     if prompt.files:
@@ -199,7 +202,9 @@ def _queued(branch: Branch, spec: CallSpec, match: matching.Match, recorded: Rec
     if prompt.workspace:
         queued.cwd, queued.worktree = str(prompt.workspace.cwd), options.worktree
     if panel := context.panel:
-        queued.panel = panel.first_call = queued.call if panel.first_call is None else panel.first_call
+        if panel.first_call is None:
+            panel.first_call = queued.call
+        queued.panel = panel.first_call
     return queued
 
 
@@ -210,8 +215,9 @@ def _record_queued(branch: Branch, spec: CallSpec, queued: events.AgentQueued) -
     if branch.run.state.end:  # so nothing was recorded
         raise Halt
     call = branch.run.state.calls[queued.call]
-    for calls in () if queued.fallback else spec.context.observers:
-        calls.append(call)
+    if not queued.fallback:
+        for calls in spec.context.observers:
+            calls.append(call)
     return call
 
 

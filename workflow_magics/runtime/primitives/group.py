@@ -83,7 +83,7 @@ class Group:
         parent.name(UNNAMED)
         self._ordinal = parent.ordinal("group")
         self._window = Window(max(WINDOW, 2 * parent.shared.width)) if size > window_above and not concurrency else None
-        self._sites = (*parent.sites, *((site,) if site else sites.awaiting()))
+        self._sites = (*parent.sites, site) if site else (*parent.sites, *sites.awaiting())
         self._windows = Windows((*parent.windows, self._window)) if self._window else parent.windows
         self._names, self._named = enumerate(names), dict[int, Branch]()
         self._name_more(NAMED_AHEAD if lazy else size)
@@ -149,7 +149,8 @@ class Group:
             room = await self._room(begun)
             if self._cancelled or self._run.aborted:
                 return
-            batch = range(begun, begun := min(begun + room, self._size))
+            batch = range(begun, min(begun + room, self._size))
+            begun = batch.stop
             if self._window:  # otherwise `group_start` says it all
                 self._run.record(events.BranchesBegun(group=self.id, begun=begun))
             self._name_more(len(batch))

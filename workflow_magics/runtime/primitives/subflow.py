@@ -85,7 +85,8 @@ class Subflow:
                 raise Refused(f"has no option {name}.{hint}")
             parse: Callable[[object], object] = parse_dollars if name == "max_usd" else parse_count
             try:
-                axes |= {} if value is None else {name: parse(value)}
+                if value is not None:
+                    axes[name] = parse(value)
             except ValueError as error:
                 raise Refused(f"{name} {error}.") from None
         return axes

@@ -45,7 +45,8 @@ def pass_over(branch: Branch, digests: Digests, match: Match) -> Match:
 
 def _take(branch: Branch, request: str, position: str) -> Match:
     sample, recorded = branch.shared.samples.take(request, branch.path, position)
-    return Match(request, position, sample, recorded, False, recorded and branch.shared.samples.adopt(request, sample))
+    inherited = branch.shared.samples.adopt(request, sample) if recorded else None
+    return Match(request, position, sample, recorded, inherited=inherited)
 
 
 def _earlier(digests: Digests) -> list[str]:

@@ -112,7 +112,8 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
             for name in assigned:
                 if name != "wf" and namespace.get(name) is given[name]:  # it never got as far as assigning
                     del namespace[name]
-                    namespace.update({name: before[name]} if name in before else {})
+                    if name in before:
+                        namespace[name] = before[name]
 
     script = Script(text, main, dialect.name_file, needs=lambda: needed_names(python))
     return script

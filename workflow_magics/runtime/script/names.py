@@ -33,8 +33,9 @@ def needed_names(python: str) -> list[str]:
 
     for statement in module.body:
         unknown = used - _ALWAYS_THERE - defined - (set() if _reads_at_once(statement) else anywhere)
-        if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
-            needed += [statement.target] * (statement.target.id in unknown)
+        match statement:
+            case ast.AugAssign(target=ast.Name() as target) if target.id in unknown:
+                needed.append(target)
         Globals(note, unknown).visit(statement)
         defined |= set(bound_names([statement]))
     return list(dict.fromkeys(node.id for node in sorted(needed, key=lambda node: (node.lineno, node.col_offset))))

@@ -177,14 +177,12 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 limits=provider.limits,
             )
         )
-    matched = given and matched_settings(given)
+    matched = matched_settings(given) if given else {}
     now = first = _request(_setup(prompt, model.now, present, matched) if given else setup, prompt, key)
     if not (provider.fingerprint or tools or given):
         return setup, Digests(now, now)
-    data, edited = model.data, model.now != model.first
-    for tool in tools:
-        data, edited = data + tool.data, edited or tool.now != tool.first
-    if edited:
+    data = sum((tool.data for tool in tools), model.data)
+    if any(each.now != each.first for each in (model, *tools)):
         first = _request(_setup(prompt, model.first, [tool.first for tool in tools], matched), prompt, key)
     return setup, Digests(now, first, data)
 

@@ -19,17 +19,16 @@ def begin(start: events.RunStart) -> RunState:
 
 
 def apply(state: RunState, event: events.Event) -> None:
-    kind, now = type(event), event.t
-    if kind not in _WITHIN_A_CHILD:
-        waiting = state.waiting - (state.just_queued is not None and _passed_straight_through(state, event))
-        state.activity.held(now, state.slots_in_use, waiting)
+    if type(event) not in _WITHIN_A_CHILD:
+        waiting = state.waiting - 1 if _passed_straight_through(state, event) else state.waiting
+        state.activity.held(event.t, state.slots_in_use, waiting)
     if state.held_back:
-        state.held_back_seconds += now - state.t
-    elif state.spending.meters and now > state.t and (axis := state.narrowed_by):
+        state.held_back_seconds += event.t - state.t
+    elif event.t > state.t and (axis := state.narrowed_by):
         state.spending.narrowing_axis = axis
-        state.spending.narrowed_seconds += now - state.t
-    state.t, state.just_queued = now, None
-    if handler := _HANDLERS.get(kind):
+        state.spending.narrowed_seconds += event.t - state.t
+    state.t, state.just_queued = event.t, None
+    if handler := _HANDLERS.get(type(event)):
         handler(state, event)
 
 
@@ -45,8 +44,9 @@ def interrupt(state: RunState) -> None:
 
 def _passed_straight_through(state: RunState, event: events.Event) -> bool:
     """Whether the event starts or replays the call that was just queued, which therefore has not waited."""
-    at_once = isinstance(event, events.AgentStart) or (isinstance(event, events.AgentEnd) and bool(event.replayed))
-    return at_once and getattr(event, "call", None) == state.just_queued
+    if isinstance(event, events.AgentStart) or (isinstance(event, events.AgentEnd) and event.replayed):
+        return event.call == state.just_queued
+    return False
 
 
 def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
@@ -57,8 +57,8 @@ def _subflow_start(state: RunState, event: events.SubflowStart) -> None:
 
 
 def _outage(state: RunState, event: events.Outage) -> None:
-    state.outages += event.down
     if event.down:
+        state.outages += 1
         state.down_since[event.provider] = event.t
     else:
         state.down_since.pop(event.provider, None)
@@ -70,9 +70,10 @@ def _batch_result(state: RunState, _: events.BatchResult) -> None:
 
 def _step(state: RunState, event: events.Step) -> None:
     state.steps.append(event)
-    state.replayed_steps += event.replayed is not None
     state.edited_replays += event.edited
-    if event.worker and not event.replayed:
+    if event.replayed:
+        state.replayed_steps += 1
+    elif event.worker:
         state.workers[event.worker] += 1
 
 

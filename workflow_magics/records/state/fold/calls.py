@@ -33,7 +33,8 @@ def agent_queued(state: RunState, event: events.AgentQueued) -> None:
     state.just_queued = event.call
     if event.attempt > 1:
         call = state.calls[event.call]
-        state.causes -= Counter([cause := (call.status, call.cause or "")])
+        cause = (call.status, call.cause or "")
+        state.causes -= Counter([cause])
         state.details[cause] = state.details.get(cause, Counter()) - Counter([call.detail or ""])
         if event.fallback > call.queued.fallback:
             _fall_back(state, call, event)
@@ -48,9 +49,9 @@ def agent_queued(state: RunState, event: events.AgentQueued) -> None:
     setup = state.setups[event.setup]
     call = Call(event, setup.model, setup.simulated or state.start.dry_run)
     state.calls.append(call)
-    if (kind := call.kind) not in state.kinds:
-        new_kind(state, events.Kind(id=kind, setup=event.setup))
-    state.work.call_queued(call, state.kinds[kind].start)
+    if call.kind not in state.kinds:
+        new_kind(state, events.Kind(id=call.kind, setup=event.setup))
+    state.work.call_queued(call, state.kinds[call.kind].start)
     state.fitted |= event.fitted
     if event.limits and "ownOutputTokens" not in event.limits:
         state.output_limit = call.output_limit or state.output_limit
@@ -87,10 +88,8 @@ def agent_start(state: RunState, event: events.AgentStart) -> None:
     state.work.count_time(event.t, len(state.running))
     state.running[event.call] = span
     peaks = state.peaks
-    if state.slots_in_use > peaks.concurrency:
-        peaks.concurrency = state.slots_in_use
-    if span.lane >= peaks.lanes:
-        peaks.lanes = span.lane + 1
+    peaks.concurrency = max(peaks.concurrency, state.slots_in_use)
+    peaks.lanes = max(peaks.lanes, span.lane + 1)
     peaks.tool_calls = peaks.tool_calls or 0
     move(state, call, "running")
 
@@ -119,8 +118,9 @@ def agent_end(state: RunState, event: events.AgentEnd) -> None:
     call.cause, call.detail, call.answer, call.ended = event.cause, event.detail, event.answer, event.t
     call.received += event.received
     call.reasoning, call.logprobs = event.reasoning, event.logprobs
-    unchanged = "" if call.queued.worktree and event.status == "completed" else None  # as in a dry run
-    call.patch = event.replayed.patch if event.replayed else unchanged if event.patch is None else event.patch
+    call.patch = event.patch
+    if call.patch is None and call.queued.worktree and event.status == "completed":  # as in a dry run
+        call.patch = ""
     if event.replayed and event.call in state.sharing:
         state.shared[event.replayed.run] += 1
     _waits_no_more(state, event.call)
@@ -132,10 +132,7 @@ def agent_end(state: RunState, event: events.AgentEnd) -> None:
         if span:
             _finished(state, call)
     else:
-        state.causes[event.status, event.cause or ""] += 1
-        details = state.details.setdefault((event.status, event.cause or ""), Counter())
-        if (event.detail or "") in details or len(details) < _MOST_DETAILS:
-            details[event.detail or ""] += 1
+        _count_cause(state, call)
     if event.replayed:
         _replayed(state, call, event.replayed)
     _count_ending(state, call, 1)
@@ -145,6 +142,14 @@ def agent_end(state: RunState, event: events.AgentEnd) -> None:
     state.work.call_ended(call, span)
     if (span or event.replayed) and call not in state.recent:
         state.recent.append(call)
+
+
+def _count_cause(state: RunState, call: Call) -> None:
+    cause, detail = (call.status, call.cause or ""), call.detail or ""
+    state.causes[cause] += 1
+    details = state.details.setdefault(cause, Counter())
+    if detail in details or len(details) < _MOST_DETAILS:
+        details[detail] += 1
 
 
 def _count_ending(state: RunState, call: Call, change: int) -> None:
@@ -166,11 +171,13 @@ def _finished(state: RunState, call: Call) -> None:
 
 def _replayed(state: RunState, call: Call, original: events.Original) -> None:
     call.original, call.answered_by = original, original.answered_by
-    call.reasoning, call.logprobs = original.reasoning, original.logprobs
+    call.reasoning, call.logprobs, call.patch = original.reasoning, original.logprobs, original.patch
     state.edited_replays += call.queued.edited
     state.activity.replayed(state.t)
-    state.unchecked_tools += original.tool_calls > len(original.readings)
+    if original.tool_calls > len(original.readings):
+        state.unchecked_tools += 1
     for tally in tallies_of(state, call):
         tally.replayed += 1
-        tally.replayed_failures += call.status == "failed"
+        if call.status == "failed":
+            tally.replayed_failures += 1
     save(state, call, original.usage)

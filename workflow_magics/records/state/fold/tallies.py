@@ -15,9 +15,7 @@ def spends_of(state: RunState, call: Call) -> list[Spend]:
     spends = [call.spend, state.models[call.model].spent]
     if call.simulated:
         spends.append(state.made_up)
-    for tally in tallies_of(state, call):
-        spends.append(tally.spend)
-    return spends
+    return spends + [tally.spend for tally in tallies_of(state, call)]
 
 
 def move(state: RunState, call: Call, status: CallStatus) -> None:
@@ -25,7 +23,8 @@ def move(state: RunState, call: Call, status: CallStatus) -> None:
     for tally in tallies_of(state, call):
         tally.statuses[call.status] -= 1
         tally.statuses[status] += 1
-        tally.fresh += status == "running"
+        if status == "running":
+            tally.fresh += 1
     call.status = status
 
 
@@ -37,7 +36,10 @@ def name_phase(state: RunState, title: str | None) -> None:
 def save(state: RunState, call: Call, usages: list[Usage | None]) -> None:
     """Counts requests that an earlier run paid for as a saving."""
     model = state.models[call.model]
-    for saved in (state.saved, model.saved, state.made_up_saved) if model.simulated else (state.saved, model.saved):
+    savings = [state.saved, model.saved]
+    if model.simulated:
+        savings.append(state.made_up_saved)
+    for saved in savings:
         saved.requests += len(usages)
         for usage in usages:
             saved.add(usage)

@@ -13,7 +13,6 @@ def request_start(state: RunState, event: events.RequestStart) -> None:
     span = state.running[event.call]
     span.turns += 1
     span.waited += event.waited
-    state.requests_in_flight += 1
     state.held_back.discard(event.call)
     state.peaks.turns = max(state.peaks.turns or 0, len(span.kept) + span.turns)
     exchange = Exchange(span, event.bound, event.t, event.limit or span.call.queued.limits.get("maxOutputTokens"))
@@ -27,13 +26,11 @@ def request_start(state: RunState, event: events.RequestStart) -> None:
 
 def request_end(state: RunState, event: events.RequestEnd) -> None:
     call = state.calls[event.call]
-    state.requests_in_flight -= 1
     exchange = call.exchanges[-1]
     exchange.end, exchange.usage, exchange.billed = event.t, event.usage, event.billed
     call.answered_by = event.answered_by
-    if event.usage or not event.billed:
-        for spend in spends_of(state, call):
-            spend.add(event.usage, billed=event.billed)
+    for spend in spends_of(state, call):
+        spend.add(event.usage, billed=event.billed)
     kind = state.kinds[call.kind]
     if usage := event.usage:
         state.cached_tokens += usage.cache_read_tokens + usage.cache_write_tokens
@@ -109,7 +106,8 @@ def tool_use(state: RunState, event: events.ToolUse) -> None:
         call.conversation = tuple(turns)
     kept = sum(len(turn.uses) for turn in span.kept)
     state.peaks.tool_calls = max(state.peaks.tool_calls or 0, kept + span.tool_calls)
-    state.tool_errors += event.error is not None
+    if event.error is not None:
+        state.tool_errors += 1
 
 
 def _asks_for(turn: events.KeptTurn, use: events.ToolUse) -> bool:
