@@ -13,13 +13,13 @@ from workflow_magics.analysis.playback.model import Recording
 from workflow_magics.analysis.playback.outline import Outline
 from workflow_magics.analysis.playback.player import Player
 from workflow_magics.budget.axes import Budget, OutputLimit
-from workflow_magics.budget.ledger import POLICIES, Admission
+from workflow_magics.budget.ledger import POLICIES, Policy
 from workflow_magics.budget.usage import Price, Spend
 from workflow_magics.providers.registry import Providers
 from workflow_magics.records import events
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.recorder import Recorder
-from workflow_magics.records.state import RunState, fold
+from workflow_magics.records.state import RunState
 from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.branches.context import call_context
@@ -43,7 +43,7 @@ class Terms:
     """
 
     budget: Budget
-    admission: Admission
+    admission: Policy
     max_output_tokens: OutputLimit
     price: Price | None = None
     account: str | None = None
@@ -92,13 +92,6 @@ class Prediction:
         return self.played.stop.axis if self.played.stop and self.status == "blocked" else None
 
 
-class _Unredacted(Recorder):
-    """Does not look for keys, which were removed when the run was recorded."""
-
-    def record(self, event: events.Event) -> None:
-        fold.apply(self.state, event)
-
-
 @collector.relaxed()
 def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | None = None) -> Prediction:
     """Plays a run under other terms. `stretch` gives what to multiply each request's time by."""
@@ -113,7 +106,7 @@ def predict(recorded: RunState, terms: Terms, stretch: Callable[[], float] | Non
         dry_run=False,
         backstops={"maxFailures": recorded.start.backstops.get("maxFailures")},
     )
-    recorder = _Unredacted(start, Keys())
+    recorder = Recorder(start, Keys())
     for setup in recorded.setups.values():
         recorder.record(replace(setup, t=0))
     for kind in recorded.kinds.values():
