@@ -246,7 +246,7 @@ class FlowRun:
 def is_coding_agent(model: Any) -> bool:
     """Whether this model, or else the run's, is one. A model that cannot start is reported where it is used."""
     try:
-        return call_context().providers.get(model, None).is_coding_agent
+        return call_context().providers.get(model, None).traits.is_coding_agent
     except CannotStart:
         return False
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from workflow_magics.answers.contracts import Contract
@@ -118,20 +117,34 @@ class Conversation(Protocol):
         """Takes in a turn that was paid for earlier, as if `send(feedback)` had just given it."""
 
 
-class Provider(Protocol):
-    """One model. A provider that inherits from this gets the defaults below."""
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What a model is and what it can do. A provider that stands for another passes these on whole."""
 
     name: str
     identity: str  # changes whenever the answers could, and never with a key
-    fingerprint: Fingerprint | None = None  # stands for `identity` in replay, if the model holds users' code
-    simulated: bool = False
-    is_coding_agent: bool = False
-    contract: Contract | None = None  # for a call that asks for none, if it has an output type of its own
-    holds_loop: bool = False  # whether it is an `OwnLoop`, or stands for one in a dry run
-    lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
     pool: str  # equal for models that are throttled together
+    fingerprint: Fingerprint | None = None  # stands for `identity` in replay, if the model holds users' code
+    contract: Contract | None = None  # for a call that asks for none, if it has an output type of its own
     limits: Limits | None = None  # a `wf.Model`'s own, in place of the run's
-    settings: Mapping[str, Any] = MappingProxyType({})  # a `wf.Model`'s defaults for its calls
+    settings: Mapping[str, Any] = field(default_factory=dict)  # a `wf.Model`'s defaults for its calls
+    lacks: frozenset[str] = frozenset()  # the `agent()` options that it cannot honour or enforce
+    simulated: bool = False
+    only_estimates: bool = False  # so it needs no key, keeps to no rate, and runs no agent and no tool
+    has_batches: bool = False  # whether it is a `BatchProvider`
+    holds_loop: bool = False  # whether it is an agent. Unless it only estimates, it is then an `OwnLoop`
+    keeps_turns: bool = False  # whether that agent's requests are the same from run to run, so that replies are kept
+    is_coding_agent: bool = False
+
+
+class Provider(Protocol):
+    """One model."""
+
+    traits: Traits
+
+    @property
+    def name(self) -> str:
+        return self.traits.name
 
     def unmeasured(self, axis: str) -> str | None:
         """Says why `maxUSD` or `maxTokens` cannot be measured, and the fix."""

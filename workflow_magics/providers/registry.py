@@ -124,12 +124,12 @@ class Providers:
             provider = self._for_this_run(alone._make(model.name, None))
         except CannotStart as error:
             raise with_keywords(error) from None
-        provider.pool, provider.limits, provider.settings = provider.name, model.limits, model.settings
+        provider.traits = replace(provider.traits, pool=provider.name, limits=model.limits, settings=model.settings)
         return provider
 
     def _for_this_run(self, provider: _Made) -> Provider:
         if self.batch and not isinstance(provider, SimProvider):
-            if not (isinstance(provider, HostedProvider) and provider.has_batches):
+            if not (isinstance(provider, HostedProvider) and provider.traits.has_batches):
                 raise CannotStart(no_batches(provider.name))
             provider.batched = True
         if not self._history:

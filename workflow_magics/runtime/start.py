@@ -28,7 +28,7 @@ def start_script(
 
     It shares what it buys with the other live runs of its `store`.
     """
-    if store:  # a what-if has none
+    if store:  # a what-if and a dry run have none
         clear_leftovers()
     run, settings = Execution(script, recorder, budget), recorder.state.start
     run.close_later(providers.closers)
@@ -41,7 +41,7 @@ def start_script(
         max_items=settings.backstops.get("maxItems") or DEFAULT_MAX_ITEMS,
         failures=FailureLimit(run, settings.backstops.get("maxFailures")),
         pools=Pools(run, budget.concurrency),
-        purchases=Purchases(run, None if settings.dry_run else store),
+        purchases=Purchases(run, store),
         checks=asyncio.Semaphore(settings.tool_concurrency or budget.concurrency),
         batcher=Batcher.of(run, store, run.gate.ledger),
     )

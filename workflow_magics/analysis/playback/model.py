@@ -13,7 +13,7 @@ from workflow_magics.budget.prices import cost_at
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.failures import ChildFailed, Throttled, Unavailable
 from workflow_magics.identity import Fingerprint
-from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Turn
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Prompt, Provider, Traits, Turn
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.tools.base import Tool, ToolCall, ToolResult
@@ -115,10 +115,10 @@ class Playback(Provider):
     def __init__(self, recording: Recording, call: Call) -> None:
         self._recording, self._call, self._model = recording, call, recording.models[call.model]
         self._attempts = iter(recording.attempts(call))
-        self.name = self.identity = self.pool = call.model
-        self.simulated, self.limits = call.simulated, recording.setups[call.queued.setup].limits
         takes_a_limit = self._model.bounded or not self._model.answered
-        self.lacks = frozenset(() if takes_a_limit else ["max_output_tokens"])
+        lacks = frozenset(() if takes_a_limit else ["max_output_tokens"])
+        limits = recording.setups[call.queued.setup].limits
+        self.traits = Traits(call.model, call.model, call.model, limits=limits, lacks=lacks, simulated=call.simulated)
 
     def unmeasured(self, axis: str) -> str | None:
         answered, priced = self._model.answered, axis == "maxUSD" and not self._recording.price_for(self._call)

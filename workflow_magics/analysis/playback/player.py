@@ -120,7 +120,7 @@ class Player:
         was, around, provider = call.queued, call_context(), model.Playback(self._recording, call)
         own = was.limits
         limit = own.get("ownOutputTokens")
-        if limit is None and "max_output_tokens" not in provider.lacks:
+        if limit is None and "max_output_tokens" not in provider.traits.lacks:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
         prompt = Prompt(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
         own_limits = own.get("timeoutMs"), own.get("turns"), own.get("toolCalls")

@@ -45,7 +45,8 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
             from workflow_magics.records.tracing import trace_run
 
             trace_run(recorder)
-        control = start_script(script, recorder, budget, providers, own_args, store.path)
+        shared = None if options.dry_run else store.path  # it joins no batch, and its answers are no other run's
+        control = start_script(script, recorder, budget, providers, own_args, shared)
         control.on_settled(held.pop_all().close)
     control.on_settled(folder.watch_for_requests(control.cancel, control.answer))
     for axis, old, requested in raises:

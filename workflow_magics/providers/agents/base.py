@@ -4,12 +4,13 @@ import functools
 import importlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from workflow_magics.answers.contracts import TEXT
 from workflow_magics.budget.usage import UNKNOWN, Bound
-from workflow_magics.identity import Scheme
+from workflow_magics.identity import Fingerprint, Scheme
 from workflow_magics.once import Once, in_a_thread
 from workflow_magics.providers.base import Conversation, Priced, Prompt
 from workflow_magics.providers.gateway.base import Job, Upstream
@@ -21,14 +22,15 @@ Ask = Callable[[str | None], Awaitable[Any]]
 class OwnLoop(Priced):
     """A model that is an agent: it decides its own requests, and runs its own tools."""
 
-    holds_loop = True
-    keeps_turns = False  # whether its requests are the same from run to run, so that its replies are worth keeping
     upstream: Upstream | None = None  # where the gateway sends its requests, if they pass the gateway
 
-    def runs_on(self, upstream: Upstream) -> None:
+    def runs_on(self, upstream: Upstream, name: str, describe: Callable[[Scheme], str], **traits: Any) -> None:
         """Sets its `upstream`, whose pace, limits and default settings are then its own."""
-        self.upstream, self.simulated = upstream, upstream.simulated
-        self.pool, self.limits, self.settings = upstream.pool, upstream.limits, upstream.settings
+        self.upstream = upstream
+        fingerprint = Fingerprint(describe)
+        traits |= {"name": f"{name} on {upstream.name}", "identity": fingerprint.digest, "fingerprint": fingerprint}
+        traits |= {"lacks": frozenset({"tools"}), "has_batches": False, "holds_loop": True, "keeps_turns": True}
+        self.traits = replace(upstream.traits, **traits)
 
     def session(self, prompt: Prompt, job: Job) -> AbstractAsyncContextManager[Ask]:
         """Sets up one child, and cleans up after it. It is cancelled when the child is stopped.
@@ -73,4 +75,4 @@ def as_text(prompt: Prompt) -> str:
 
 def described(upstream: Upstream, scheme: Scheme) -> str:
     """Gives what replay matches an agent's model on."""
-    return upstream.fingerprint.describe(scheme) if upstream.fingerprint else upstream.identity
+    return upstream.traits.fingerprint.describe(scheme) if upstream.traits.fingerprint else upstream.traits.identity

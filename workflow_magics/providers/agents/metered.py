@@ -10,7 +10,7 @@ from typing import Any
 
 from workflow_magics.errors import Refused
 from workflow_magics.failures import failure_of
-from workflow_magics.identity import Fingerprint, Scheme, digest, function_name
+from workflow_magics.identity import Scheme, digest, function_name
 from workflow_magics.providers.agents.base import Ask, OwnLoop, as_text, described
 from workflow_magics.providers.base import Prompt
 from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, Upstream
@@ -39,15 +39,11 @@ class Metered:
 
 
 class MeteredProvider(OwnLoop):
-    lacks = frozenset({"tools"})
-    keeps_turns = True
     upstream: Upstream
 
     def __init__(self, function: Callable[[str, GatewayEndpoint], Any], upstream: Upstream) -> None:
-        self._function, self.name = function, f"{function_name(function)} on {upstream.name}"
-        self.runs_on(upstream)
-        self.fingerprint = Fingerprint(self._describe)
-        self.identity = self.fingerprint.digest
+        self._function = function
+        self.runs_on(upstream, function_name(function), self._describe)
 
     def _describe(self, scheme: Scheme) -> str:
         return digest("metered", scheme.function(self._function), described(self.upstream, scheme))

@@ -18,7 +18,7 @@ from workflow_magics import internals
 from workflow_magics.answers.contracts import Contract, Mismatch
 from workflow_magics.attachments.binary import binary_kind, without_binary
 from workflow_magics.failures import CannotStart, failure_of
-from workflow_magics.identity import Fingerprint, Scheme, digest
+from workflow_magics.identity import Scheme, digest
 from workflow_magics.identity.schemas import type_schema
 from workflow_magics.providers.agents.base import Ask, OwnLoop, described
 from workflow_magics.providers.agents.wrapped_model import as_tool_call, model_for
@@ -36,17 +36,13 @@ _DEEPEST = 12
 
 
 class AgentProvider(OwnLoop):
-    lacks = frozenset({"tools"})
-    keeps_turns = True
     upstream: Upstream
 
     def __init__(self, agent: Agent[Any, Any], upstream: Upstream, keys: Keys) -> None:
-        self._agent, self._keys, self.name = agent, keys, f"{agent.name or 'Agent'} on {upstream.name}"
-        self.runs_on(upstream)
-        self.contract = None if agent.output_type is str else _Output(agent)
+        self._agent, self._keys = agent, keys
         self._toolsets: dict[int, tuple[Any, Toolset]] = {}
-        self.fingerprint = Fingerprint(self._describe)
-        self.identity = self.fingerprint.digest
+        contract = None if agent.output_type is str else _Output(agent)
+        self.runs_on(upstream, agent.name or "Agent", self._describe, contract=contract)
 
     async def check_files(self, files: Sequence[File]) -> None:
         await self.upstream.check_files(files)

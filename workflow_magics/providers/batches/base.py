@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple, Protocol
 
-from workflow_magics.providers.base import Conversation, Feedback, Turn
+from workflow_magics.providers.base import Conversation, Feedback, Prompt, Provider, Turn
 from workflow_magics.records.batches import Batch, Line, Result
 
 # How much earlier than ours the vendor's clock may be. A lost batch is looked for that far back.
@@ -87,3 +87,8 @@ class BatchConversation(Conversation, Protocol):
 
     def decode(self, feedback: Feedback, line: Line, result: Result) -> Turn:
         """Reads a line's result as `send` would read a reply. Raises as that does."""
+
+
+class BatchProvider(Provider, Protocol):
+    def open_for_batches(self, prompt: Prompt) -> BatchConversation:
+        """Begins a conversation as `open` does."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, Scheme, digest
 from workflow_magics.once import in_a_thread
-from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pricing, Prompt, Traits
 from workflow_magics.providers.batches import vendors
 from workflow_magics.providers.batches.base import BatchApi, BatchConversation
 from workflow_magics.providers.http.endpoint import Endpoint, host_of
@@ -33,22 +34,21 @@ class HostedProvider(Priced):
         self._source, self._pricing, self._keys = source, pricing, keys
         self._closing = contextlib.AsyncExitStack()
         self._siblings: dict[str, HostedProvider] = {}
-        self.has_batches, self.batched = vendors.has_batches(source), False
+        self.batched = False
         self._loaded = in_a_thread(self._load)
         if isinstance(source, Endpoint):
-            self.name, self.model_name = source.name, source.model
-            self.identity = digest(source.provider, source.model, source.address)
-            self.pool = host_of(source.address) or source.vendor
+            self.model_name, identity = source.model, digest(source.provider, source.model, source.address)
+            traits = Traits(source.name, identity, host_of(source.address) or source.vendor)
             keys.add(source.password)
         else:
-            self.name, self.model_name = f"{source.system}:{source.model_name}", source.model_name
-            self.fingerprint = Fingerprint(functools.partial(_describe, source, self.name))
-            self.identity = self.fingerprint.digest
-            self.pool = host_of(source.base_url or "") or source.system
+            self.model_name, name = source.model_name, f"{source.system}:{source.model_name}"
+            fingerprint = Fingerprint(functools.partial(_describe, source, name))
+            traits = Traits(name, fingerprint.digest, host_of(source.base_url or "") or source.system, fingerprint)
             self._learn_keys(source)
+        self.traits = replace(traits, has_batches=vendors.has_batches(source))
 
     def unmeasured(self, axis: str) -> str | None:
-        if axis == "maxUSD" and not (self._tariff or self._resends_unseen or self.pool in _REPORT_COST):
+        if axis == "maxUSD" and not (self._tariff or self._resends_unseen or self.traits.pool in _REPORT_COST):
             return Advice(f"{self.name} has no known price. ", NEEDS_PRICE)
         return self._resends_unseen
 

@@ -11,7 +11,7 @@ from workflow_magics.budget.usage import Price
 from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import digest
-from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Prompt
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Prompt, Traits
 from workflow_magics.providers.local.function import Reply, TextConversation, TextProvider, usage_of
 from workflow_magics.records.keys import Keys
 from workflow_magics.tools.cluster.client import Cluster
@@ -32,8 +32,8 @@ class CommandProvider(TextProvider):
         if not self._reports <= {"tokens", "cost"}:
             raise CannotStart("a command's model begins cli://, cli+tokens://, cli+cost:// or cli+tokens+cost://")
         self._words = _words(declared[2])
-        self.name = self.pool = declared[0].strip()
-        self.identity = digest("cli", describe_program(self._words, keys), bool(self._reports))
+        name, identity = declared[0].strip(), digest("cli", describe_program(self._words, keys), bool(self._reports))
+        self.traits = Traits(name, identity, name, lacks=self.LACKS)
 
     def unmeasured(self, axis: str) -> str | None:
         needed = "cost" if axis == "maxUSD" else "tokens"

@@ -19,14 +19,11 @@ N = TypeVar("N", int, Decimal)
 
 
 class DryRunProvider(Provider):
-    """Answers in place of a real model. It has that model's name and identity, so that its answers replay."""
+    """Answers in place of a real model. It has that model's traits, so that its answers replay."""
 
     def __init__(self, real: Priced, history: Once[UsageHistory]) -> None:
         self._real, self._loading = real, history
-        self.name, self.identity, self.pool = real.name, real.identity, real.pool
-        self.lacks, self.fingerprint = real.lacks, real.fingerprint
-        self.holds_loop, self.contract = real.holds_loop, real.contract
-        self.is_coding_agent = real.is_coding_agent
+        self.traits = replace(real.traits, only_estimates=True, has_batches=False)
         self._placeholders = SimProvider(Sim(latency=0), Pricing())
         self._forecasts: dict[Hashable, Forecast] = {}
         self._opened: Counter[tuple[str, ...]] = Counter()  # by site
@@ -63,7 +60,7 @@ class DryRunProvider(Provider):
         history, setup = self._history, prompt.kind.setup
         origin = Origin(self.name, prompt.kind.site, bool(prompt.tools), bool(prompt.contract.record))
         if (key := (origin, setup in history.setups and setup)) not in self._forecasts:
-            guide, takes_turns = history.guide(origin, setup, question), origin.has_tools or self.holds_loop
+            guide, takes_turns = history.guide(origin, setup, question), origin.has_tools or self.traits.holds_loop
             self._forecasts[key] = Forecast(guide, question.contract, self._real.cost, takes_turns=takes_turns)
         return self._forecasts[key].of_task(prompt.text)
 

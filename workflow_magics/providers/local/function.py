@@ -14,7 +14,7 @@ from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
 from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, failure_of
 from workflow_magics.identity import Fingerprint, function_name
-from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Turn
+from workflow_magics.providers.base import Conversation, Feedback, Priced, Prompt, Traits, Turn
 from workflow_magics.tools.executor import Workers
 
 
@@ -31,7 +31,7 @@ class Reply:
 class TextProvider(Priced):
     """A model that takes one string and runs on `Workers`: a function, or a command."""
 
-    lacks = frozenset({"tools", "settings", "max_output_tokens"})
+    LACKS = frozenset({"tools", "settings", "max_output_tokens"})
     _price: Price | None
     _workers: Workers
 
@@ -45,9 +45,8 @@ class TextProvider(Priced):
 class FunctionProvider(TextProvider):
     def __init__(self, function: Callable[[str], Any], price: Price | None, workers: Workers) -> None:
         self._function, self._price, self._workers = function, price, workers
-        self.name = self.pool = f"function:{function_name(function)}"
-        self.fingerprint = Fingerprint(lambda scheme: scheme.function(function))
-        self.identity = self.fingerprint.digest
+        name, fingerprint = f"function:{function_name(function)}", Fingerprint(lambda scheme: scheme.function(function))
+        self.traits = Traits(name, fingerprint.digest, name, fingerprint, lacks=self.LACKS)
 
     def unmeasured(self, axis: str) -> str | None:
         returns = inspect.signature(self._function).return_annotation

@@ -7,6 +7,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Annotated, Any
@@ -22,7 +23,7 @@ from workflow_magics.errors import Advice, refuse_all, validation_problems
 from workflow_magics.failures import ChildFailed, failure_of
 from workflow_magics.identity import Fingerprint, digest
 from workflow_magics.providers.agents.workspaces.workplace import write_files
-from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Turn
+from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Traits, Turn
 from workflow_magics.providers.streaming import LISTENER
 from workflow_magics.records.files import File
 from workflow_magics.tools.base import FunctionTool, Tool, ToolCall
@@ -73,17 +74,16 @@ class Sim(BaseModel):
 
 
 class SimProvider(Provider):
-    name = model_name = pool = "sim"
-    simulated = True
+    model_name = "sim"
     host = None
 
     def __init__(self, sim: Sim, pricing: Pricing) -> None:
         self._sim = sim
         self._price = pricing.override or (Price(*sim.price) if sim.price else pricing.fallback)
         settings = sim.model_dump(mode="json", exclude={"reply"} if sim.edits else {"reply", "edits"})
-        if sim.reply:
-            self.fingerprint = Fingerprint(lambda scheme: digest(settings, scheme.function(sim.reply)))
-        self.identity = self.fingerprint.digest if self.fingerprint else digest(settings, None)
+        fingerprint = Fingerprint(lambda scheme: digest(settings, scheme.function(sim.reply))) if sim.reply else None
+        identity = fingerprint.digest if fingerprint else digest(settings, None)
+        self.traits = Traits("sim", identity, "sim", fingerprint, simulated=True)
 
     def sibling(self, name: str) -> "SimProvider":
         """Answers for any model that an agent names."""
@@ -92,6 +92,7 @@ class SimProvider(Provider):
     def hurry(self) -> None:
         """Removes the latency and the edits, for a dry run. Its identity stays, so that its earlier answers replay."""
         self._sim = self._sim.model_copy(update={"latency": 0, "edits": None})
+        self.traits = replace(self.traits, only_estimates=True)
 
     def unmeasured(self, axis: str) -> str | None:
         return Advice("this Sim has no price. ", NEEDS_PRICE) if axis == "maxUSD" and not self._price else None

@@ -55,7 +55,7 @@ class Batcher:
     def of(cls, run: RunControl, path: Path | None, ledger: Ledger | None) -> "Batcher | None":
         """Gives a run its batcher, if it has `--batch` or could find its requests in an earlier run's batch."""
         start = run.state.start
-        if path is None or start.dry_run or start.replay == "replay-only":
+        if path is None or start.replay == "replay-only":
             return None
         try:
             return cls(run, Store(path), ledger) if start.batch or batches.path_in(Store(path)).exists() else None

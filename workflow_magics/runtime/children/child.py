@@ -199,7 +199,7 @@ class Child:
         limit, progress = FixedLimit(spec.prompt.max_output_tokens), None
         if spec.fitted and gate.capped_axes:
             may_be_abandoned = spec.context.race is not None or spec.limits.timeout_ms is not None
-            server = self._branch.shared.server_limits[spec.provider.identity]
+            server = self._branch.shared.server_limits[spec.provider.traits.identity]
             limit = FittedLimit(lambda: kind.guide, gate.caps, server, takes_share=not may_be_abandoned)
         if spec.several_turns and gate.capped_axes and gate.policy in finishing.POLICIES:
             progress = finishing.Progress(kind.known, Charge.of(turn.usage for turn in self._kept))
@@ -314,7 +314,7 @@ class Child:
     def _fail_run(self, error: CannotStart) -> str:
         """Ends the run, since its model cannot work, and gives the reason."""
         provider = self._spec.provider
-        error = with_keywords(error, provider.name) if provider.limits else error
+        error = with_keywords(error, provider.name) if provider.traits.limits else error
         self._run.fail(cannot_start(error))
         return str(error)
 

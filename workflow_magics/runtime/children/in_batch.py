@@ -9,8 +9,7 @@ from workflow_magics.budget.usage import NOTHING, Bill, Bound, Charge
 from workflow_magics.failures import AskAnotherWay, ChildFailed
 from workflow_magics.identity import digest
 from workflow_magics.providers.base import Conversation, Feedback, Turn
-from workflow_magics.providers.batches.base import BatchConversation
-from workflow_magics.providers.hosted.provider import HostedProvider
+from workflow_magics.providers.batches.base import BatchConversation, BatchProvider
 from workflow_magics.records import events
 from workflow_magics.records.batches import Line, Result
 from workflow_magics.runtime.batches.batcher import Batcher
@@ -35,8 +34,9 @@ class InBatch(Conversation):
     def of(cls, branch: Branch, spec: CallSpec, queued: events.AgentQueued) -> "InBatch | None":
         """Gives a call's conversation, if any of its requests could be in a batch."""
         batcher, provider = branch.shared.batcher, spec.provider
-        if batcher and isinstance(provider, HostedProvider) and provider.has_batches:
-            return cls(provider.open_for_batches(spec.prompt), provider.identity, batcher, branch, queued)
+        if batcher and provider.traits.has_batches:
+            inner = cast(BatchProvider, provider).open_for_batches(spec.prompt)
+            return cls(inner, provider.traits.identity, batcher, branch, queued)
         return None
 
     @property

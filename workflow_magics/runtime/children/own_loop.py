@@ -146,7 +146,7 @@ class OwnLoopDriver(Job):
         if isinstance(outcome, Turn):
             reply.answer, reply.reasoning = outcome.answer, outcome.reasoning
             reply.tool_calls = [dataclasses.asdict(call) for call in outcome.tool_calls]
-            if isinstance(outcome, KeptReply) and self._provider.keeps_turns:
+            if isinstance(outcome, KeptReply) and self._provider.traits.keeps_turns:
                 reply.message = {"request": outcome.request, "reply": outcome.message}
         else:
             reply.error = outcome.detail if outcome else "the agent stopped waiting for it"
@@ -224,7 +224,8 @@ class OwnLoopDriver(Job):
             data = part_reasoning(submitted).answer if isinstance(submitted, str) else to_json(submitted, "answer")
         except NotJson as error:
             raise ChildFailed("invalid-output", str(error)) from None
-        if Turn(data).is_blank and self.prompt.contract is not self._provider.contract:  # whose type may allow it
+        has_own_type = self.prompt.contract is self._provider.traits.contract  # which may allow a blank
+        if Turn(data).is_blank and not has_own_type:
             raise ChildFailed("empty", "the answer was blank")
         return self._branch.shared.keys.redact(data)
 

@@ -35,7 +35,7 @@ class TurnLoop:
     async def prepare(self) -> Bound:
         provider, prompt, queued = self._spec.provider, self._spec.prompt, self._queued
         await provider.prepare()
-        if not (provider.simulated or self._branch.run.state.start.dry_run):  # a simulation starts no tool's server
+        if not (provider.traits.simulated or provider.traits.only_estimates):  # a simulation starts no tool's server
             for tool in prompt.tools:
                 await tool.open()
         batched, failures = InBatch.of(self._branch, self._spec, queued), queued.earlier_failures + queued.attempt - 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from workflow_magics.budget.gate import Places
 from workflow_magics.budget.pacing.limits import Limits, Rates
 from workflow_magics.budget.pacing.pace import Pace
-from workflow_magics.providers.base import Provider
+from workflow_magics.providers.base import Provider, Traits
 from workflow_magics.records import events
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
@@ -26,17 +26,17 @@ class Pools:
         self.lenders: dict[Callable[[], None], None] = {}  # until then, how each waiting child would lend its slot
 
     def of(self, provider: Provider) -> Pool:
-        if (key := (provider.pool, provider.limits)) not in self._pools:
-            self._pools[key] = self._make(*key)
+        if (key := (provider.traits.pool, provider.traits.limits)) not in self._pools:
+            self._pools[key] = self._make(provider.traits)
             self.lending = len(self._pools) > 1 and any(limits for _, limits in self._pools)
             if self.lending:
                 for lend in list(self.lenders):
                     lend()
         return self._pools[key]
 
-    def _make(self, name: str, own: Limits | None) -> Pool:
-        run, start = self._run, self._run.state.start
-        limits = Limits() if start.dry_run or start.batch else own or Limits(start.rpm, start.tpm)
+    def _make(self, traits: Traits) -> Pool:
+        run, start, name = self._run, self._run.state.start, traits.pool
+        limits = Limits() if traits.only_estimates or start.batch else traits.limits or Limits(start.rpm, start.tpm)
         width = min(self._width, limits.concurrency or self._width)
         pace = Pace(
             Rates(limits.rpm, limits.tpm),

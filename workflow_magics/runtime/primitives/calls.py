@@ -163,9 +163,9 @@ def _run(
     child: Child, branch: Branch, spec: CallSpec, queued: events.AgentQueued, kept: checks.Turns
 ) -> Awaitable[events.AgentEnd]:
     """Runs a child with the driver for its model. An agent is given its kept turns only as it asks for them."""
-    if not spec.provider.holds_loop:
+    if not spec.provider.traits.holds_loop:
         return child.run(TurnLoop(branch, spec, queued, kept), kept)
-    if branch.run.state.start.dry_run:
+    if spec.provider.traits.only_estimates:
         return child.run(TurnLoop(branch, spec, queued))
     return child.run(OwnLoopDriver(branch, spec, queued, kept))
 

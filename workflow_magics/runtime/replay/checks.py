@@ -78,7 +78,7 @@ async def still_good(branch: Branch, spec: CallSpec, kept: Turns) -> Turns:
             if uses != turn.uses:
                 kept = (*kept[:number], replace(turn, uses=uses))
                 break
-    if branch.run.state.start.dry_run:  # which runs no tool, so a turn that still needs one is left out
+    if spec.provider.traits.only_estimates:  # it runs no tool, so a turn that still needs one is left out
         kept = tuple(turn for turn in kept if len(turn.uses) == len(turn.reply.tool_calls))
     return with_room(spec, kept)
 

@@ -35,9 +35,9 @@ def of_call(spec: CallSpec) -> str | None:
     """Gives a call's digest, or `None` if it has nothing that the first release matched in another way."""
     provider, prompt = spec.provider, spec.prompt
     settings = {name: value for name, value in prompt.settings.items() if name != "extra_headers"}
-    if prompt.workspace or not (provider.fingerprint or prompt.tools or settings):
+    if prompt.workspace or not (provider.traits.fingerprint or prompt.tools or settings):
         return None
-    model = _once(provider.fingerprint) if provider.fingerprint else provider.identity
+    model = _once(provider.traits.fingerprint) if provider.traits.fingerprint else provider.traits.identity
     tools = {}
     for tool in prompt.tools:
         described = of_code(tool.fingerprint) if isinstance(tool, FunctionTool) else _once(tool.fingerprint)

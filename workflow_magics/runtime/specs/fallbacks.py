@@ -41,7 +41,7 @@ async def check(branch: Branch, spec: CallSpec) -> None:
         provider = None
         try:
             provider = spec.context.providers.get(model)
-            settings = {} if provider.is_coding_agent else options.settings  # whose workspace takes them
+            settings = {} if provider.traits.is_coding_agent else options.settings  # whose workspace takes them
             check_honoured(
                 provider, replace(spec.prompt, settings=settings, max_output_tokens=options.max_output_tokens)
             )
@@ -50,11 +50,12 @@ async def check(branch: Branch, spec: CallSpec) -> None:
             for axis in spec.context.gate.capped_axes:
                 if problem := provider.unmeasured(axis):
                     raise CannotStart(Advice(f"{axis} cannot be enforced: ", problem))
-            if provider not in branch.shared.checked_fallbacks and not start.dry_run and start.replay != "replay-only":
+            may_be_asked = not provider.traits.only_estimates and start.replay != "replay-only"
+            if may_be_asked and provider not in branch.shared.checked_fallbacks:
                 await provider.prepare()
-                if not provider.holds_loop:
-                    provider.open(Prompt(spec.prompt.text, TEXT, settings=dict(provider.settings)), 0, 0)
+                if not provider.traits.holds_loop:
+                    provider.open(Prompt(spec.prompt.text, TEXT, settings=dict(provider.traits.settings)), 0, 0)
                 branch.shared.checked_fallbacks.add(provider)
         except CannotStart as error:
-            why = with_keywords(error, provider.name) if provider and provider.limits else error
+            why = with_keywords(error, provider.name) if provider and provider.traits.limits else error
             raise CannotStart(f"its fallback cannot be used: {why}") from None

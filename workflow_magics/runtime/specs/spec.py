@@ -44,7 +44,7 @@ class CallSpec:
     @property
     def may_resend(self) -> bool:
         """Whether a request that brought no reply may be sent again. A coding agent edits nothing until it has one."""
-        return self.options.idempotent or self.provider.is_coding_agent
+        return self.options.idempotent or self.provider.traits.is_coding_agent
 
     @property
     def has_fallback(self) -> bool:
@@ -69,10 +69,11 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
     around, contract = call_context(), contract_for(parsed.shape, parsed.choice)
     tools = _tools(around, parsed) if parsed.tools else ()
     provider = around.providers.get(parsed.model, parsed.provider)
-    contract = provider.contract if provider.contract and contract is TEXT else contract
-    settings = {**provider.settings, **parsed.settings} if provider.settings else parsed.settings
+    traits = provider.traits
+    contract = traits.contract if traits.contract and contract is TEXT else contract
+    settings = {**traits.settings, **parsed.settings} if traits.settings else parsed.settings
     around.providers.keys.add_headers(settings.get("extra_headers"))
-    capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in provider.lacks
+    capped = bool(around.budget.max_usd or around.budget.max_tokens) and "max_output_tokens" not in traits.lacks
     prompt = Prompt(
         str.__str__(text),
         contract,
@@ -84,30 +85,31 @@ def specify(branch: Branch, text: str, parsed: CallOptions) -> CallSpec:
     )
     if parsed.history:
         prompt.system, prompt.history = history.split_system(prompt.system, parsed.history)
-    if provider.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
+    if traits.is_coding_agent or parsed.cwd or parsed.permissions or parsed.worktree:
         prompt.workspace = workspace_for(provider, parsed, prompt.settings)
-        prompt.settings = {} if provider.is_coding_agent else prompt.settings
+        prompt.settings = {} if traits.is_coding_agent else prompt.settings
         if prompt.workspace.edits_in_place:
             parsed = replace(parsed, idempotent=False)
     if tools or prompt.system or prompt.history or around.in_chat:
         prompt.reuse = _reuse(branch, around, provider, prompt)
-    if provider.lacks or prompt.workspace:
+    if traits.lacks or prompt.workspace:
         check_honoured(provider, prompt)
     limits, raised = around.budget.overridden(parsed.own_limits)
     setup, digests = _identify(branch, provider, prompt, parsed.key)
     fitted = capped and not (parsed.max_output_tokens or around.providers.max_output_tokens)
     return CallSpec(
-        digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools) or provider.holds_loop
+        digests, setup, provider, prompt, parsed, limits, raised, around, fitted, bool(tools) or traits.holds_loop
     )
 
 
 def check_honoured(provider: Provider, prompt: Prompt) -> None:
-    if prompt.workspace and not (provider.is_coding_agent or (provider.simulated and not provider.holds_loop)):
+    traits = provider.traits
+    if prompt.workspace and not (traits.is_coding_agent or (traits.simulated and not traits.holds_loop)):
         raise CannotStart(
             f"cwd, permissions and worktree are for a coding agent, and {provider.name} is not one. "
             "Drop them, or use a model such as claude-code://claude-haiku-5-5"
         )
-    if lacking := [name for name in provider.lacks if getattr(prompt, name)]:
+    if lacking := [name for name in traits.lacks if getattr(prompt, name)]:
         named = " or ".join(sorted(lacking))
         raise CannotStart(f"{provider.name} cannot honour {named}. Drop that, or use another model")
 
@@ -154,7 +156,8 @@ def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
 
 def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
     """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
-    model = provider.fingerprint.read() if provider.fingerprint else Snapshot(provider.identity, provider.identity)
+    traits = provider.traits
+    model = traits.fingerprint.read() if traits.fingerprint else Snapshot(traits.identity, traits.identity)
     tools = [tool.fingerprint.read() for tool in prompt.tools] if prompt.tools else []
     present = [tool.now for tool in tools] if tools else []
     given = dict(prompt.settings)
@@ -168,18 +171,18 @@ def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> t
                 id=setup,
                 model=provider.name,
                 model_digest=model.now,
-                simulated=provider.simulated,
-                own_loop=provider.holds_loop,
+                simulated=traits.simulated,
+                own_loop=traits.holds_loop,
                 system=prompt.system,
                 contract=prompt.contract.record,
                 tools=_named(prompt, present),
                 settings=given,
-                limits=provider.limits,
+                limits=provider.traits.limits,
             )
         )
     matched = matched_settings(given) if given else {}
     now = first = _request(_setup(prompt, model.now, present, matched) if given else setup, prompt, key)
-    if not (provider.fingerprint or tools or given):
+    if not (provider.traits.fingerprint or tools or given):
         return setup, Digests(now, now)
     data = sum((tool.data for tool in tools), model.data)
     if any(each.now != each.first for each in (model, *tools)):

@@ -15,7 +15,7 @@ from workflow_magics.runtime.specs.digests import Digests
 
 def workspace_for(provider: Provider, options: CallOptions, settings: dict[str, Any]) -> Workspace:
     """Gives the workspace of a call to a coding agent, or to a `sim` that stands in for one. Raises `Refused`."""
-    if provider.is_coding_agent:
+    if provider.traits.is_coding_agent:
         _check_settings(provider, settings)
     try:
         cwd = Path(options.cwd or ".").expanduser().resolve()

@@ -20,7 +20,7 @@ from workflow_magics.providers.agents.coding.models import VENDOR_KEYS, CodingMo
 from workflow_magics.providers.agents.coding.programs.base import Api, Launch, Transcript
 from workflow_magics.providers.agents.workspaces.git import REDIRECTS
 from workflow_magics.providers.agents.workspaces.workplace import workplace
-from workflow_magics.providers.base import NEEDS_PRICE, Pricing, Prompt, Turn
+from workflow_magics.providers.base import NEEDS_PRICE, Pricing, Prompt, Traits, Turn
 from workflow_magics.providers.gateway.base import Job
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.providers.http.endpoint import Endpoint
@@ -34,8 +34,6 @@ _ALREADY_DONE = "You have already worked on this, and your edits stand. Do not d
 class CodingProvider(OwnLoop):
     """Its requests pass the gateway if `endpoint` has a server or a key. Otherwise it uses the program's login."""
 
-    is_coding_agent = True
-
     def __init__(self, model: CodingModel, endpoint: Endpoint | None, pricing: Pricing, keys: Keys) -> None:
         if os.name != "posix":
             raise CannotStart(f"{model.name} needs the process groups of Linux or macOS. On Windows, use WSL")
@@ -43,10 +41,15 @@ class CodingProvider(OwnLoop):
         self._pricing = pricing
         if endpoint and (endpoint.base_url or endpoint.api_key_env or model.has_vendor_key):
             self.upstream = HostedProvider(endpoint, pricing, keys)
-        self.name, self.pool = model.name, self.upstream.pool if self.upstream else model.program.scheme
-        # The same with a key as without, so that a replay needs none.
-        self.identity = digest(model.program.scheme, model.hosted or model.given, endpoint and endpoint.address)
-        self.lacks = frozenset({"tools"} if self.upstream else {"tools", "max_output_tokens"})
+        self.traits = Traits(
+            model.name,
+            # The same with a key as without, so that a replay needs none.
+            digest(model.program.scheme, model.hosted or model.given, endpoint and endpoint.address),
+            self.upstream.traits.pool if self.upstream else model.program.scheme,
+            lacks=frozenset({"tools"} if self.upstream else {"tools", "max_output_tokens"}),
+            holds_loop=True,
+            is_coding_agent=True,
+        )
 
     def unmeasured(self, axis: str) -> str | None:
         if self.upstream:
