@@ -58,6 +58,11 @@ def unsupported_file(content: Any, profile: Any) -> str | None:
     return unsupported_file_input(content, profile)
 
 
+def signs_in_through_httpx(sdk_client: Any) -> bool:
+    """Whether the HTTP client inside an SDK's adds to each request, as that of a subscription or a gateway does."""
+    return bool(sdk_client._client.auth or sdk_client._client.event_hooks["request"])
+
+
 def inside_a_cell() -> bool:
     """Whether IPython is running code further up the stack, as under `%%time` or `%run`. It keeps no note of that."""
     return bool(_shell_methods() & _RUNNING_A_CELL)

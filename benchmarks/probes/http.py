@@ -34,7 +34,7 @@ async def metered(rows: int, url: str, profile: str | None = None) -> dict[str, 
     import workflow_magics as wf
 
     _point_vendors_at(url)
-    async with openai.AsyncOpenAI() as client:
+    async with openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient()) as client:
 
         async def ask(prompt: str, endpoint: Any) -> str | None:
             own = client.with_options(base_url=endpoint.base_url, api_key=endpoint.api_key)

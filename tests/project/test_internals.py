@@ -10,6 +10,8 @@ from pydantic_ai import Agent, BinaryContent, RunContext
 from pydantic_ai.capabilities import Hooks
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.providers.gateway import gateway_provider
+from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 from pydantic_ai.usage import RunUsage
 
@@ -61,6 +63,12 @@ def test_a_profile_says_which_files_its_model_cannot_take():
         None,
         "images",
     ]
+
+
+def test_a_client_whose_requests_are_signed_by_a_hook_is_told_from_a_plain_one():
+    plain = OpenAIProvider(api_key="made-up")
+    signed = gateway_provider("openai", api_key="made-up", base_url="http://localhost:1")
+    assert [internals.signs_in_through_httpx(each.client) for each in (plain, signed)] == [False, True]
 
 
 def test_the_stack_shows_how_ipython_came_to_a_cell():

@@ -1,6 +1,7 @@
 """Agents that hold their own loop, through the gateway, against a server that keeps its own bill."""
 
 import asyncio
+import gc
 import math
 import socket
 from decimal import Decimal
@@ -137,6 +138,20 @@ async def test_stop_leaves_no_open_port(server):
     assert address.hostname == "127.0.0.1"
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((address.hostname, address.port))
+
+
+async def test_stopping_an_agent_in_a_thread_logs_nothing(server, caplog):
+    def waits(prompt, endpoint):
+        with openai.OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+            client.chat.completions.create(model="m", messages=[{"role": "user", "content": prompt}])
+
+    server.respond = lambda request: server.hold()
+    run = wf.start("await agent('Go')", model=wf.Metered(waits, "m"), base_url=server.url)
+    await asyncio.to_thread(server.wait_until, lambda: server.requests)
+    run.cancel()
+    assert (await run).status == "cancelled"
+    gc.collect()
+    assert caplog.messages == []
 
 
 class Verdict(BaseModel):
@@ -277,6 +292,13 @@ async def test_a_model_with_its_own_server_price_and_limits_keeps_them_behind_an
 
 
 @pytest.mark.slow
+async def test_a_dry_run_replays_an_agent_whose_model_has_settings(server):
+    metered = wf.Metered(CHAT, model=wf.Model("m", base_url=server.url, price="1/5", settings={"temperature": 0.5}))
+    await wf.run("await agent('Go')", model=metered)
+    run = await wf.run("await agent('Go')", model=metered, dry_run=True)
+    assert (run.fresh, run.replayed) == (0, 1)
+
+
 async def test_an_agent_that_waits_for_its_model_keeps_no_thread_from_another_call(server):
     def blocking(prompt, endpoint):
         return asyncio.run(CHAT(prompt, endpoint))

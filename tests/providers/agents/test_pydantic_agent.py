@@ -2,6 +2,8 @@
 
 import io
 import math
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -221,3 +223,19 @@ async def test_it_is_given_a_calls_history_and_files_and_keeps_its_system_prompt
     assert (run.value, first.system, first.told) == ("A square", "You are a clerk.", ["Hello", "What is this?"])
     assert b"data:image/png;base64" in first.content
     assert run.calls[0].tool_uses[0].result == "[a file]"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["pydantic_ai.Agent()", "TestModel()"])
+def test_pydantic_ais_check_for_updates_is_off_for_a_users_own_objects(model):
+    program = f"""
+import asyncio, pydantic_ai, workflow_magics as wf
+from pydantic_ai.models.test import TestModel
+
+async def script():
+    return await wf.agent("Go", model={model})
+
+print(asyncio.run(wf.run(script, model="sim", quiet=True)).status, pydantic_ai.BANNER_ENABLED)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert ran.stdout.split() == ["completed", "False"]

@@ -127,6 +127,14 @@ async def test_a_server_that_wants_the_limits_newer_name_gets_it(server, route):
     assert (run.value, [request.max_tokens for request in server.requests]) == (["an answer"] * 2, [64] * 3)
 
 
+async def test_a_server_that_refuses_both_names_at_once_gets_the_newer(server):
+    refusal = Say("Setting 'max_tokens' and 'max_completion_tokens' at the same time is not supported.", status=400)
+    server.respond = lambda request: refusal if "max_tokens" in request.body else "an answer"
+    model = wf.Metered(asking_once("chat", stream=False, max_completion_tokens=500), "m")
+    run = await wf.run(ASK, model=model, base_url=server.url)
+    assert (run.value, server.requests[-1].max_tokens) == ("an answer", 500)
+
+
 @pytest.mark.parametrize("own_limit", [500, 100_000])
 async def test_a_cap_holds_on_a_server_that_reads_only_max_tokens(server, own_limit):
     server.respond = lambda request: Say("words", usage=(10, request.body.get("max_tokens", 66_000)))

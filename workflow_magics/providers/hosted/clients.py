@@ -12,6 +12,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
+from workflow_magics import internals
 from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.http.endpoint import Endpoint
@@ -88,7 +89,7 @@ def _sender(endpoint: Endpoint, client: Any, closing: contextlib.AsyncExitStack)
     if endpoint.base_url:
         options["default_headers"] = _without_vendors_headers(client)
     url = client.base_url
-    is_direct = isinstance(url, httpx2.URL) and not _is_proxied(url)
+    is_direct = isinstance(url, httpx2.URL) and not (_is_proxied(url) or internals.signs_in_through_httpx(client))
     if is_direct:
         closing.push_async_callback((transport := Transport()).aclose)
         options["http_client"] = httpx2.AsyncClient(transport=transport, timeout=None)

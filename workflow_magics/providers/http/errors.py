@@ -39,7 +39,8 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _ABOUT_THE_LIMIT = _words(r"token|length|limit|too (large|long|big|high)|n_predict")
 _CUT_OFF = _words(r"could not finish the message because max_tokens")  # OpenAI's and Azure's reasoning models
-_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead|max_tokens.{1,12}max_completion_tokens")
+_LIMIT_RENAMED = _words(r"use .{0,2}max_completion_tokens.{0,2} instead")
+_BOTH_NAMES = _words(r"max_(completion_)?tokens.{1,12}max_(completion_)?tokens.{0,30}(same time|together|exclusive)")
 _ABOUT_STREAMING = _words(r"(?<!up)stream")
 _STILL_AFFORDS = _words(r"can only afford [1-9]|capacity required, [1-9]|prompt tokens limit exceeded: \d+ > [1-9]")
 _MODERATED = _words(r"flagged|moderation|guardrail|content.(policy|filter)")
@@ -81,7 +82,9 @@ def says_cut_off(error: Exception) -> bool:
 
 
 def says_limit_is_renamed(error: Exception) -> bool:
-    return getattr(error, "status_code", 0) in _INVALID and bool(_LIMIT_RENAMED.search(all_said(error)))
+    """Whether a server wants `max_completion_tokens` alone."""
+    said = all_said(error) if getattr(error, "status_code", 0) in _INVALID else ""
+    return bool(_LIMIT_RENAMED.search(said) or _BOTH_NAMES.search(said))
 
 
 def says_stream_is_refused(error: Exception) -> bool:

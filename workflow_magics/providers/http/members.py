@@ -45,8 +45,8 @@ def is_claude(model: Model) -> bool:
 
 
 def needs_retries_off(model: Model) -> bool:
-    """Whether a request must say `max_retries=0`. Saying so needlessly copies the client each time."""
-    return not sender_of(model) and bool(
+    """Whether a request must say `max_retries=0`."""
+    return bool(
         getattr(client_of(model), "max_retries", 0)
         or (model.settings or {}).get("max_retries")
         or model.system.startswith(_RETRYING)

@@ -233,11 +233,8 @@ class Admission:
                 raise CannotStart(Advice(f"{axis} cannot be enforced: ", problem))
         if gate.policy == "hard" and not all(worst.on(axis).is_finite() for axis in gate.capped_axes):
             why = f": {self._bound.unbounded}" if self._bound.unbounded else ""
-            fix = (
-                "Use"
-                if why or "max_output_tokens" in provider.traits.lacks
-                else "Give --max-output-tokens a number, or use"
-            )
+            a_limit_would_do = not why and "max_output_tokens" not in provider.traits.lacks
+            fix = "Give --max-output-tokens a number, or use" if a_limit_would_do else "Use"
             raise CannotStart(
                 f"--admission hard needs each request's worst case, and {provider.name} has none{why}. "
                 f"{fix} --admission reserve"
