@@ -13,7 +13,7 @@ import workflow_magics as wf
 from tests.support.flows import Table, ask, flow_of, phase, statuses
 from workflow_magics.api.cells import Cell
 from workflow_magics.api.options import Options
-from workflow_magics.api.sources import flows
+from workflow_magics.api.sources import flows, saved
 from workflow_magics.flows import conditions, placeholders
 from workflow_magics.flows.schema import PHASE_TYPES
 
@@ -222,5 +222,5 @@ FIELDS = sorted({field.alias for model in PHASE_TYPES.values() for field in mode
 def test_any_json_is_either_a_flow_or_refused(kind, fields, args):
     flow = flow_of(ask("a"), phase("b", kind, task="x") | fields, **({"args": {"x": args}} if args else {}))
     with contextlib.suppress(wf.Refused):
-        script, _ = flows.prepare(Cell("taskflow", flow), Options(), typed=())
+        script, _ = flows.prepare(Cell("taskflow", flow), Options(), saved.SearchPath.beside(None), typed=())
         assert json.loads(script.text) == flow

@@ -1,20 +1,19 @@
 """`wf.invoke`: a saved workflow, run as part of the current run."""
 
-import contextvars
 import copy
-import functools
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workflow_magics.api import flags
-from workflow_magics.api.cells import Body, Cell
-from workflow_magics.api.options import Options
+from workflow_magics.api.cells import Cell
+from workflow_magics.api.options import Options, args_as_json
 from workflow_magics.api.options.resolving import providers_for
 from workflow_magics.api.sources import plans, saved
 from workflow_magics.api.sources.plans import Plan
 from workflow_magics.budget.axes import AXES
 from workflow_magics.errors import Refused
-from workflow_magics.json_data import NotJson, result_to_json, to_json
+from workflow_magics.json_data import NotJson, result_to_json
 from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.branches.branch import PHASE, Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
@@ -28,74 +27,80 @@ _REQUIRED_OF_THE_RUN = ("replay_only", "dry_run", "confirm", "account")
 _TAKEN_FROM_THE_RUN = ("admission", "rpm", "tpm", "patience", "retries", "cluster", "max_items", "max_failures")
 
 
-@dataclass
-class _Caller:
-    """What a run keeps for the saved workflows below it. Each file is read once, and has one set of connections."""
-
-    plan: Plan
-    cells: dict[str, Cell] = field(default_factory=dict)
-    providers: dict[tuple[str, ...], Providers] = field(default_factory=dict)
-
-
-_OPTIONS: contextvars.ContextVar[Options | None] = contextvars.ContextVar("workflow caller's options", default=None)
-
-
 async def invoke(name: str, args: Any = None) -> Any:
     """Run `workflows/NAME.ipy` or `.json` inside this run, and give what it returns.
 
     It spends from this run's budget, which its own saved caps can only tighten. Without `args` it has its saved ones.
     """
     current_branch("wf.invoke()")  # refuses outside a run
-    return await saved.INVOKE.get()(name, args, _run_flow)
+    return await saved.INVOKE.get()(name, args)
 
 
 def prepare(plan: Plan) -> None:
     """Lets a run that starts in the current context invoke saved workflows."""
-    saved.SEARCH_PATH.set(plan.search_path)
-    saved.INVOKE.set(functools.partial(_invoke, _Caller(plan)))
+    saved.INVOKE.set(_Caller(plan, plan.options, plan.search_path).invoke)
 
 
-async def _invoke(caller: _Caller, name: str, args: Any, run_flow: saved.RunFlow) -> Any:
-    """Runs a saved workflow under its own models and caps. One that is a flow is handed to `run_flow`."""
-    branch = await enter("wf.invoke()")
-    if branch.stopping:
-        await branch.halt()
-    try:
-        invoked = saved.nested(name)
-        plan = _plan(caller, name, args)
-        to_json(plan.options.args, "args")
-        options = _inheriting(plan.options, _OPTIONS.get() or caller.plan.options)
-        providers = _providers(caller, invoked, options, branch)
-    except (Refused, NotJson) as error:
-        await branch.fault(f"wf.invoke(): {error}")
-    own_args = {} if options.args is None else copy.deepcopy(options.args)
-    caps = {axis: cap for axis in AXES if (cap := getattr(options, axis)) is not None}
-    result, phase, token = None, PHASE.get(), _OPTIONS.set(options)
-    try:
-        with adjusted(args=own_args, providers=providers, invoked=invoked, fresh=options.fresh or call_context().fresh):
-            async with Subflow(invoked[-1], caps):
-                cell = caller.cells[name]
-                result = await (run_flow(cell.body, own_args) if cell.magic == "taskflow" else plan.script.run())
-    finally:
-        PHASE.set(phase)
-        _OPTIONS.reset(token)
-    try:
-        return result_to_json(result)
-    except NotJson as error:
-        await branch.fault(f"the return value of saved workflow {name} cannot be kept: {error}")
+@dataclass(frozen=True)
+class _Caller:
+    """A workflow that may invoke others. All in a run share `cells` and `providers`, so each file is read once."""
 
+    root: Plan
+    options: Options
+    search_path: saved.SearchPath
+    cells: dict[str, Cell] = field(default_factory=dict)
+    providers: dict[tuple[str, ...], Providers] = field(default_factory=dict)
 
-def _plan(caller: _Caller, name: str, args: Any) -> Plan:
-    if first := name not in caller.cells:
-        caller.cells[name] = saved.find(name)
-    plan = plans.of_cell(caller.cells[name], caller.plan.variables, {} if args is None else {"args": args})
-    plans.check_names(plan)
-    differing = [option for option, value in plan.chosen.items() if _differs(option, value, caller.plan.options)]
-    if required := [flags.flag(option) for option in differing if option in _REQUIRED_OF_THE_RUN]:
-        raise Refused(f"{name} is saved with {required[0]}, which only a whole run can have. Give the caller the same.")
-    if first and differing:
-        log(f"{name}: this run's {', '.join(map(flags.flag, differing))} applies in place of the saved one.")
-    return plan
+    async def invoke(self, name: str, args: Any, body: Callable[[], Awaitable[None]] | None = None) -> Any:
+        """Runs a saved workflow under its own models and caps. A `body` is run there in place of its own."""
+        branch = await enter("wf.invoke()")
+        if branch.stopping:
+            await branch.halt()
+        try:
+            inside = self.search_path.inside(name)
+            plan = self._plan(name, args, inside)
+            args_as_json(plan.options.args)
+            options = _inheriting(plan.options, self.options)
+            providers = self._providers(inside.invoked, options, branch)
+        except Refused as error:
+            await branch.fault(f"wf.invoke(): {error}")
+        own_args = {} if options.args is None else copy.deepcopy(options.args)
+        caps = {axis: cap for axis in AXES if (cap := getattr(options, axis)) is not None}
+        result, phase = None, PHASE.get()
+        token = saved.INVOKE.set(replace(self, options=options, search_path=inside).invoke)
+        try:
+            with adjusted(args=own_args, providers=providers, fresh=options.fresh or call_context().fresh):
+                async with Subflow(inside.invoked[-1], caps):
+                    result = await (body or plan.script.run)()
+        finally:
+            PHASE.set(phase)
+            saved.INVOKE.reset(token)
+        try:
+            return result_to_json(result)
+        except NotJson as error:
+            await branch.fault(f"the return value of saved workflow {name} cannot be kept: {error}")
+
+    def _plan(self, name: str, args: Any, inside: saved.SearchPath) -> Plan:
+        if first := name not in self.cells:
+            self.cells[name] = saved.find(name, inside.folder)
+        given = {} if args is None else {"args": args}
+        plan = plans.of_cell(self.cells[name], self.root.variables, given, search_path=inside)
+        plans.check_names(plan)
+        differing = [option for option, value in plan.chosen.items() if _differs(option, value, self.root.options)]
+        if required := [flags.flag(option) for option in differing if option in _REQUIRED_OF_THE_RUN]:
+            raise Refused(
+                f"{name} is saved with {required[0]}, which only a whole run can have. Give the caller the same."
+            )
+        if first and differing:
+            log(f"{name}: this run's {', '.join(map(flags.flag, differing))} applies in place of the saved one.")
+        return plan
+
+    def _providers(self, invoked: tuple[str, ...], options: Options, branch: Branch) -> Providers:
+        """Gives a saved workflow's providers, so that it has one set of connections however often it is invoked."""
+        if invoked not in self.providers:
+            self.providers[invoked] = providers_for(options, branch.shared.keys)
+            branch.run.close_later(self.providers[invoked].closers)
+        return self.providers[invoked]
 
 
 def _differs(option: str, value: Any, run: Options) -> bool:
@@ -107,16 +112,3 @@ def _inheriting(own: Options, callers: Options) -> Options:
     inherited = ["model", "max_output_tokens", *(() if elsewhere else _ENDPOINT)]
     taken = {option: getattr(callers, option) for option in inherited if getattr(own, option) is None}
     return own.model_copy(update=taken | {name: getattr(callers, name) for name in ("cluster", "dry_run", "store")})
-
-
-def _providers(caller: _Caller, invoked: tuple[str, ...], options: Options, branch: Branch) -> Providers:
-    if invoked not in caller.providers:
-        caller.providers[invoked] = providers_for(options, branch.shared.keys)
-        branch.run.close_later(caller.providers[invoked].closers)
-    return caller.providers[invoked]
-
-
-async def _run_flow(body: Body, args: Any) -> Any:
-    from workflow_magics.api.sources import flows
-
-    return await flows.invoke(body, args)

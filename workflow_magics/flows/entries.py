@@ -20,9 +20,9 @@ async def as_a_run(plan: Plan) -> Any:
         return flow.value
 
 
-async def invoked(plan: Plan) -> Any:
+async def invoked(plan: Plan, name: str) -> Any:
     """Runs a flow that `wf.invoke` has named, and gives its value. Raises `FlowFailed`."""
-    prefix = "".join(f"{part}/" for part in (PHASE.get(), plan.origin.invoked[-1]) if part)
+    prefix = "".join(f"{part}/" for part in (PHASE.get(), name) if part)
     return await _value_of(FlowRun(plan, perform, prefix))
 
 

@@ -22,7 +22,8 @@ from workflow_magics.budget.quantities import (
     parse_price,
 )
 from workflow_magics.budget.usage import Price
-from workflow_magics.errors import refuse_all, validation_problems
+from workflow_magics.errors import Refused, refuse_all, validation_problems
+from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.options import KeyVariable, Url
 from workflow_magics.runtime.lifecycle.backstops import DEFAULT_MAX_ITEMS, DEFAULT_SLICE_MS
 from workflow_magics.runtime.specs.call_options import NO_SIZE_LIMIT
@@ -201,6 +202,13 @@ def from_keywords(keywords: Mapping[str, Any], spell: Callable[[str], str] = str
         else:
             given[option] = value
     return Options.model_validate(checked(given, spell, problems))
+
+
+def args_as_json(args: Any) -> Any:
+    try:
+        return to_json({} if args is None else args, "args")
+    except NotJson as error:
+        raise Refused(f"args must be JSON: {error}") from None
 
 
 def _budget_axes(budget: Any, spell: Callable[[str], str], problems: list[str]) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def of_cell(
     defaults: Mapping[str, Any] | None = None,
     *,
     in_place: bool = False,
+    search_path: saved.SearchPath | None = None,
 ) -> Plan:
     """Plans a cell. Its flags win over `defaults`, and `given` over both. Only `in_place` may assign to `variables`."""
     own, panel = cell.flags(variables, replaced=given or ())
@@ -83,12 +84,12 @@ def of_cell(
     if cell.magic in prompts.MAGICS:
         defaults = prompts.defaults_for(cell.magic, defaults, own)
     chosen = over(defaults, own)
-    options, search_path = Options.model_validate(chosen), saved.SearchPath.beside(cell.file)
+    options = Options.model_validate(chosen)
+    search_path = search_path or saved.SearchPath.beside(cell.file)
     if cell.magic == "taskflow":
         from workflow_magics.api.sources import flows
 
-        with saved.searching(search_path):
-            made, options = flows.prepare(cell, options, typed=own)
+        made, options = flows.prepare(cell, options, search_path, typed=own)
     elif cell.magic in prompts.MAGICS:
         made, options = prompts.prepare(cell.magic, str(cell.body), options, panel)
     elif _A_FLOW.match(str(cell.body)):  # as Python it would be a dict, and the run would complete with nothing done

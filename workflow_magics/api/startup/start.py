@@ -4,17 +4,16 @@ import contextlib
 import copy
 import warnings
 from datetime import UTC, datetime
-from typing import Any
 
 from workflow_magics.api import lookup, outputs
 from workflow_magics.api.handle import Run
 from workflow_magics.api.host import Host
-from workflow_magics.api.options import Options, deployment, meta
+from workflow_magics.api.options import Options, args_as_json, deployment, meta
 from workflow_magics.api.options.resolving import budget_for, providers_for
 from workflow_magics.api.startup import recovery
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
-from workflow_magics.json_data import NotJson, to_json
+from workflow_magics.json_data import to_json
 from workflow_magics.records import carried, events
 from workflow_magics.records.keys import Keys
 from workflow_magics.records.recorder import DiskRecorder
@@ -30,15 +29,15 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
     if (outer := CURRENT.get()) and not outer.run.state.end:
         raise Refused("A run cannot start another run, which would spend outside its budget. Call a function instead.")
     budget, raises = budget_for(options)
-    args, keys = {} if options.args is None else options.args, Keys(options.api_key_env)
+    keys = Keys(options.api_key_env)
     providers, store = providers_for(options, keys), deployment.store(options.store)
-    start = _start(options, budget, args)
+    start = _start(options, budget)
     if options.recover:
         start.recovers = recovery.first_of_chain(options.recover, store, script.text, start, keys)
     with contextlib.ExitStack() as held:
         if start.account or start.recovers:
             start.carried = _carried(store, start, held)
-        own_args = copy.deepcopy(args)
+        own_args = {} if options.args is None else copy.deepcopy(options.args)
         recorder = DiskRecorder(start, keys, store, script.text)
         FOLDER.set(folder := recorder.folder)
         if options.trace:
@@ -67,12 +66,8 @@ def start_run(script: Script, options: Options) -> tuple[Run, RunControl]:
     return started, control
 
 
-def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
+def _start(options: Options, budget: axes.Budget) -> events.RunStart:
     """Makes the run's first event. Its id and time come with its folder."""
-    try:
-        recorded_args = to_json(args, "args")
-    except NotJson as error:
-        raise Refused(f"args must be JSON: {error}") from None
     return events.RunStart(
         t=0,
         format=events.FORMAT,
@@ -80,7 +75,7 @@ def _start(options: Options, budget: axes.Budget, args: Any) -> events.RunStart:
         id="",
         started_at=datetime.now(UTC).isoformat(),
         meta=to_json(meta.resolve(options.meta, options.name, options.description)),
-        args=recorded_args,
+        args=args_as_json(options.args),
         mode=Host.current.mode(),
         budget=budget.as_record(),
         replay="fresh" if options.fresh else "replay-only" if options.replay_only else "auto",

@@ -29,23 +29,21 @@ _CODING_FIELDS = ("cwd", "thinking")  # of those, the ones that a phase on a cod
 
 
 class SavedFlow(NamedTuple):
-    """A saved flow, and the `args` that it was saved with."""
+    """A saved flow, its args, and what it can name in turn."""
 
-    body: str | dict[str, Any]
+    definition: Any
     args: dict[str, Any]
+    library: "Library"
 
 
 class Library(Protocol):
     """What a flow can name that is not in it. A layer above this one provides it."""
 
-    def read(self, name: str) -> SavedFlow | None:
-        """Reads a saved flow, or gives `None` for a saved workflow of another kind. Raises `Refused`."""
+    def read(self, name: str, args: dict[str, Any]) -> SavedFlow | None:
+        """Reads a saved flow, with its own args if none are given. `None` for another kind. Raises `Refused`."""
 
-    def enter(self, name: str, invoked: tuple[str, ...]) -> tuple[str, ...]:
-        """Gives the saved workflows that are under way once this one has begun. Raises `Refused`."""
-
-    async def invoke(self, name: str, args: Any, run_flow: Callable[["Plan"], Awaitable[None]]) -> Any:
-        """Does as `wf.invoke`, except that a workflow that is a flow is handed to `run_flow`."""
+    async def invoke(self, name: str, args: Any, body: Callable[[], Awaitable[None]] | None) -> Any:
+        """Does as `wf.invoke`, except that a `body` is run in place of the workflow's own."""
 
     def tools(self) -> dict[str, Any]:
         """Gives the notebook's functions and toolsets, by name."""
@@ -57,17 +55,9 @@ class Origin:
 
     library: Library
     root: str = "$"
-    invoked: tuple[str, ...] = ()
     inline_depth: int = 0
     generated: bool = False
     max_phases: int = MAX_PHASES
-
-    @property
-    def is_whole_run(self) -> bool:
-        return not self.invoked and not self.inline_depth
-
-    def saved(self, name: str) -> "Origin":
-        return replace(self, root=f"{name}: $", invoked=self.library.enter(name, self.invoked), max_phases=MAX_PHASES)
 
     def inline(self, root: str, phase: Mapping[str, Any]) -> "Origin":
         """Gives an inline def's origin. One filled in as the flow runs may be an answer, so it is a model's work."""
@@ -138,7 +128,7 @@ class _Check:
                 self.problems += [f"{place}.{why}, which a generated flow may not." for why in _reaching_out(phase)]
             if phase.get("type") in ("flow", "expand"):
                 self._nested(phase, place, origin)
-        if origin.is_whole_run and not any(map(_may_write_files, objects.values())):
+        if root == "$" and not any(map(_may_write_files, objects.values())):
             self.problems += [problem for place, phase in objects.items() for problem in _absent_files(phase, place)]
         tools = self._tools(objects, origin)
         if flow is None:
@@ -188,9 +178,8 @@ class _Check:
         name, inline, first = phase.get("use"), phase.get("def"), len(self.ignored)
         try:
             if isinstance(name, str) and not origin.generated:
-                saved, inner = origin.library.read(name), origin.saved(name)
-                if saved:
-                    self.flow(source.read(saved.body), args or saved.args, inner)
+                if saved := origin.library.read(name, args):
+                    self.flow(saved.definition, saved.args, Origin(saved.library, root=f"{name}: $"))
             elif inline is not None and not is_filled_in(inline):
                 self.flow(as_flow(source.read(inline), "inline"), args, origin.inline(f"{place}.def", phase))
         except Refused as refusal:

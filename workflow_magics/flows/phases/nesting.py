@@ -20,21 +20,16 @@ async def flow(work: Work[schema.Nested]) -> Result:
 
 
 async def _use(work: Work[schema.Nested], name: str) -> Result:
-    origin, args = work.run.plan.origin, work.value(work.phase.with_)
+    library, args, child = work.run.plan.origin.library, work.value(work.phase.with_), None
     try:
-        if saved := origin.library.read(name):  # args that do not fit fail this phase, and not the whole run
-            plan.load(source.read(saved.body), args or saved.args, origin.saved(name))
+        if saved := library.read(name, args):  # args that do not fit fail this phase, and not the whole run
+            inner = plan.load(saved.definition, saved.args, plan.Origin(saved.library, root=f"{name}: $"))
+            child = work.run.child(inner, work.phase, work.options)
     except Refused as refusal:
         raise PhaseFailed(str(refusal)) from None
-    child = data = None
-
-    async def run_flow(inner: plan.Plan) -> None:
-        nonlocal child
-        child = work.run.child(inner, work.phase, work.options)
-        await child.run()
-
+    data = None
     async with _narrowed(work):
-        data = await origin.library.invoke(name, args or None, run_flow)
+        data = await library.invoke(name, args or None, child.run if child else None)
     if child:
         return _result(child)
     if data is None and work.branch.stopping:

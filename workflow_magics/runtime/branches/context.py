@@ -46,7 +46,6 @@ class CallContext:
     providers: Providers
     args: Any
     subflow: int | None = None
-    invoked: tuple[str, ...] = ()  # the saved workflows that led here
     fresh: bool = False
     max_age: float | None = None  # seconds; an older answer does not replay
     retry: Callable[[events.AgentEnd], float | None] | None = None  # seconds until another attempt, if any
