@@ -11,6 +11,7 @@ from typing import Any
 from workflow_magics.api import flags, options
 from workflow_magics.api.flags import tokens
 from workflow_magics.errors import Refused
+from workflow_magics.flows.definition import source
 from workflow_magics.spelling import did_you_mean
 
 Body = str | dict[str, Any]
@@ -56,11 +57,9 @@ class Cell:
     def from_file(cls, path: Path) -> "Cell":
         """Reads a script, a cell's text, a flow or an invocation."""
         cell = _read(path)
-        if _is_json(path) and "scriptPath" in cell.body:
-            from workflow_magics.flows.definition import source
-
-            if isinstance(data := source.read(cell.body), dict) and "scriptPath" in data:
-                return _invoked(data, path.parent)
+        data = source.read(cell.body) if _is_json(path) and "scriptPath" in cell.body else None
+        if isinstance(data, dict) and "scriptPath" in data:
+            return _invoked(data, path.parent)
         return cell
 
     @classmethod

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workflow_magics.analysis import diff as analysis
 from workflow_magics.api import lookup
 from workflow_magics.api.handle import Run
 from workflow_magics.views import frames
@@ -17,7 +18,5 @@ def diff(a: str | Path | Run, b: str | Path | Run = "last", *, store: str | Path
     `change` is "changed", "only in A", "only in B" or "same", and `asked` names the parts of the request that differ.
     The answer, status, prompt and number of each side's call are in columns that end in `_a` and `_b`.
     """
-    from workflow_magics.analysis import diff as analysis
-
     before, after = (run if isinstance(run, Run) else lookup.load(run, store=store) for run in (a, b))
     return frames.diff_frame(analysis.diff(before.state, after.state))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from workflow_magics.records.state import Tally
 from workflow_magics.runtime.lifecycle.active_run import RunControl
 from workflow_magics.views import render, text
+from workflow_magics.views.run.progress import progress
 
 REFRESH_SECONDS = 0.2
 LOG_SECONDS = 10
@@ -38,8 +39,6 @@ class _FirstWarning:
         self._control, self._given = control, False
 
     def __call__(self) -> str:
-        from workflow_magics.views.run.progress import progress
-
         ahead = None if self._given else progress(self._control.state, self._control.now())
         self._given |= bool(warning := ahead.warning if ahead else "")
         return warning

@@ -6,7 +6,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workflow_magics.analysis.estimates import total_cost
 from workflow_magics.api.host import Host
+from workflow_magics.flows.record import record
 from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder
@@ -131,8 +133,6 @@ class Run:
     @property
     def cost_range(self) -> tuple[Decimal, Decimal] | None:
         """For a dry run, the least and the most that the real run is likely to cost."""
-        from workflow_magics.analysis.estimates import total_cost
-
         return total_cost(self._state) if self.estimated else None
 
     @property
@@ -158,8 +158,6 @@ class Run:
     @property
     def record(self) -> dict[str, Any] | None:
         """A flow's run in the shape of taskflow's own run record. `None` for a script's."""
-        from workflow_magics.flows.record import record
-
         return record(self._state)
 
     def to_frame(self) -> "pandas.DataFrame":

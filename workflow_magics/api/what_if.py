@@ -16,6 +16,7 @@ from workflow_magics.records.events import Ending
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 from workflow_magics.spelling import did_you_mean
+from workflow_magics.views.predictions import what_if as view
 
 TAKEN = (*AXES, "budget", "admission", "max_output_tokens", "price", "account")
 
@@ -56,13 +57,9 @@ class WhatIf:
         return interruptibly(lambda: with_range(self._prediction))
 
     def __repr__(self) -> str:
-        from workflow_magics.views.predictions import what_if as view
-
         return f"<WhatIf {view.line(self._prediction)}>"
 
     def _repr_html_(self) -> str:
-        from workflow_magics.views.predictions import what_if as view
-
         return view.html(self._ranged())
 
 

@@ -1,14 +1,14 @@
-"""The commands on recorded runs, which `%workflow` and the command line share.
+"""The commands on recorded runs, which `%workflow` and the command line share."""
 
-Each imports its own views, so that loading the magics does not.
-"""
-
-import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from workflow_magics.analysis.diff import diff
 from workflow_magics.api import lookup
 from workflow_magics.api.commands.base import Command, Given, Shown
+from workflow_magics.api.commands.cancel import cancel
+from workflow_magics.api.commands.export import export
+from workflow_magics.api.commands.prune import prune
 from workflow_magics.api.commands.show import show
 from workflow_magics.api.flags import Variables, tokens
 from workflow_magics.api.options import deployment
@@ -16,6 +16,7 @@ from workflow_magics.errors import Refused
 from workflow_magics.records import batches, sizes
 from workflow_magics.records.store import Store
 from workflow_magics.spelling import counted
+from workflow_magics.views import diff as diff_view
 from workflow_magics.views import runs, text
 
 
@@ -48,17 +49,15 @@ def _about_batches(store: Store) -> list[str]:
 
 
 def _diff(given: Given) -> Shown:
-    from workflow_magics.analysis.diff import diff
-    from workflow_magics.views import diff as diff_view
-
     a, b = (lookup.load(name, store=given.store).state for name in [*given.words, "last"][:2])
     found, most = diff(a, b), given.most(diff_view.MAX_CHANGES)
     return Shown(diff_view.plain(found, most), diff_view.html(found, most))
 
 
-def _in_module(name: str) -> Callable[[Given], Shown]:
-    """Gives the function that has its module's name, and imports that only when it is called."""
-    return lambda given: getattr(importlib.import_module(f"{__name__}.{name}"), name)(given)
+def _what_if(given: Given) -> Shown:
+    from workflow_magics.api.commands.what_if import what_if  # it imports the flows, which are slow to load
+
+    return what_if(given)
 
 
 COMMANDS = {
@@ -70,22 +69,18 @@ COMMANDS = {
         range(2),
     ),
     "diff": Command("diff A [B] [--all]", "Compare two runs' budgets, totals and answers", _diff, range(1, 3)),
-    "whatif": Command(
-        "whatif [RUN] FLAGS", "Play a run again under another budget, for free", _in_module("what_if"), range(2)
-    ),
+    "whatif": Command("whatif [RUN] FLAGS", "Play a run again under another budget, for free", _what_if, range(2)),
     "cancel": Command(
         "cancel [RUN] [--reason TEXT] [--forget]",
         "Stop a run, here or in another process, and cancel its batches",
-        _in_module("cancel"),
+        cancel,
         range(2),
     ),
-    "export": Command(
-        "export RUN DIR", "Copy a run's answers to a small store, to commit", _in_module("export"), range(2, 3)
-    ),
+    "export": Command("export RUN DIR", "Copy a run's answers to a small store, to commit", export, range(2, 3)),
     "prune": Command(
         "prune [RUN ...] [--keep N] [--older-than AGE] [--superseded] [--all] [--yes]",
         "Say what deleting runs would lose, and with --yes delete them",
-        _in_module("prune"),
+        prune,
         range(1_000_000),
     ),
 }

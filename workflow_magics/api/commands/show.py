@@ -10,14 +10,13 @@ from workflow_magics.api.handle import Run
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
 from workflow_magics.spelling import counted
-from workflow_magics.views import render, text
+from workflow_magics.views import explorer, render, text
+from workflow_magics.views.explorer import calls
 
 _EXPORT_ROOM = 40_000_000
 
 
 def show(given: Given) -> Shown:
-    from workflow_magics.views.explorer import calls
-
     number = given.value("--call", lambda value: parse_count(value, minimum=0))
     targets = {flag: target for flag in _EXPORTS if (target := _target(given, flag))}
     if len({os.path.realpath(target) for target in targets.values()}) < len(targets):
@@ -53,14 +52,10 @@ def _export(run: Run, target: Path, content: Callable[[Run], str]) -> str:
 
 
 def _as_page(run: Run) -> str:
-    from workflow_magics.views import explorer
-
     return explorer.page(run.state, run.elapsed, most=len(run.state.calls), room=_EXPORT_ROOM, folder=run.path)
 
 
 def _as_csv(run: Run) -> str:
-    from workflow_magics.views.explorer import calls
-
     return "\ufeff" + calls.as_csv(run.state)  # without the mark, Excel does not read it as UTF-8
 
 
