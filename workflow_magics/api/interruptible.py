@@ -1,4 +1,4 @@
-"""Plays what-ifs for a caller that cannot await, so that an interrupt ends them and leaves live runs alone."""
+"""Does slow work for a caller that cannot await, so that an interrupt ends it and leaves live runs alone."""
 
 import contextlib
 import queue
@@ -15,10 +15,10 @@ T = TypeVar("T")
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Does `work` in a thread. On SIGINT it raises `KeyboardInterrupt` at once, and the thread's playback stops."""
+    """Does `work` in a thread. On SIGINT it raises `KeyboardInterrupt` at once, and sets the thread's `UNWANTED`."""
     unwanted = threading.Event()
     ended: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()  # which a signal handler may safely use
-    pool = ThreadPoolExecutor(1, "workflow what-if", UNWANTED.set, (unwanted,))
+    pool = ThreadPoolExecutor(1, "workflow command", UNWANTED.set, (unwanted,))
     with contextlib.ExitStack() as afterwards:
         afterwards.callback(pool.shutdown, wait=False)
         afterwards.callback(unwanted.set)

@@ -1,17 +1,16 @@
 """Stopping a run, and cancelling the batches that it waits for or left behind."""
 
 import asyncio
-import concurrent.futures
 import json
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
+from workflow_magics.analysis.playback.clock import UNWANTED
 from workflow_magics.api import lookup
 from workflow_magics.api.commands.base import Given, Shown
 from workflow_magics.api.handle import Run
-from workflow_magics.api.host import Host
+from workflow_magics.api.interruptible import interruptibly
 from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
@@ -43,7 +42,7 @@ def cancel(given: Given) -> Shown:
     if not pending:
         return Shown(f"Run {run.id} is not running. Its status is {run.status}.")
     _ask_to_cancel(store, pending)
-    return Shown("\n".join(Host.current.compute(lambda: _cancel_all(store, pending))))
+    return Shown("\n".join(interruptibly(lambda: asyncio.run(_cancel_all(store, pending)))))
 
 
 def _stop(given: Given, run: Run, store: Store, pending: list[Batch]) -> Shown:
@@ -76,21 +75,12 @@ def _ask_to_cancel(store: Store, pending: list[Batch]) -> None:
             opened.ask_to_cancel(batch.name)
 
 
-def _cancel_all(store: Store, pending: list[Batch]) -> list[str]:
-    interrupted = threading.Event()
-
-    async def side_by_side() -> list[str]:
-        with closing(BatchStore(store)) as opened:
-            return await asyncio.gather(*(_cancel(opened, batch, interrupted) for batch in pending))
-
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # since a kernel's own loop is already running
-        try:
-            return thread.submit(asyncio.run, side_by_side()).result()
-        finally:
-            interrupted.set()
+async def _cancel_all(store: Store, pending: list[Batch]) -> list[str]:
+    with closing(BatchStore(store)) as opened:
+        return await asyncio.gather(*(_cancel(opened, batch) for batch in pending))
 
 
-async def _cancel(opened: BatchStore, batch: Batch, interrupted: threading.Event) -> str:
+async def _cancel(opened: BatchStore, batch: Batch) -> str:
     """Cancels a batch, waits a little for its results, and says what became of it."""
     latest = time.monotonic() + WAIT_SECONDS
     endpoint = Endpoint(**json.loads(batch.endpoint))
@@ -101,7 +91,7 @@ async def _cancel(opened: BatchStore, batch: Batch, interrupted: threading.Event
             raise CannotStart("It was submitted with another key. Run its cell again, and cancel that run")
         tracker = Tracker(provider.batch_api, opened, batch.name)
         standing = await tracker.check()
-        while standing.stage not in ("ended", "dropped") and time.monotonic() < latest and not interrupted.is_set():
+        while standing.stage not in ("ended", "dropped") and time.monotonic() < latest and not UNWANTED.get().is_set():
             await asyncio.sleep(_POLL_SECONDS)
             standing = await tracker.check()
     except CannotStart as error:
