@@ -12,14 +12,17 @@ from workflow_magics.runtime.primitives.group import ArgumentCheck, Group, conta
 from workflow_magics.runtime.primitives.progress import log
 
 DEFAULT_RUBRIC = "The most correct, complete and clear answer."
+JUDGE_SKIPPED = "judge skipped: run aborted or budget exceeded. The first surviving variant wins."
+JUDGE_FAILED = "judge failed. The first surviving variant wins."
+_PICK = "Which answer to the task best meets this rubric? Give its number."
 # The options that say where a call goes and how it is filed, which the judge shares with the variants.
 _SHARED = ("model", "provider", "fallback", "phase", "tags", "attempts", "timeout_ms", "fresh", "key")
 
 
 class Verdict(NamedTuple):
-    """The index of the winning entry, or `None` if none survived. `warning` says why the judge did not decide."""
+    """The winning entry. `warning` says why the judge did not decide."""
 
-    entry: int | None
+    winner: Any
     warning: str | None = None
 
 
@@ -46,27 +49,20 @@ async def tournament(
     entries = await Group(
         parent, "tournament", size, lambda index: agent(prompt, label=f"{prefix}variant {index + 1}", **options)
     ).run(as_partial=True)
-    verdict = await pick(parent, prompt, entries, judge, label=f"{prefix}judge", **judged_with)
-    winner = parent.run.partial = None if verdict.entry is None else entries[verdict.entry]
-    return winner
+    survivors = [entry for entry in entries if entry is not None]
+    verdict = await pick(parent, prompt, survivors, judge, label=f"{prefix}judge", **judged_with)
+    parent.run.partial = verdict.winner
+    return verdict.winner
 
 
-async def pick(parent: Branch, task: str, entries: list[Any], rubric: str, **options: Any) -> Verdict:
-    """Asks a judge for the best of the entries, in which a failed one is `None`. One survivor needs no judge."""
-    survivors = {str(number): index for number, index in enumerate(_surviving(entries), 1)}
+async def pick(parent: Branch, task: str, survivors: list[Any], rubric: str, **options: Any) -> Verdict:
+    """Asks a judge for the best of the entries that survived. One survivor needs no judge."""
     if len(survivors) < 2:
-        return Verdict(survivors.get("1"))
-    prompt = (
-        f"{numbered(task, (entries[index] for index in survivors.values()))}\n\n"
-        f"Which answer to the task best meets this rubric? Give its number.\n{rubric}"
-    )
-    if chosen := await contained(parent, "judge", lambda: agent(prompt, choice=list(survivors), **options)):
-        return Verdict(survivors[chosen])
-    why = "judge skipped: run aborted or budget exceeded" if parent.stopping else "judge failed"
-    warning = f"{why}. The first surviving variant wins."
+        return Verdict(survivors[0] if survivors else None)
+    by_number = {str(number): entry for number, entry in enumerate(survivors, 1)}
+    prompt = f"{numbered(task, survivors)}\n\n{_PICK}\n{rubric}"
+    if chosen := await contained(parent, "judge", lambda: agent(prompt, choice=list(by_number), **options)):
+        return Verdict(by_number[chosen])
+    warning = JUDGE_SKIPPED if parent.stopping else JUDGE_FAILED
     log("warning:", warning)
-    return Verdict(survivors["1"], warning)
-
-
-def _surviving(entries: list[Any]) -> list[int]:
-    return [index for index, entry in enumerate(entries) if entry is not None]
+    return Verdict(survivors[0], warning)

@@ -9,10 +9,8 @@ from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.schema.fields import Task
 from workflow_magics.patterns.fusion import synthesis_prompt
 from workflow_magics.patterns.race import first_success
-from workflow_magics.patterns.tournament import DEFAULT_RUBRIC, pick
+from workflow_magics.patterns.tournament import DEFAULT_RUBRIC, JUDGE_FAILED, JUDGE_SKIPPED, Verdict, pick
 from workflow_magics.runtime.primitives.group import contained
-
-JUDGE_SKIPPED = "judge skipped: run aborted or budget exceeded"
 
 
 async def race(work: Work[schema.Race]) -> Result:
@@ -40,28 +38,26 @@ async def tournament(work: Work[schema.Tournament]) -> Result:
         work.warn(f"{fallen} of {len(outcomes)} variants failed.")
     if len(survivors) == 1:
         if None in outcomes:
-            work.warn(f"{JUDGE_SKIPPED}. The first surviving variant wins.")
+            work.warn(JUDGE_SKIPPED)
         return work.result(survivors[0])
     task = work.prompt(phase.task or "\n\n".join(entrant.task for entrant in entrants))
     rubric = work.fill(phase.judge or DEFAULT_RUBRIC)
-    return work.result(await (_best if phase.mode == "best" else _aggregate)(work, task, survivors, rubric))
-
-
-async def _best(work: Work[schema.Tournament], task: str, survivors: list[str], rubric: str) -> str:
-    options = work.call_options(work.phase.judge_agent) | {"label": work.phase.judge_agent or "judge"}
-    verdict = await pick(work.branch, task, survivors, rubric, **options)
+    if phase.mode == "best":
+        options = work.call_options(phase.judge_agent) | {"label": phase.judge_agent or "judge"}
+        verdict = await pick(work.branch, task, survivors, rubric, **options)
+    else:
+        verdict = await _aggregate(work, task, survivors, rubric)
     if verdict.warning:
         work.warn(verdict.warning)
-    return survivors[verdict.entry or 0]
+    return work.result(verdict.winner)
 
 
-async def _aggregate(work: Work[schema.Tournament], task: str, survivors: list[str], rubric: str) -> str:
+async def _aggregate(work: Work[schema.Tournament], task: str, survivors: list[str], rubric: str) -> Verdict:
     prompt = f"{synthesis_prompt(task, survivors)}\n{rubric}"
     outcome = await contained(work.branch, "judge", lambda: attempted(lambda: work.ask(prompt, work.phase.judge_agent)))
     if isinstance(outcome, str):
-        return outcome
-    work.warn(f"{'judge failed' if outcome else JUDGE_SKIPPED}. The first surviving variant wins.")
-    return survivors[0]
+        return Verdict(outcome)
+    return Verdict(survivors[0], JUDGE_FAILED if outcome else JUDGE_SKIPPED)
 
 
 def _none_survived(outcomes: list[Outcome]) -> Result:
