@@ -16,7 +16,6 @@ from workflow_magics.api.flags import tokens
 from workflow_magics.api.handle import Run
 from workflow_magics.api.sources import plans, saved
 from workflow_magics.errors import Refused, refuse_all
-from workflow_magics.records.state import RunState
 from workflow_magics.runtime.interrupts import draining_when_terminated, wait_in_foreground
 from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.runtime.primitives.approvals import HEADLESS
@@ -106,8 +105,8 @@ def _run(words: list[str]) -> int:
     with _as_a_program(cell.file or path), _printing_to_stderr():
         plan = plans.of_cell(cell, {"__name__": "__main__", "__file__": str(cell.file)}, given)
         plans.check_names(plan)
-        run, state = asyncio.run(_settled(plan))
-    _conclude(run, state, plan.options.quiet)
+        run = asyncio.run(_settled(plan))
+    _conclude(run, plan.options.quiet)
     if "--json" in parsed.flags:
         _write(outputs.result(run))
     elif run.value is not None:
@@ -141,7 +140,7 @@ def _printing_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
+async def _settled(plan: plans.Plan) -> Run:
     render.load_templates()
     run, control = await launch.launch(plan, HEADLESS)
     if not plan.options.quiet:
@@ -153,11 +152,12 @@ async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
 
     with draining_when_terminated(control, say_why_it_waits):
         await wait_in_foreground(control)
-    return run, control.state
+    return run
 
 
-def _conclude(run: Run, state: RunState, quiet: bool) -> None:
+def _conclude(run: Run, quiet: bool) -> None:
     """Says how the run ended. Even a quiet run says why it did not complete, or that it got no answer."""
+    state = run.state
     if state.end and state.end.traceback and run.status == "error":
         print(text.block(state.end.traceback, 8000), file=sys.stderr)
     if not quiet or run.status != "completed" or summary.warning(state):

@@ -121,13 +121,6 @@ class Shape(Contract):
         self.record = {"schema": schema}
         self.instruction = f"Answer with one JSON object that fits this schema:\n{json.dumps(schema)}"
 
-    def read(self, submitted: Any) -> Any:
-        with _as_mismatch():
-            return to_json(self._parsed(submitted) if isinstance(submitted, str) else submitted, "answer")
-
-    def _parsed(self, text: str) -> Any:
-        return read_json(text, only_objects=True)
-
 
 class TypeShape(Shape):
     """Any type that Pydantic validates. One that has no fields is asked for in a `Wrapper`, and recorded without it."""
@@ -191,6 +184,11 @@ class SchemaShape(Shape):
     def __init__(self, schema: dict[str, Any]) -> None:
         super().__init__(schema)
         self._checker = Checker(schema)
+
+    def read(self, submitted: Any) -> Any:
+        with _as_mismatch():
+            data = read_json(submitted, only_objects=True) if isinstance(submitted, str) else submitted
+            return to_json(data, "answer")
 
     def value(self, data: Any) -> Any:
         self._checker.check(data)

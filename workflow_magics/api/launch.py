@@ -29,7 +29,7 @@ async def run(source: Source, **options: Any) -> Run:
     Options are the flags of `%%workflow`, as keywords: `--total-agents 9` is `total_agents=9`.
     Raises `Refused` if the run cannot begin. After that, how it ended is in `Run.status`.
     """
-    plan = _plan(source, options)
+    plan = plans.of_source(source, from_keywords(options))
     started, control = await launch(plan, operator_for(plan.options))
     if not plan.options.background:
         await wait_in_foreground(control)
@@ -42,7 +42,7 @@ async def run(source: Source, **options: Any) -> Run:
 
 def start(source: Source, **options: Any) -> Run:
     """Start a run as `run` does, but give the `Run` at once. Await it, or cancel it."""
-    plan = _plan(source, options | {"background": True})
+    plan = plans.of_source(source, from_keywords(options | {"background": True}))
     if plan.options.confirm:
         raise Refused("wf.start() cannot wait to be confirmed. Use: await wf.run(..., confirm=True, background=True)")
     operator = operator_for(plan.options)
@@ -67,11 +67,6 @@ async def launch(plan: Plan, operator: Operator) -> tuple[Run, RunControl]:
     if plan.options.confirm:
         await confirm(plan.options, operator)
     return _open(plan, operator, draft)
-
-
-def _plan(source: Source, keywords: dict[str, Any]) -> Plan:
-    options = from_keywords(keywords)
-    return plans.of_source(source, {name: value for name, value in options if name in options.model_fields_set})
 
 
 def _draft(plan: Plan) -> Draft | None:

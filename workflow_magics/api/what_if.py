@@ -82,8 +82,7 @@ def terms(state: RunState, folder: Path, keywords: Mapping[str, Any], spell: Cal
             raise Refused(f"A what-if cannot change {name}.{hint}")
     liftable = {*AXES, "account"} - {"concurrency"}
     lifted = [name for name, value in keywords.items() if options.canonical(name) in liftable and _is_no_limit(value)]
-    parsed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted}, spell)
-    changed = {name: getattr(parsed, name) for name in parsed.model_fields_set}
+    changed = options.from_keywords({name: value for name, value in keywords.items() if name not in lifted}, spell)
     changed |= {str(options.canonical(name)): None for name in lifted}
     axes: dict[Any, Any] = {name: changed.pop(name) for name in AXES if name in changed}
     if state.start.batch and axes.get("concurrency", BATCH_CONCURRENCY) != BATCH_CONCURRENCY:

@@ -191,7 +191,7 @@ def checked(given: Mapping[str, Any], spell: Callable[[str], str], problems: lis
     return {name: getattr(options, name) for name in values}
 
 
-def from_keywords(keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> Options:
+def from_keywords(keywords: Mapping[str, Any], spell: Callable[[str], str] = str) -> dict[str, Any]:
     given: dict[str, Any] = {}
     problems = []
     for name, value in keywords.items():
@@ -201,7 +201,7 @@ def from_keywords(keywords: Mapping[str, Any], spell: Callable[[str], str] = str
             problems.append(f"{option} is given twice. Keep one.")
         else:
             given[option] = value
-    return Options.model_validate(checked(given, spell, problems))
+    return checked(given, spell, problems)
 
 
 def args_as_json(args: Any) -> Any:

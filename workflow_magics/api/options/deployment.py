@@ -1,7 +1,6 @@
 """What a deployment may set in the environment."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from workflow_magics.api.host import Host
@@ -27,19 +26,19 @@ def store_setting() -> Path:
 
 
 def agent_ceiling() -> int | None:
-    return _count("WORKFLOW_AGENT_CEILING", parse_count)
+    return _count("WORKFLOW_AGENT_CEILING", minimum=1)
 
 
 def saved_depth() -> int:
     """Gives how many levels of saved workflows a run may have below it."""
-    depth = _count("WORKFLOW_SAVED_DEPTH", lambda setting: 0 if setting == "0" else parse_count(setting))
+    depth = _count("WORKFLOW_SAVED_DEPTH", minimum=0)
     return DEFAULT_SAVED_DEPTH if depth is None else depth
 
 
-def _count(name: str, parse: Callable[[str], int]) -> int | None:
+def _count(name: str, minimum: int) -> int | None:
     setting = _setting(name)
     try:
-        return parse(setting) if setting else None
+        return parse_count(setting, minimum) if setting else None
     except ValueError as error:
         raise Refused(f"{name} {error}.") from None
 

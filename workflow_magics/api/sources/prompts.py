@@ -13,6 +13,7 @@ from workflow_magics.failures import CannotStart
 from workflow_magics.patterns.fusion import fusion
 from workflow_magics.providers.http.endpoint import destination
 from workflow_magics.providers.model import Model
+from workflow_magics.providers.registry import Providers
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.primitives.calls import agent
 from workflow_magics.runtime.script import Script
@@ -39,30 +40,31 @@ def defaults_for(magic: str, defaults: Mapping[str, Any], given: Mapping[str, An
 def prepare(magic: str, body: str, options: Options, panel: Mapping[str, list[Any]]) -> tuple[Script, Options]:
     if not (prompt := body.replace("\r\n", "\n").rstrip().lstrip("\n")):
         raise Refused(f"The prompt is empty. Write it on the lines below %%{magic}.")
+    providers = providers_for(options)
     if magic == "agent":
-        _check({"--model": [options.model]}, options)
+        _check({"--model": [options.model]}, providers)
         script = _script(f"agent({prompt!r})", lambda: agent(prompt))
-        return script, options.model_copy(update={"timeout_ms": AGENT_TIMEOUT_MS, "stream": _streams(options)})
-    members, judges = panel["--member"], panel["--judge"] or [providers_for(options).model]
+        own = {"timeout_ms": AGENT_TIMEOUT_MS, "stream": _streams(providers.model, options)}
+        return script, options.model_copy(update=own)
+    members, judges = panel["--member"], panel["--judge"] or [providers.model]
     if len(members) < 2 or len(judges) > 1:
         raise Refused("%%fusion needs two or more members and one judge: --member M --member M --judge M.")
-    _check({"--member": members, "--judge": judges}, options)
+    _check({"--member": members, "--judge": judges}, providers)
     call = f"wf.fusion({prompt!r}, members=[{', '.join(map(_named, members))}], judge={_named(judges[0])})"
     return _script(call, lambda: fusion(prompt, members, judges[0])), options
 
 
-def _streams(options: Options) -> bool:
+def _streams(model: Any, options: Options) -> bool:
     """Whether `%%agent` streams. Unasked it does so only from a vendor, since other servers' streams may lack usage."""
-    model = providers_for(options).model
     vendors = isinstance(model, str) and not options.base_url and destination(model, options.provider, None)
     return options.stream or bool(
         vendors and vendors not in _NOT_VENDORS and Host.current.mode() == "interactive" and not options.quiet
     )
 
 
-def _check(models: Mapping[str, list[Any]], options: Options) -> None:
+def _check(models: Mapping[str, list[Any]], providers: Providers) -> None:
     """Checks every model now, or the members would be paid for before a mistyped judge came to light."""
-    providers, problems = providers_for(options), []
+    problems = []
     for flag, named in models.items():
         for model in named:
             try:

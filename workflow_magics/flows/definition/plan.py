@@ -117,8 +117,8 @@ class _Check:
         phases = definition["phases"] if isinstance(definition.get("phases"), list) else []
         flow = self._shape(definition, origin)
         args = arguments.resolve(definition.get("args"), given, root, self.problems)
-        needs = Links(phases, args, root, self.problems).needs
         objects = {json_path(root, "phases", n): phase for n, phase in enumerate(phases) if isinstance(phase, dict)}
+        needs = Links(objects, args, root, self.problems).needs
         finals = [place for place, phase in objects.items() if phase.get("final") is True]
         self.problems += [f"{place}.final is true, as {finals[0]}.final is. Keep one." for place in finals[1:]]
         for place, phase in objects.items():

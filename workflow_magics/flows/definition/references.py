@@ -46,15 +46,14 @@ def strings(value: Any, at: Steps = ()) -> Iterator[tuple[Steps, str]]:
 class Links:
     """Works out `needs`, each phase's dependencies: first those that it names, then those its placeholders imply."""
 
-    def __init__(self, phases: list[Any], args: Mapping[str, Any], root: str, problems: list[str]) -> None:
+    def __init__(self, phases: dict[str, Any], args: Mapping[str, Any], root: str, problems: list[str]) -> None:
         self._args, self._root, self._problems = args, root, problems
         self._places: dict[str, str] = {}
         self._grafts: list[str] = []
         self.needs: dict[str, list[str]] = {}
-        objects = {json_path(root, "phases", n): phase for n, phase in enumerate(phases) if isinstance(phase, dict)}
-        for place, phase in objects.items():
+        for place, phase in phases.items():
             self._register(phase, place)
-        for place, phase in objects.items():
+        for place, phase in phases.items():
             self._link(phase, place)
         self._find_cycles()
 

@@ -37,8 +37,7 @@ async def script(work: Work[schema.Script]) -> Result:
         try:
             return _checked(work, await run(*command))
         except PhaseFailed:
-            pause = phase.retry.pause(attempt) if phase.retry else None
-            if pause is None or not await work.may_retry_after(pause):
+            if not await work.may_retry(phase.retry, attempt):
                 raise
         attempt += 1
 

@@ -23,9 +23,9 @@ _SCORE = Prose({"const": "SCORE: 1"})
 async def gate(work: Work[schema.Gate]) -> Result:
     retry, attempt = work.phase.retry or _ONE_RETRY, 1
     result = await _decide(work)
-    while result.blocked and work.phase.on_block == "retry" and (pause := retry.pause(attempt)) is not None:
+    while result.blocked and work.phase.on_block == "retry" and await work.may_retry(retry, attempt):
         attempt += 1
-        if not await work.may_retry_after(pause) or not await work.run.redo_dependencies(work.phase, work.branch):
+        if not await work.run.redo_dependencies(work.phase, work.branch):
             break
         work.values = work.run.values(work.phase)
         result = await _decide(work)

@@ -12,7 +12,7 @@ from workflow_magics.flows.answers import HoldsJson, Prose, accepted_json
 from workflow_magics.flows.definition import context
 from workflow_magics.flows.results import PhaseFailed, Result
 from workflow_magics.flows.runner import FlowRun
-from workflow_magics.flows.schema import Phase
+from workflow_magics.flows.schema import Phase, Retry
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import observed
 from workflow_magics.runtime.primitives.calls import agent
@@ -84,9 +84,11 @@ class Work(Generic[P]):
             raise PhaseFailed(f"{calls[-1].cause}: {calls[-1].detail}")
         return str(answer)
 
-    async def may_retry_after(self, seconds: float) -> bool:
-        if not self.branch.stopping:
-            await asyncio.sleep(seconds)
+    async def may_retry(self, retry: Retry | None, attempt: int) -> bool:
+        """Waits out the pause after an attempt that failed, and says whether there may be another."""
+        if retry is None or (pause := retry.pause(attempt)) is None or self.branch.stopping:
+            return False
+        await asyncio.sleep(pause)
         return not self.branch.stopping
 
     def result(self, answer: str) -> Result:
