@@ -68,6 +68,10 @@ def refuse_all(problems: list[str]) -> None:
         raise Refused("\n".join(problems))
 
 
+def as_sentence(message: str) -> str:
+    return message if message.endswith((".", "?")) else f"{message}."
+
+
 def validation_problems(error: ValidationError, spell: Callable[[str], str] = str) -> list[str]:
     """Gives Pydantic's findings as short sentences that begin with the option's name."""
     problems = []
@@ -77,5 +81,5 @@ def validation_problems(error: ValidationError, spell: Callable[[str], str] = st
             message = str(each["ctx"]["error"])
         else:
             message = f"{each['msg'].replace('Input should', 'must')} (got {reprlib.repr(each['input'])})"
-        problems.append(f"{name} {message}".strip() + "." * (not message.endswith((".", "?"))))
+        problems.append(as_sentence(f"{name} {message}".strip()))
     return problems

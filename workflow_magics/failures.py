@@ -1,6 +1,7 @@
 """The ways in which a request brings no answer."""
 
 from workflow_magics.budget.usage import Usage
+from workflow_magics.errors import as_sentence
 
 WORKER = "_workflow_worker"  # set on an exception that came from a cluster
 
@@ -59,7 +60,7 @@ class CannotStart(Exception):
 
     @property
     def sentence(self) -> str:
-        return str(self) if str(self).endswith((".", "?")) else f"{self}."
+        return as_sentence(str(self))
 
 
 def failure_of(error: Exception) -> ChildFailed:

@@ -68,11 +68,13 @@ class Choice(Contract):
         values = ((option.value if isinstance(option, Enum) else option, option) for option in options)
         self._numbered = {value: option for value, option in values if type(value) in (int, float)}
         kinds = {_JSON_TYPES[type(option)] for option in listed}
-        kind = "number" if kinds == {"integer", "number"} else kinds.pop() if len(kinds) == 1 else None
+        if kinds == {"integer", "number"}:
+            kinds = {"number"}
+        typed = {"type": kinds.pop()} if len(kinds) == 1 else {}
         self.record = {"choice": listed}
         self.schema = {
             "type": "object",
-            "properties": {"choice": ({"type": kind} if kind else {}) | {"enum": listed}},
+            "properties": {"choice": typed | {"enum": listed}},
             "required": ["choice"],
             "additionalProperties": False,
         }
@@ -104,7 +106,9 @@ class Choice(Contract):
     def _named_by(self, text: str) -> Any:
         if name := self._choices.named_by(text):
             return self._options[name]
-        for layer in layers(text) if self._numbered else ():
+        if not self._numbered:
+            return None
+        for layer in layers(text):
             with contextlib.suppress(ValueError):
                 return self._numbered.get(float(layer))
         return None
@@ -131,7 +135,8 @@ class TypeShape(Shape):
             schema |= resolve_reference(schema, reference)
         is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
         has_fields = schema.get("type") == "object" and (is_model or "properties" in schema)
-        self._wrapper, self._decimals = None if has_fields else Wrapper(schema), DecimalFields.of(self._adapter)
+        self._wrapper = None if has_fields else Wrapper(schema)
+        self._decimals = DecimalFields.of(self._adapter)
         super().__init__(self._wrapper.schema if self._wrapper else schema)
         if self._wrapper:
             self.record, self.columns = {"type": schema}, ()
@@ -262,7 +267,8 @@ _choice = functools.lru_cache(maxsize=256, typed=True)(Choice)
 def _of_type(kind: Any, _written: str) -> Contract:
     """Gives a type's contract. The cache goes by how it is written too, since equal types may differ in their order."""
     is_enum = isinstance(kind, type) and issubclass(kind, Enum) and not issubclass(kind, Flag)
-    options = list(kind) if is_enum else get_args(kind) if get_origin(kind) is Literal else ()
+    literals = get_args(kind) if get_origin(kind) is Literal else ()
+    options = list(kind) if is_enum else literals
     if len(options) > 1 and all(type(offered(option)) in _JSON_TYPES for option in options):
         return Choice(*options)
     return TypeShape(kind)

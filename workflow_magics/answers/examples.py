@@ -106,7 +106,8 @@ class _Maker:
         whole = schema["type"] == "integer"
         low = schema.get("minimum", schema.get("exclusiveMinimum"))
         high = schema.get("maximum", schema.get("exclusiveMaximum"))
-        low = low if low is not None else 0 if high is None or high > 0 else high - 100
+        if low is None:
+            low = 0 if high is None or high > 0 else high - 100
         step = schema.get("multipleOf", 1 if whole else 0)
         high = high if high is not None else low + 100 * (step or 1)
         if not step:

@@ -147,7 +147,9 @@ def exact_number(digits: str) -> int | float:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     merged = dict(pairs)
-    for key, value in pairs if len(merged) < len(pairs) else ():
+    if len(merged) == len(pairs):
+        return merged
+    for key, value in pairs:
         if merged[key] != value:
             raise ValueError(f"it gives two values for {json.dumps(key):.60}")
     return merged

@@ -39,9 +39,10 @@ class _FirstWarning:
         self._control, self._given = control, False
 
     def __call__(self) -> str:
-        ahead = None if self._given else progress(self._control.state, self._control.now())
-        self._given |= bool(warning := ahead.warning if ahead else "")
-        return warning
+        if self._given or not (ahead := progress(self._control.state, self._control.now())):
+            return ""
+        self._given = bool(ahead.warning)
+        return ahead.warning
 
 
 def progress_line(control: RunControl, paused: Callable[[], bool] = bool) -> None:
@@ -88,4 +89,4 @@ class ProgressLog:
             self._say(render.live_line(state, now))
 
     def _say(self, line: str) -> None:
-        print("\x1b[K" * self._terminal + line, file=sys.stderr, flush=True)
+        print(f"\x1b[K{line}" if self._terminal else line, file=sys.stderr, flush=True)

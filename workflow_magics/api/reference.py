@@ -27,10 +27,8 @@ def _groups(without: Collection[str] = ()) -> Iterator[tuple[str | None, list[tu
     aliases = {option: f". Also {flag(alias)}" for alias, option in ALIASES.items()}
     shown = (item for item in Options.model_fields.items() if item[0] not in without)
     for group, fields in itertools.groupby(shown, lambda item: item[1].title):
-        yield (
-            group,
-            [
-                (f"{flag(name)} {value_name(name)}".strip(), f"{field.description}{aliases.get(name, '')}")
-                for name, field in fields
-            ],
-        )
+        rows = [
+            (f"{flag(name)} {value_name(name)}".strip(), f"{field.description}{aliases.get(name, '')}")
+            for name, field in fields
+        ]
+        yield group, rows

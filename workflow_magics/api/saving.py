@@ -67,7 +67,8 @@ class Draft:
     @property
     def notice(self) -> str:
         needs = f" It needs these notebook variables: {', '.join(self.needs)}." if self.needs else ""
-        return f"Saved {saved.FOLDER}/{self.path.name}{', in place of the earlier one' * self._replaces}.{needs}"
+        replaced = ", in place of the earlier one" if self._replaces else ""
+        return f"Saved {saved.FOLDER}/{self.path.name}{replaced}.{needs}"
 
 
 def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
@@ -86,7 +87,9 @@ def spelled(flag: str, value: Any, variables: Mapping[str, Any]) -> str | None:
     if expected == "JSON" and text[0] in "[{":
         return f"{flag} {text}"
     escaped = text.replace('"', '\\"')
-    for word in (text, f"'{text}'", f'"{escaped}"', f"\u201c{text}\u201d")[expected == "JSON" :]:
+    quoted = [f"'{text}'", f'"{escaped}"', f"\u201c{text}\u201d"]
+    words = quoted if expected == "JSON" else [text, *quoted]
+    for word in words:
         with contextlib.suppress(Refused):
             read = flags.Parser({flag: "TEXT"}).parse(tokens.of_line(f"{flag} {word}"), {})
             if read.flags == {flag: text} and not word.endswith(("\\", '\\"')):

@@ -40,7 +40,8 @@ def _final_output(state: RunState, flow: FlowState) -> str:
     if (stop := state.stop) is None:
         return output
     heading = "Gate blocked the workflow." if stop.axis in GATE_AXES else "Budget exceeded — run halted."
-    return f"{heading}\nReason: {stop.reason or stop.message}" + f"\n\n{output}" * bool(output)
+    notice = f"{heading}\nReason: {stop.reason or stop.message}"
+    return f"{notice}\n\n{output}" if output else notice
 
 
 def _phases(flow: FlowState, calls: Sequence[Call]) -> dict[str, Any]:

@@ -149,12 +149,16 @@ class FlowRun:
     def _why_skipped(self, branch: Branch, phase: schema.Phase) -> str | None:
         if branch.stopping:
             return why_stopped(branch)
-        needs = self.listed(phase) if phase.join == "any" else self.plan.needs[phase.id]
-        if needs and not (any if phase.join == "any" else all)(map(self._satisfied, needs)):
+        if not self._has_its_dependencies(phase):
             return UPSTREAM
         if phase.when and not conditions.holds(phase.when, values := self.values(phase)):
             return ". ".join([f"{UNMET}: {phase.when}", *placeholders.missing(phase.when, values)[:1]])
         return None
+
+    def _has_its_dependencies(self, phase: schema.Phase) -> bool:
+        if phase.join == "any" and (listed := self.listed(phase)):
+            return any(map(self._satisfied, listed))
+        return all(map(self._satisfied, self.plan.needs[phase.id]))
 
     def _satisfied(self, name: str) -> bool:
         status = self.results[name].status if name in self.results else None
@@ -193,7 +197,8 @@ class FlowRun:
         key = {**self._inherited.get("key", {}), **(await fingerprints.key(phase.cache.fingerprint) or {})}
         tools = [self.plan.tools[name] for name in dict.fromkeys(phase.tools) if name in self.plan.tools]
         own = {"model": phase.model, "timeout_ms": phase.timeout, "key": key or None, "tools": tools or None}
-        own |= {} if phase.idempotent else {"idempotent": False}
+        if not phase.idempotent:
+            own["idempotent"] = False
         options = self._inherited | {name: value for name, value in own.items() if value is not None}
         # A flow inside this phase may have coding agents of its own.
         if is_coding_agent(options.get("model")) or phase.type in ("flow", "expand"):

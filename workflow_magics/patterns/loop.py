@@ -72,9 +72,10 @@ class _Rounds:
 
     async def _round(self, previous: Any, failure: str | None) -> tuple[Any, str | None]:
         """Runs the body once. Gives its result, or else what went wrong."""
+        arguments = (previous, failure) if self.feeds_failures else (previous,)
         with observed() as calls:
             try:
-                result = await outcome(self.body, *(previous, failure)[: 1 + self.feeds_failures])
+                result = await outcome(self.body, *arguments)
             except Exception as error:
                 if not self.feeds_failures:
                     raise

@@ -73,7 +73,7 @@ async def map(rows: Any = None, template: Any = None, *, concurrency: int | None
     group = Group(parent, "map", questions.size, ask, at_once, questions.names(), WINDOW, site=asking.site, lazy=True)
     await group.run(so_far=lambda _: answers.table(unasked()), recorded=lambda: answers.record(unasked()))
     frame = parent.run.partial = answers.table(unasked())
-    _log_skipped(answers.count(MISSING) - len(questions.skipped), " more" * bool(questions.skipped))
+    _log_skipped(answers.count(MISSING) - len(questions.skipped), " more" if questions.skipped else "")
     if parsed.required and answers.first_failure:
         raise answers.first_failure
     return frame

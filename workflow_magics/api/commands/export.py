@@ -1,5 +1,6 @@
 """`export`: a small store to commit, from which `--replay-only` runs a workflow with no key."""
 
+import math
 import shlex
 from pathlib import Path
 
@@ -32,16 +33,15 @@ def export(given: Given) -> Shown:
         raise Refused(f"Cannot export to {folder}: {error.strerror}.") from None
     statuses, others = state.total.statuses, len(exporting.exported_ids(store)) - 1
     held = [counted(statuses["completed"], "answer")]
-    held += [
-        counted(count, what) for count, what in ((statuses["failed"], "failure"), (len(state.steps), "step")) if count
-    ]
-    lines = [
-        f"Exported run {run.id} to {folder}: {', '.join(held)}, in {-(-size // 1000):,} KB.",
-        *[f"The folder also holds {counted(others, 'other export')}. Delete any that is outdated."] * bool(others),
-        *_warnings(state),
-        f"It has the prompts and answers in full. To replay them: --replay-only --store {shlex.quote(str(folder))}",
-    ]
-    return Shown("\n".join(lines))
+    if statuses["failed"]:
+        held.append(counted(statuses["failed"], "failure"))
+    if state.steps:
+        held.append(counted(len(state.steps), "step"))
+    lines = [f"Exported run {run.id} to {folder}: {', '.join(held)}, in {math.ceil(size / 1000):,} KB."]
+    if others:
+        lines.append(f"The folder also holds {counted(others, 'other export')}. Delete any that is outdated.")
+    how = f"It has the prompts and answers in full. To replay them: --replay-only --store {shlex.quote(str(folder))}"
+    return Shown("\n".join([*lines, *_warnings(state), how]))
 
 
 def _folder(word: object) -> Path:
@@ -56,7 +56,7 @@ def _warnings(state: RunState) -> list[str]:
     found = []
     if state.status != "completed":
         found.append(f"Warning: the run ended as {state.status}, so a replay stops at the first call that it lacks.")
-    asked = state.fresh_reasons[checks.ASKED] * (state.start.replay != "fresh")
+    asked = 0 if state.start.replay == "fresh" else state.fresh_reasons[checks.ASKED]
     if never := asked + state.fresh_reasons[checks.NOT_IDEMPOTENT]:
         found.append(f"Warning: {counted(never, 'call')} cannot replay, because of fresh=True or idempotent=False.")
     return found

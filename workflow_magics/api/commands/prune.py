@@ -49,17 +49,18 @@ def prune(given: Given) -> Shown:
     listed = going[: given.most(_MAX_RUNS)]
     spare = files.unused(store.path, set(store.run_ids()) - going_ids)
     size = runs.size(_freed(store, going, spare))
-    with_files = f" and {counted(len(spare), 'stored file')}" * bool(spare)
+    with_files = f" and {counted(len(spare), 'stored file')}" if spare else ""
     lines = [
         f"{'Deleted' if confirmed else 'This would delete'} {counted(len(going), 'run')}{with_files} ({size}):",
-        runs.table(listed) + f"\nand {len(going) - len(listed):,} more." * (len(listed) < len(going)),
-        "",
-        losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS)),
-        *["Of a damaged run, only what can still be read is counted."] * any(entry.problem for entry in going),
-        *kept,
-        _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes.",
+        runs.table(listed),
     ]
-    return Shown("\n".join(lines))
+    if len(listed) < len(going):
+        lines.append(f"and {len(going) - len(listed):,} more.")
+    lines += ["", losses_view.plain(lost, deleted=confirmed, most=given.most(losses_view.MAX_ANSWERS))]
+    if any(entry.problem for entry in going):
+        lines.append("Of a damaged run, only what can still be read is counted.")
+    outcome = _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes."
+    return Shown("\n".join([*lines, *kept, outcome]))
 
 
 def _freed(store: Store, going: list[listing.Entry], spare: list[Path]) -> int:
@@ -124,7 +125,10 @@ def _delete(store: Store, going: list[listing.Entry], their_batches: list[str]) 
         pruned.remember(store, going)
     for done, entry in enumerate(going):
         try:
-            entry.path.unlink() if entry.path.is_symlink() or entry.path.is_file() else shutil.rmtree(entry.path)
+            if entry.path.is_symlink() or entry.path.is_file():
+                entry.path.unlink()
+            else:
+                shutil.rmtree(entry.path)
         except OSError as error:
             _scrub(store)
             raise Refused(f"Deleted {counted(done, 'run')}, but cannot delete {entry.id}: {error.strerror}.") from None

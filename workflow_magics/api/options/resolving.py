@@ -15,9 +15,8 @@ def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:
     requested = {name: getattr(options, name) for name in axes.AXES}
     budget, raises = axes.resolve(requested, Host.current.mode(), deployment.agent_ceiling())
     if options.batch:
-        return replace(budget, concurrency=axes.BATCH_CONCURRENCY), [
-            each for each in raises if each.axis != "concurrency"
-        ]
+        budget = replace(budget, concurrency=axes.BATCH_CONCURRENCY)
+        raises = [each for each in raises if each.axis != "concurrency"]
     return budget, raises
 
 

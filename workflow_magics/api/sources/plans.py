@@ -106,7 +106,8 @@ def of_cell(
 def check_names(plan: Plan) -> None:
     """Refuses a script that needs a name that is missing, which it would otherwise come to with money spent."""
     if missing := [name for name in plan.script.needs() if name not in plan.variables]:
-        file, (verb, pronoun) = plan.cell and plan.cell.file, ("is", "it") if len(missing) == 1 else ("are", "them")
+        file = plan.cell and plan.cell.file
+        verb, pronoun = ("is", "it") if len(missing) == 1 else ("are", "them")
         raise Refused(
             f"{file or 'The script'} needs {', '.join(missing)}, which {verb} not defined. "
             f"Define or import {pronoun} in the script, or pass data with --args."

@@ -48,4 +48,6 @@ def _model(model: object, options: Options) -> str:
 def _limit(name: str, budget: axes.Budget) -> str:
     if (limit := getattr(budget, name)) is None:
         return axes.UNBOUNDED
-    return text.dollars(limit) if name == "max_usd" else text.limit(limit) if name.endswith("_ms") else f"{limit:,}"
+    if name == "max_usd":
+        return text.dollars(limit)
+    return text.limit(limit) if name.endswith("_ms") else f"{limit:,}"

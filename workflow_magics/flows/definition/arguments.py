@@ -19,7 +19,9 @@ NOT_YET_KNOWN = object()
 def resolve(declared: Any, given: Mapping[str, Any], root: str, problems: list[str]) -> dict[str, Any]:
     """Gives a flow's args, declared or not. A declared one has a value only if given, defaulted or not required."""
     values = dict(given)
-    for name, raw in declared.items() if isinstance(declared, dict) else ():
+    if not isinstance(declared, dict):
+        return values
+    for name, raw in declared.items():
         try:
             arg = Arg.model_validate(raw)
         except ValidationError:  # already reported, with the rest of the flow's shape

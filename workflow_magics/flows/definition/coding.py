@@ -32,7 +32,9 @@ def needed_by(tool: str) -> Permissions | None:
 
 def permissions_for(tools: Iterable[str]) -> Permissions:
     needed = set(map(needed_by, tools))
-    return "all" if "all" in needed else "edit" if "edit" in needed else "read"
+    if "all" in needed:
+        return "all"
+    return "edit" if "edit" in needed else "read"
 
 
 def problem_with(cwd: Any, thinking: Any) -> str | None:

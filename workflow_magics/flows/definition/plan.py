@@ -13,13 +13,12 @@ from workflow_magics.flows.definition.coding import Ignored
 from workflow_magics.flows.definition.context import is_file, looks_like_a_path
 from workflow_magics.flows.definition.problems import described, json_path
 from workflow_magics.flows.definition.references import ROOTS, Links, strings
-from workflow_magics.flows.schema import Flow, Gate
+from workflow_magics.flows.schema import DEFAULT_MAX_NODES, Flow, Gate
 from workflow_magics.spelling import counted, did_you_mean
 
 MAX_PHASES = 1000
 MAX_INLINE_PHASES = 100
 MAX_INLINE_DEPTH = 5
-DEFAULT_MAX_NODES = 50
 _PROBLEMS_SHOWN = 50
 
 # These mean something only in a coding host.
@@ -87,9 +86,10 @@ def load(definition: Any, args: Mapping[str, Any], origin: Origin) -> Plan:
     check = _Check()
     plan = check.flow(definition, args, origin)
     if problems := list(dict.fromkeys(check.problems)):
-        rest = [f"… and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
-        heading = f"The flow has {counted(len(problems), 'problem')}:"
-        raise Refused("\n  ".join([heading, *problems[:_PROBLEMS_SHOWN], *rest]))
+        lines = [f"The flow has {counted(len(problems), 'problem')}:", *problems[:_PROBLEMS_SHOWN]]
+        if len(problems) > _PROBLEMS_SHOWN:
+            lines.append(f"… and {len(problems) - _PROBLEMS_SHOWN:,} more.")
+        raise Refused("\n  ".join(lines))
     assert plan
     return plan
 
@@ -137,7 +137,8 @@ class _Check:
 
     def _tools(self, phases: dict[str, dict[str, Any]], origin: Origin) -> dict[str, Any]:
         """Finds the tools that phases name. A model's plan gets none, as a tool could do all that the plan may not."""
-        known, found = {} if origin.generated else origin.library.tools(), {}
+        known = {} if origin.generated else origin.library.tools()
+        found = {}
         for place, phase in phases.items():
             for steps, name in strings(phase.get("tools")):
                 if name in known:
@@ -153,7 +154,8 @@ class _Check:
         return found
 
     def _shape(self, definition: dict[str, Any], origin: Origin) -> Flow | None:
-        ours, kept = self._without(_HOST_FLOW_FIELDS, definition), () if origin.generated else _CODING_FIELDS
+        ours = self._without(_HOST_FLOW_FIELDS, definition)
+        kept = () if origin.generated else _CODING_FIELDS
         if isinstance(ours.get("phases"), list):
             ours["phases"] = [self._without(_HOST_PHASE_FIELDS, phase, kept) for phase in ours["phases"]]
         try:

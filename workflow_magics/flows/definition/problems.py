@@ -44,7 +44,7 @@ def json_path(root: str, *steps: str | int) -> str:
 def suggestion(name: object, known: Iterable[str], kind: str) -> str:
     """Suggests the nearest name, or else lists the first few."""
     names = list(known)
-    listed = ", ".join(names[:24]) + ", …" * (len(names) > 24)
+    listed = ", ".join(names if len(names) <= 24 else [*names[:24], "…"])
     return did_you_mean(str(name)[:80], names) or (f" The {kind} are: {listed}." if names else "")
 
 

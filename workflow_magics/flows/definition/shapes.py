@@ -72,11 +72,10 @@ def _at(schema: Schema, path: Sequence[str]) -> Schema:
         kind = "array" if step.isdigit() or step == "length" else "object"
         if schema.setdefault("type", kind) != kind:
             return {}
-        inner = (
-            schema.setdefault("items", {})
-            if kind == "array"
-            else schema.setdefault("properties", {}).setdefault(step, {})
-        )
+        if kind == "array":
+            inner = schema.setdefault("items", {})
+        else:
+            inner = schema.setdefault("properties", {}).setdefault(step, {})
         if not isinstance(inner, dict):
             return {}
         schema = inner

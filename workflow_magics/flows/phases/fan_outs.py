@@ -95,14 +95,11 @@ def _merged(work: Work[schema.Phase], outcomes: list[Outcome], roles: list[str |
     skipped = outcomes.count(None)
     if size and skipped == size:
         return Result("skipped", truncated=True)
-    sections = [
-        (
-            f"[{number}/{size}] {role or phase.agent or phase.id}" + " (failed)" * (not isinstance(outcome, str)),
-            str(outcome),
-        )
-        for number, (outcome, role) in enumerate(zip(outcomes, roles, strict=True), 1)
-        if outcome is not None
-    ]
+    sections = []
+    for number, (outcome, role) in enumerate(zip(outcomes, roles, strict=True), 1):
+        heading = f"[{number}/{size}] {role or phase.agent or phase.id}"
+        if outcome is not None:
+            sections.append((heading if isinstance(outcome, str) else f"{heading} (failed)", str(outcome)))
     errors = [f"{len(failures)} of {size} item(s) failed, first {failures[0]}"] if failures else []
     if skipped:
         errors.append(f"{skipped} item(s) skipped: {why_stopped(work.branch).partition(':')[0].lower()}")

@@ -36,8 +36,9 @@ async def approval(work: Work[schema.Approval]) -> Result:
     question = work.prompt(work.phase.task or "").strip() or "Go on?"
     previous = work.values["previous"]["output"]
     if previous and previous.strip() not in question:
-        cut = f"\n… and {len(previous) - _PREVIEW_CHARACTERS:,} more characters" * (len(previous) > _PREVIEW_CHARACTERS)
-        question = f"{previous[:_PREVIEW_CHARACTERS]}{cut}\n\n{question}"
+        if (cut := len(previous) - _PREVIEW_CHARACTERS) > 0:
+            previous = f"{previous[:_PREVIEW_CHARACTERS]}\n… and {cut:,} more characters"
+        question = f"{previous}\n\n{question}"
     try:
         async with asyncio.timeout(work.phase.timeout and work.phase.timeout / 1000):
             approved = await approve(question)

@@ -53,10 +53,9 @@ class _Rounds:
 
     def _locals(self, reflexion: str = "") -> dict[str, Any]:
         phase = self._work.phase
+        previous = self._work.values["previous"] if self._work.run.listed(phase) else {"output": self.latest.output}
         return {
-            "previous": self._work.values["previous"]
-            if self._work.run.listed(phase)
-            else {"output": self.latest.output},
+            "previous": previous,
             "steps": self._work.run.steps | {phase.id: self.latest.as_step()},
             "loop": {"iteration": self.number, "lastOutput": self.latest.output, "maxIterations": phase.max_iterations},
             "reflexion": reflexion,
@@ -68,6 +67,5 @@ class _Rounds:
         if previous is None:
             return ""
         until = self._work.phase.until
-        return (
-            f"Your previous attempt {f'did not yet meet {until}' if until else 'can be improved'}. It was:\n{previous}"
-        )
+        shortfall = f"did not yet meet {until}" if until else "can be improved"
+        return f"Your previous attempt {shortfall}. It was:\n{previous}"

@@ -20,6 +20,7 @@ from workflow_magics.flows.schema.fields import (
 from workflow_magics.flows.schema.scorers import Score
 
 MAX_BACKOFF_MS = 60_000
+DEFAULT_MAX_NODES = 50
 
 
 class Retry(Part):
@@ -156,7 +157,7 @@ class Expand(Phase):
     def_: Any
     with_: dict[str, Any] = Field(default_factory=dict)
     expand_mode: Literal["nested", "graft"] = "nested"
-    max_nodes: Annotated[int, Field(ge=1, le=100)] = 50
+    max_nodes: Annotated[int, Field(ge=1, le=100)] = DEFAULT_MAX_NODES
 
 
 PHASE_TYPES: dict[str, type[Phase]] = {

@@ -97,7 +97,7 @@ class Score(Part):
         if self.combine != "weighted" and {"weights", "threshold"} & self.model_fields_set:
             raise ValueError('has weights or a threshold, which need "combine": "weighted"')
         if self.weights is not None and len(self.weights) != self._parts:
-            whose = "one for each scorer" + ", and a last one for the judge" * bool(self.judge)
+            whose = "one for each scorer, and a last one for the judge" if self.judge else "one for each scorer"
             raise ValueError(f"needs {self._parts} weights: {whose} (got {len(self.weights)})")
         return self
 
@@ -106,22 +106,19 @@ class Score(Part):
         return len(self.scorers) + bool(self.judge)
 
     def results(self, target: str) -> list[dict[str, Any]]:
-        faults = [scorer.fault(target) for scorer in self.scorers]
-        return [
-            {
-                "name": each.name or f"{each.type}-{index}",
-                "type": each.type,
-                "passed": not fault,
-                "score": int(not fault),
-            }
-            | ({"detail": fault} if fault else {})
-            for index, (each, fault) in enumerate(zip(self.scorers, faults, strict=True))
-        ]
+        results = []
+        for index, scorer in enumerate(self.scorers):
+            fault = scorer.fault(target)
+            name = scorer.name or f"{scorer.type}-{index}"
+            result = {"name": name, "type": scorer.type, "passed": not fault, "score": int(not fault)}
+            results.append(result | {"detail": fault} if fault else result)
+        return results
 
     def combined(self, passed: Sequence[bool], judged: float | None = None) -> float:
         """Gives the weighted score. Before the judge has spoken it is a lower bound, so a pass needs no judge."""
         if self.combine != "weighted":
-            return judged if judged is not None else int((all if self.combine == "all" else any)(passed))
+            checks_pass = all(passed) if self.combine == "all" else any(passed)
+            return int(checks_pass) if judged is None else judged
         # Fractions, so that a score exactly on the threshold is not a rounding error below it.
         weights = [Fraction(str(weight)) for weight in self.weights or [1] * self._parts]
         scores = [*map(Fraction, passed), Fraction(str(judged or 0))]

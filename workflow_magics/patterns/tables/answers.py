@@ -53,7 +53,8 @@ class Answers:
             self.first_failure = CallFailed(name, ending.cause or "", ending.detail or "")
         if not self._details:
             ending = self._common.setdefault(short := Ending(*ending[:3]), short)
-        self._answers[row], self._endings[row], self._reached = answer, ending, max(self._reached, row + 1)
+        self._answers[row], self._endings[row] = answer, ending
+        self._reached = max(self._reached, row + 1)
 
     def skip(self, rows: list[int]) -> None:
         for row in rows:
@@ -61,15 +62,17 @@ class Answers:
 
     def add_call(self, row: int, call: Call, answer: Any, error: str | None) -> None:
         """Keeps what the table needs of a row's call. `error` is what the schema's own validator raised."""
-        status, cause = ("cancelled",) * 2 if call.status in ("queued", "running") else (call.status, call.cause)
+        status, cause = call.status, call.cause
+        if status in ("queued", "running"):
+            status = cause = "cancelled"
         ending = Ending(status, cause, call.model, detail=call.detail)
         if self._details and (call.spans or call.replayed):
             used = call.answer_usage
             took = None if used.cost is None else float(used.cost), used.input_tokens, used.output_tokens, call.seconds
             ending = Ending(status, cause, call.model, *took, call.replayed, call.detail)
-        self.add(
-            row, ending._replace(status="failed", cause="invalid-output", detail=error) if error else ending, answer
-        )
+        if error:
+            ending = ending._replace(status="failed", cause="invalid-output", detail=error)
+        self.add(row, ending, answer)
 
     def count(self, ending: Ending) -> int:
         return self._endings.count(ending)
@@ -146,7 +149,9 @@ def _dtype(values: list[Any]) -> Any:
         return narwhals.Int64() if _fit_64_bits(present) else None
     if float in kinds and kinds <= {int, float}:
         return narwhals.Float64() if all(abs(value) <= 2**53 for value in present if type(value) is int) else None
-    return narwhals.Boolean() if kinds == {bool} else narwhals.String() if kinds <= {str} else None
+    if kinds == {bool}:
+        return narwhals.Boolean()
+    return narwhals.String() if kinds <= {str} else None
 
 
 def _kinds(values: list[Any]) -> set[type]:

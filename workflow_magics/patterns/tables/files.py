@@ -15,7 +15,9 @@ _HOW = 'files= names the column that holds the files, as in files="photo", or a 
 
 def cells_of(rows: Rows, columns: Any) -> Iterator[dict[str, Any]]:
     """Gives each row's cells in the columns that `files=` names."""
-    names = [columns] if isinstance(columns, str) else [] if columns is None else columns
+    if columns is None:
+        return itertools.repeat({})
+    names = [columns] if isinstance(columns, str) else columns
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise Refused(f"was given {reprlib.repr(columns)} as files, but {_HOW}.")
     try:

@@ -90,8 +90,8 @@ class _Items(Rows):
                 listed = ", ".join(names)
                 raise Refused(f"was given plain values, which fill one name, such as {{item}} (got {listed}).")
             return ({names[0]: item} for item in _in_chunks(self._items))
-        for name in names if first else ():
-            if not any(name in record for record in self._records()):
+        for name in names:
+            if first and not any(name in record for record in self._records()):
                 raise NoColumn(name, list({known: None for item in first for known in _fields(item)}))
         return ({name: record.get(name) for name in names} for record in self._records())
 
