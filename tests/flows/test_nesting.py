@@ -134,6 +134,14 @@ async def test_a_saved_flow_is_checked_before_its_parent_spends(workspace):
         await Table().run(ask("first"), *uses)
 
 
+async def test_an_invoked_flow_that_nests_too_deeply_is_a_fault_before_it_spends(workspace):
+    save(workspace, "inner", ask("a"))
+    save(workspace, "outer", ask("first"), phase("sub", "flow", "first", use="inner"))
+    run = await wf.run('try:\n    await wf.invoke("outer")\nexcept Exception:\n    pass', model="sim")
+    assert (run.status, run.fresh) == ("error", 0)
+    assert "nested too deeply (outer -> inner)" in run.error
+
+
 async def test_use_runs_a_saved_cell_with_its_flags_or_a_saved_script(workspace):
     (workspace / "workflows").mkdir()
     cell = '%%taskflow --args {"x": "saved"}\n{"name": "cell", "phases": [{"id": "a", "task": "{args.x}"}]}'

@@ -65,7 +65,7 @@ class _Caller:
         except Refused as error:
             await branch.fault(f"wf.invoke(): {error}")
         own_args = {} if options.args is None else copy.deepcopy(options.args)
-        caps = {axis: cap for axis in AXES if (cap := getattr(options, axis)) is not None}
+        caps = {axis: getattr(options, axis) for axis in AXES}
         result, phase = None, PHASE.get()
         token = saved.INVOKE.set(replace(self, options=options, search_path=inside).invoke)
         try:

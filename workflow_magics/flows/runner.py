@@ -18,7 +18,6 @@ from workflow_magics.records.state.flows import by_claim_to_output
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.primitives.group import Group, contained
-from workflow_magics.runtime.primitives.subflow import Subflow
 from workflow_magics.runtime.script import tracebacks
 
 UPSTREAM = "Upstream dependency not satisfied"
@@ -66,17 +65,6 @@ class FlowRun:
         names = (digest(phase.id) for phase in phases)
         await Group(parent, "flow", len(phases), lambda index: self._in_turn(phases[index]), names=names).run()
         self.stopped = why_stopped(parent) if parent.stopping else None
-
-    async def run_nested(self, concurrency: int | None = None) -> None:
-        """Runs it under its own caps, which can only tighten those around it."""
-        flow = self.plan.flow
-        axes = {
-            "max_usd": flow.budget.max_usd,
-            "max_tokens": flow.budget.max_tokens,
-            "concurrency": min(filter(None, (concurrency, flow.concurrency)), default=None),
-        }
-        async with Subflow(self.prefix.rstrip("/"), {axis: cap for axis, cap in axes.items() if cap is not None}):
-            await self.run()
 
     def child(self, plan: Plan, phase: schema.Phase, options: dict[str, Any]) -> "FlowRun":
         inherited = {name: value for name, value in options.items() if name not in ("tools", "permissions")}

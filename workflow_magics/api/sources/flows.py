@@ -50,7 +50,8 @@ class _Library:
         if cell.magic != "taskflow":
             return None
         saved_with, _ = cell.flags(Host.current.variables())
-        return SavedFlow(source.read(cell.body), args or _args(saved_with.get("args")), _Library(inside))
+        origin = plan.Origin(_Library(inside), root=f"{name}: $")
+        return SavedFlow(source.read(cell.body), args or _args(saved_with.get("args")), origin)
 
     async def invoke(self, name: str, args: Any, body: Callable[[], Awaitable[None]] | None) -> Any:
         return await saved.INVOKE.get()(name, args, body)

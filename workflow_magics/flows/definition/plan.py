@@ -28,11 +28,11 @@ _CODING_FIELDS = ("cwd", "thinking")  # of those, the ones that a phase on a cod
 
 
 class SavedFlow(NamedTuple):
-    """A saved flow, its args, and what it can name in turn."""
+    """A saved flow, ready to be loaded."""
 
     definition: Any
     args: dict[str, Any]
-    library: "Library"
+    origin: "Origin"
 
 
 class Library(Protocol):
@@ -181,7 +181,7 @@ class _Check:
         try:
             if isinstance(name, str) and not origin.generated:
                 if saved := origin.library.read(name, args):
-                    self.flow(saved.definition, saved.args, Origin(saved.library, root=f"{name}: $"))
+                    self.flow(saved.definition, saved.args, saved.origin)
             elif inline is not None and not is_filled_in(inline):
                 self.flow(as_flow(source.read(inline), "inline"), args, origin.inline(f"{place}.def", phase))
         except Refused as refusal:

@@ -15,15 +15,13 @@ from workflow_magics.runtime.primitives.subflow import Subflow
 
 
 async def flow(work: Work[schema.Nested]) -> Result:
-    name = work.phase.use
-    return _result(await _run(work, _inline(work))) if name is None else await _use(work, name)
-
-
-async def _use(work: Work[schema.Nested], name: str) -> Result:
+    """Runs the phase's def, or the saved workflow that it names."""
+    if (name := work.phase.use) is None:
+        return _result(await _run_inline(work))
     library, args, child = work.run.plan.origin.library, work.value(work.phase.with_), None
     try:
         if saved := library.read(name, args):  # args that do not fit fail this phase, and not the whole run
-            inner = plan.load(saved.definition, saved.args, plan.Origin(saved.library, root=f"{name}: $"))
+            inner = plan.load(saved.definition, saved.args, saved.origin)
             child = work.run.child(inner, work.phase, work.options)
     except Refused as refusal:
         raise PhaseFailed(str(refusal)) from None
@@ -44,27 +42,28 @@ def _narrowed(work: Work[schema.Phase]) -> AbstractAsyncContextManager[object]:
 
 async def expand(work: Work[schema.Expand]) -> Result:
     """Runs the flow that a phase's def gives. A graft also gives its phases to the flow around it, as steps."""
-    inner = await _run(work, _inline(work))
+    inner = await _run_inline(work)
     if work.phase.expand_mode == "graft":
         grafted = {f"{work.phase.id}-{name}": step for name, step in inner.steps.items()}
         work.run.steps.update({name: step for name, step in grafted.items() if name not in work.run.phases})
     return _result(inner)
 
 
-def _inline(work: Work[schema.Nested | schema.Expand]) -> plan.Plan:
+async def _run_inline(work: Work[schema.Nested | schema.Expand]) -> FlowRun:
+    """Runs a phase's def under its own caps, which can only tighten those around it."""
     outer, phase = work.run.plan, work.phase
     raw = next(each for each in outer.definition["phases"] if each["id"] == phase.id)
     written = work.value(phase.def_) if plan.is_filled_in(phase.def_) else phase.def_
     try:
         definition = source.read(json_or(written, written) if isinstance(written, str) else written)
-        return plan.load(plan.as_flow(definition, phase.id), work.value(phase.with_), outer.origin.inline("def", raw))
+        inner = plan.load(plan.as_flow(definition, phase.id), work.value(phase.with_), outer.origin.inline("def", raw))
     except Refused as refusal:
         raise PhaseFailed(f"its def cannot be run. {refusal}") from None
-
-
-async def _run(work: Work[schema.Phase], inner: plan.Plan) -> FlowRun:
-    child = work.run.child(inner, work.phase, work.options)
-    await child.run_nested(work.phase.concurrency)
+    child, budget = work.run.child(inner, phase, work.options), inner.flow.budget
+    width = min(filter(None, (phase.concurrency, inner.flow.concurrency)), default=None)
+    caps = {"max_usd": budget.max_usd, "max_tokens": budget.max_tokens, "concurrency": width}
+    async with Subflow(work.run.prefix + phase.id, caps):
+        await child.run()
     return child
 
 
