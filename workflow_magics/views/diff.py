@@ -92,15 +92,17 @@ def _models(state: RunState) -> str:
 
 
 def _figures(state: RunState) -> dict[str, str]:
-    total = summary.counts(state.total)
+    total = state.total
     return {
         "status": f"blocked by {state.stop.axis}" if state.stop and state.status == "blocked" else state.status,
         "models": _models(state),
-        **{name: text.count(getattr(total, name)) for name in ("fresh", "replayed", "failed", "skipped", "cancelled")},
+        "fresh": text.count(total.fresh),
+        "replayed": text.count(total.replayed),
+        **{status: text.count(total.statuses[status]) for status in ("failed", "skipped", "cancelled")},
         "peak concurrency": text.count(state.peaks.concurrency),
         "wall clock": text.duration(state.t),
-        "tokens": total.tokens,
-        "cost": total.cost,
+        "tokens": text.tokens(total.spend),
+        "cost": text.cost(total.spend),
         "saved by replay": text.cost(state.saved),
         **{axis.name: axis.applied for axis in budget.axes(state, state.t)},
         "admission": state.start.admission or text.NOT_RECORDED,

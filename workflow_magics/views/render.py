@@ -114,7 +114,6 @@ def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
             now=now,
             live=state.status == "running",
             name=text.line(state.title, 60),
-            total=summary.counts(state.total, held=state.held_by_groups),
             axes=budget.axes(state, now),
             raises=budget.raises(state),
             warning=summary.warning(state),

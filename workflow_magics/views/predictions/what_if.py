@@ -11,7 +11,7 @@ from workflow_magics.records.events import Carried
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import templating, text
-from workflow_magics.views.run import budget, spend_chart, summary, timeline
+from workflow_magics.views.run import budget, spend_chart, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
 _BY_INTEREST = ("Status", "Cost", "Time", "Fresh", "Failed", "Skipped", "Peak", "Tokens")  # for narrow pages
@@ -35,7 +35,6 @@ class Side:
     mark: str
     figures: dict[str, str]
     ranges: dict[str, str]
-    total: summary.Counts
     timeline: timeline.Timeline
     charts: list[spend_chart.Chart]
 
@@ -46,9 +45,9 @@ def html(prediction: Prediction) -> str:
     length, charts = max(recorded.t, played.t), spend_chart.side_by_side(recorded, played)
 
     def side(title: str, terms: Terms, state: RunState, status: str | None, figures: dict[str, str]) -> Side:
-        total, drawn = summary.counts(state.total), timeline.timeline(state, length)
+        drawn = timeline.timeline(state, length)
         spread, own = ranges(prediction) if state is played else {}, charts[state is played]
-        return Side(title, _limits(terms), state, status or "queued", figures, spread, total, drawn, own)
+        return Side(title, _limits(terms), state, status or "queued", figures, spread, drawn, own)
 
     sides = [
         side("As it ran", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
@@ -153,9 +152,12 @@ def _recorded_figures(state: RunState) -> dict[str, str]:
 
 
 def _figures(state: RunState, status: str) -> dict[str, str]:
-    total = summary.counts(state.total)
-    numbers = map(text.count, (total.fresh, total.failed, total.skipped, state.peaks.concurrency))
-    return dict(zip(HEADINGS, (status, *numbers, total.tokens, total.cost, text.duration(state.t)), strict=True))
+    total = state.total
+    numbers = map(
+        text.count, (total.fresh, total.statuses["failed"], total.statuses["skipped"], state.peaks.concurrency)
+    )
+    spent = text.tokens(total.spend), text.cost(total.spend)
+    return dict(zip(HEADINGS, (status, *numbers, *spent, text.duration(state.t)), strict=True))
 
 
 def _described(terms: Terms) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Each axis of a run's budget: what applied, beside what was used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
 from workflow_magics.budget.axes import SPEND_AXES, UNBOUNDED
-from workflow_magics.records.state import RunState, Tally
+from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.run import spend
 
@@ -17,14 +18,6 @@ class Axis:
     measure: str
     share: float | None  # of the limit; `None` if there is no limit
     stopped: bool
-
-
-@dataclass(frozen=True)
-class Subflow:
-    title: str
-    limits: str
-    tally: Tally
-    stopped_by: str | None
 
 
 def axes(state: RunState, now: float) -> list[Axis]:
@@ -47,9 +40,10 @@ def axes(state: RunState, now: float) -> list[Axis]:
     if (carried := state.start.carried) and carried.agents:
         children = carried.agents + state.total.fresh
         used["totalAgents"] = (children, text.count(children), "fresh children, with those of the recovered run")
-    rows, limits = [], state.start.budget | ({"concurrency": UNBOUNDED} if state.start.batch else {})
+    rows = []
+    caps = state.start.budget | ({"concurrency": UNBOUNDED} if state.start.batch else {})
     for name, (amount, shown, measure) in used.items():
-        cap = limits.get(name, text.NOT_RECORDED)
+        cap = caps.get(name, text.NOT_RECORDED)
         if isinstance(cap, str):
             rows.append(Axis(name, cap, shown, measure, None, stopped=False))
         elif name in SPEND_AXES:
@@ -72,16 +66,8 @@ def _spend_axis(state: RunState, axis: str, cap: Decimal) -> Axis:
     )
 
 
-def subflows(state: RunState, most: int) -> list[Subflow]:
-    return [
-        Subflow(
-            text.line(each.start.title, 40),
-            ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in each.start.budget.items()) or "none",
-            each.tally,
-            each.stop.axis if each.stop else None,
-        )
-        for each in state.subflows[-most:]
-    ]
+def limits(budget: Mapping[str, float]) -> str:
+    return ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in budget.items()) or "none"
 
 
 def applied(axis: str, cap: float) -> str:

@@ -9,7 +9,6 @@ from workflow_magics.records.state import RunState, Tally
 from workflow_magics.records.state.flows import FlowState, PhaseState, Place, outermost
 from workflow_magics.records.state.flows import is_whole_run as is_whole_run
 from workflow_magics.views import text
-from workflow_magics.views.run import summary
 
 MAX_ROWS = 16
 MAX_LANES = 5
@@ -30,7 +29,7 @@ class PhaseRow:
     after: str
     note: str
     warnings: list[str]
-    counts: summary.Counts
+    tally: Tally
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ def _row(phase: PhaseState, depth: int, tally: Tally) -> PhaseRow:
         after=text.line(", ".join(phase.needs), 120),
         note=text.line(phase.error or "", 300),
         warnings=[text.line(warning, 240) for warning in (end.warnings if end else ())],
-        counts=summary.counts(tally),
+        tally=tally,
     )
 
 

@@ -17,27 +17,6 @@ WAITING = "waiting for approval"
 
 
 @dataclass(frozen=True)
-class Counts:
-    title: str
-    calls: int
-    answered: int  # by a fresh child
-    recalled: int  # by a replay
-    fresh: int
-    replayed: int
-    failed: int
-    skipped: int
-    cancelled: int
-    running: int
-    queued: int
-    tokens: str
-    cost: str
-
-    @property
-    def ended(self) -> int:
-        return self.calls - self.running - self.queued
-
-
-@dataclass(frozen=True)
 class CallRow:
     name: str
     phase: str
@@ -47,30 +26,17 @@ class CallRow:
     tokens: str
 
 
-def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
-    statuses = tally.statuses
-    recalled = tally.replayed - tally.replayed_failures
-    return Counts(
-        title=text.line(title, 40),
-        calls=statuses.total() + held,
-        answered=statuses["completed"] - recalled,
-        recalled=recalled,
-        fresh=tally.fresh,
-        replayed=tally.replayed,
-        failed=statuses["failed"],
-        skipped=statuses["skipped"],
-        cancelled=statuses["cancelled"],
-        running=statuses["running"],
-        queued=statuses["queued"] + held,
-        tokens=text.tokens(tally.spend),
-        cost=text.cost(tally.spend),
-    )
+def by_kind(tally: Tally) -> dict[str, int]:
+    """Counts calls by the mark that each is shown with, in the order of a bar's parts."""
+    replayed = tally.replayed - tally.replayed_failures
+    unanswered = {status: tally.statuses[status] for status in ("failed", "skipped", "cancelled", "running", "queued")}
+    return {"replayed": replayed, "fresh": tally.statuses["completed"] - replayed, **unanswered}
 
 
-def phases(state: RunState, most: int = MAX_PHASES) -> list[Counts]:
-    """Gives the counts of the latest phases."""
+def phases(state: RunState, most: int = MAX_PHASES) -> list[tuple[str, Tally]]:
+    """Gives the titles and tallies of the latest phases."""
     latest = list(itertools.islice(reversed(state.phases.items()), most))
-    return [counts(tally, title) for title, tally in reversed(latest)]
+    return [(text.line(title, 40), tally) for title, tally in reversed(latest)]
 
 
 def call_row(call: Call) -> CallRow:
@@ -90,35 +56,33 @@ def models(state: RunState) -> str:
 
 
 def headline(state: RunState) -> str:
-    total = counts(state.total, held=state.held_by_groups)
-    parts = [f"{total.fresh:,} fresh", f"{total.replayed:,} replayed"]
-    parts += [
-        f"{number:,} {name}"
-        for name in ("running", "queued", "failed", "skipped", "cancelled")
-        if (number := getattr(total, name))
-    ]
+    counts = by_kind(state.total) | {"queued": state.waiting}
+    parts = [f"{state.total.fresh:,} fresh", f"{state.total.replayed:,} replayed"]
+    for name in ("running", "queued", "failed", "skipped", "cancelled"):
+        if counts[name]:
+            parts.append(f"{counts[name]:,} {name}")
     if state.branch_errors:
         parts.append(f"{counted(len(state.branch_errors), 'branch', 'branches')} raised")
     return ", ".join(parts)
 
 
-def legend(total: Counts, known: int) -> list[tuple[str, int, str]]:
+def legend(state: RunState, known: int) -> list[tuple[str, int, str]]:
     """Gives the calls by how they stand, each with its look and its words. They add up to the `known` calls."""
-    rows = [
-        ("fresh", total.answered, "fresh answer" if total.answered == 1 else "fresh answers"),
-        ("replayed", total.recalled, "replayed"),
-        *((name, getattr(total, name), name) for name in ("failed", "skipped", "cancelled", "running", "queued")),
-        ("queued", max(0, known - total.calls), "to come"),
-    ]
-    return [row for row in rows if row[1] or row[0] == "fresh"]
+    counts = by_kind(state.total) | {"queued": state.waiting}
+    rows = [("fresh", counts["fresh"], "fresh answer" if counts["fresh"] == 1 else "fresh answers")]
+    rows += [(kind, number, kind) for kind, number in counts.items() if number and kind != "fresh"]
+    if (to_come := known - sum(counts.values())) > 0:
+        rows.append(("queued", to_come, "to come"))
+    return rows
 
 
 def spent(state: RunState) -> str:
     """Sums up what the run has taken. Its fresh children are counted only if that differs from its fresh answers."""
-    total, meter = counts(state.total), state.spending.meters.get("maxUSD")
-    children = counted(total.fresh, "fresh child", "fresh children") + " started"
-    parts = [children * (total.fresh != total.answered), spend.headline(state)]
-    return " · ".join(filter(None, [*parts, f"cap {text.dollars(meter.cap)}" if meter else ""]))
+    said = spend.headline(state)
+    if state.total.fresh != by_kind(state.total)["fresh"]:
+        said = f"{counted(state.total.fresh, 'fresh child', 'fresh children')} started · {said}"
+    meter = state.spending.meters.get("maxUSD")
+    return f"{said} · cap {text.dollars(meter.cap)}" if meter else said
 
 
 def unanswered(state: RunState) -> bool:
