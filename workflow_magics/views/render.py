@@ -33,7 +33,6 @@ def html(
 
     folder = seen_from or Path.cwd()
     link = report.relative_to(folder).as_posix() if report and report.is_relative_to(folder) else None
-    at_work, others = children.at_work(state, now)
     return _fill(
         "run.html",
         state,
@@ -42,8 +41,7 @@ def html(
         charts=spend_chart.charts(state, now),
         waits=[*batches.live(state), *waiting.reasons(state, now)] if state.status == "running" else [],
         progress=None if stopping else progress.progress(state, now),
-        children=at_work,
-        other_children=others,
+        at_work=children.at_work(state),
         report=report,
         link=link,
         stopping=stopping,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def templates() -> "jinja2.Environment":
     import jinja2
 
-    from workflow_magics.views.run import budget, flow, spend, summary
+    from workflow_magics.views.run import brief, budget, children, flow, spend, summary, timeline
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or ""),
@@ -25,6 +25,16 @@ def templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(budget=budget, flow=flow, spend=spend, summary=summary, text=text, counted=counted)
+    environment.globals.update(
+        brief=brief,
+        budget=budget,
+        children=children,
+        flow=flow,
+        spend=spend,
+        summary=summary,
+        text=text,
+        counted=counted,
+        percent=timeline.percent,
+    )
     environment.filters.update(md=text.markdown, prose=text.prose, fenced=text.fenced)
     return environment

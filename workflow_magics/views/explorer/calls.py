@@ -12,6 +12,7 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.explorer import data
+from workflow_magics.views.run import brief
 
 MAX_CALLS = 40
 MAX_CELL = 32_000  # a spreadsheet spills a longer one into the next cells, where it could be read as a formula
@@ -31,10 +32,8 @@ def table(state: RunState, most: int | None = MAX_CALLS) -> str:
 
 
 def _row(call: Call, name: str) -> tuple[str, ...]:
-    outcome = call.answer if call.status == "completed" else ": ".join(filter(None, (call.cause, call.detail)))
-    seconds = text.duration(call.seconds) if call.spans and call.status != "running" else ""
-    texts = text.line(call.phase or "", 40), text.line(name, 40), text.line(outcome, 50)
-    return str(call.queued.call), data.kind(call), *texts, seconds
+    texts = text.line(call.phase or "", 40), text.line(name, 40), brief.outcome(call, 50)
+    return str(call.queued.call), brief.kind(call), *texts, brief.seconds(call)
 
 
 def details(state: RunState, number: int, now: float) -> str:

@@ -14,6 +14,7 @@ from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.explorer.conversation import Entry, conversation
+from workflow_magics.views.run import brief
 from workflow_magics.views.runs import size
 
 LONGEST_TEXT = 20_000
@@ -64,10 +65,6 @@ def data(state: RunState, now: float, most: int, room: int, folder: Path | None 
     }
 
 
-def kind(call: Call) -> str:
-    return ("replayed" if call.replayed else "fresh") if call.status == "completed" else call.status
-
-
 def is_made_up(state: RunState, call: Call) -> bool:
     """Whether no real model gave the call's answer. A dry run replays real answers among its placeholders."""
     return state.setups[call.queued.setup].simulated or (state.start.dry_run and not call.replayed)
@@ -79,7 +76,7 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
     entries, unplaced = conversation(call)
     found = {
         "number": number,
-        "kind": kind(call),
+        "kind": brief.kind(call),
         "label": clipped(queued.label, 200),
         "tags": clipped(", ".join(f"{name}={as_text(tag)}" for name, tag in call.tags.items()) or None, 400),
         "history": queued.history,

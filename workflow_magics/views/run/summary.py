@@ -1,10 +1,8 @@
 """What the views say about a run, worked out once for all of them. Its size does not grow with the run."""
 
 import itertools
-from dataclasses import dataclass
 
 from workflow_magics.budget.axes import SPEND_AXES
-from workflow_magics.records.call import Call
 from workflow_magics.records.state import Approval, RunState, Tally
 from workflow_magics.spelling import counted, snake_case
 from workflow_magics.views import text
@@ -14,16 +12,6 @@ MAX_PHASES = 12
 MAX_TRACEBACKS = 3
 MAX_NAMED = 3
 WAITING = "waiting for approval"
-
-
-@dataclass(frozen=True)
-class CallRow:
-    name: str
-    phase: str
-    kind: str  # fresh or replayed if it completed, otherwise its status
-    outcome: str
-    seconds: str
-    tokens: str
 
 
 def by_kind(tally: Tally) -> dict[str, int]:
@@ -37,18 +25,6 @@ def phases(state: RunState, most: int = MAX_PHASES) -> list[tuple[str, Tally]]:
     """Gives the titles and tallies of the latest phases."""
     latest = list(itertools.islice(reversed(state.phases.items()), most))
     return [(text.line(title, 40), tally) for title, tally in reversed(latest)]
-
-
-def call_row(call: Call) -> CallRow:
-    completed = call.status == "completed"
-    return CallRow(
-        name=text.line(call.label or call.prompt, 60),
-        phase=text.line(call.phase or "", 40),
-        kind=("replayed" if call.replayed else "fresh") if completed else call.status,
-        outcome=text.line(call.answer if completed else ": ".join(filter(None, (call.cause, call.detail))), 120),
-        seconds=text.duration(call.seconds) if call.spans and call.status != "running" else "",
-        tokens=text.tokens(call.whole_spend) if call.spans else "",
-    )
 
 
 def models(state: RunState) -> str:

@@ -3,23 +3,12 @@
 import itertools
 from dataclasses import dataclass
 
-from workflow_magics.records.call import Span
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 
 MAX_BARS = 150
 MAX_LANES = 16
 SHORTEST_SECONDS = 0.001
-
-
-@dataclass(frozen=True)
-class Bar:
-    left: float
-    width: float
-    lane: int
-    status: str
-    label: str
-    seconds: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +28,8 @@ class Track:
 class Timeline:
     width: int  # the run's, or its peak if a chart to that scale would be nearly empty
     is_peak: bool
-    bars: list[Bar] | None
+    has_bars: bool  # one for each child
+    length: float  # in seconds
     running: Track
     queued: Track
     replayed: Track
@@ -55,19 +45,12 @@ def timeline(state: RunState, now: float) -> Timeline:
     return Timeline(
         width,
         is_peak,
-        [_bar(span, length) for span in state.spans] if detailed else None,
+        detailed,
+        length,
         _track(state, length, [each.running for each in buckets], state.slots_in_use, width),
         _track(state, length, [each.queued for each in buckets], state.waiting),
         _track(state, length, [min(1, each.replayed) for each in buckets], 0),
         ["0", text.duration(length / 2), text.duration(now)],
-    )
-
-
-def _bar(span: Span, length: float) -> Bar:
-    seconds = (length if span.end is None else span.end) - span.start
-    label = text.line(span.call.label or span.call.prompt, 40)
-    return Bar(
-        percent(span.start, length), percent(seconds, length), span.lane, span.status, label, text.duration(seconds)
     )
 
 
