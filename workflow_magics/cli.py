@@ -21,7 +21,7 @@ from workflow_magics.runtime.interrupts import draining_when_terminated, wait_in
 from workflow_magics.runtime.lifecycle.active_run import Stage
 from workflow_magics.runtime.primitives.approvals import HEADLESS
 from workflow_magics.spelling import did_you_mean
-from workflow_magics.views import render, text
+from workflow_magics.views import render, templating, text
 from workflow_magics.views.run import summary
 
 PROGRAM = "workflow-magics"
@@ -142,7 +142,7 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 async def _settled(plan: plans.Plan) -> tuple[Run, RunState]:
-    render.load_templates()
+    templating.load()
     run, control = await launch.launch(plan, HEADLESS)
     if not plan.options.quiet:
         console.ProgressLog(control)

@@ -12,7 +12,7 @@ from workflow_magics.notebook.host import ShellHost
 from workflow_magics.notebook.reloads import Output
 from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage
 from workflow_magics.runtime.primitives.approvals import Operator
-from workflow_magics.views import render
+from workflow_magics.views import render, templating
 
 BUTTON_REASON = "the Stop button was pressed"
 _HOW_TO_STOP = '<div style="font-size:12px;opacity:0.7">To stop this run, interrupt the kernel. Answers are kept.</div>'
@@ -24,7 +24,7 @@ class View:
 
     def __init__(self, host: ShellHost, operator: Operator, *, background: bool) -> None:
         self._host, self._operator, self._background = host, operator, background
-        render.load_templates()
+        templating.load()
         watched = host.in_kernel and host.mode() == "interactive"
         self._widget = _Widget(operator, buttons=background or not bridge.why_no_clicks()) if watched else None
 

@@ -43,7 +43,7 @@ class Parts:
 
 
 def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
-    return templating.templates().get_template("diff.html.j2").render(vars(_parts(diff, most)))
+    return templating.render("diff.html", **vars(_parts(diff, most)))
 
 
 def plain(diff: Diff, most: int | None = MAX_CHANGES) -> str:

@@ -1,15 +1,13 @@
 """A run as a card, a report, a line or plain text."""
 
-import functools
 import re
 from pathlib import Path
 from typing import Any
 
 from workflow_magics.records.state import RunState
-from workflow_magics.views import text
+from workflow_magics.views import templating, text
 from workflow_magics.views.predictions import dry_run
-from workflow_magics.views.run import batches, summary
-from workflow_magics.views.templating import templates
+from workflow_magics.views.run import batches, budget, children, progress, spend_chart, summary, timeline, waiting
 
 _NO_MATHS = r"<!--\begin{money}-->"
 _BLOCK = re.compile(r"^(?P<fence>`{3,})(?s:.*?)^(?P=fence)$|(?:^.+\n)+", re.MULTILINE)
@@ -29,8 +27,6 @@ def html(
 
     The link to the `report` is relative to the folder that the card is `seen_from`, which is its notebook's.
     """
-    from workflow_magics.views.run import children, progress, spend_chart, timeline, waiting
-
     folder = seen_from or Path.cwd()
     link = report.relative_to(folder).as_posix() if report and report.is_relative_to(folder) else None
     return _fill(
@@ -66,8 +62,6 @@ def line(state: RunState, now: float) -> str:
 
 def live_line(state: RunState, now: float) -> str:
     """Gives a live run's line for a terminal, which may cut it short, so its progress comes first."""
-    from workflow_magics.views.run import children, progress
-
     parts = [line(state, now)]
     if (ahead := progress.progress(state, now)) and summary.status(state) == "running":
         closing = "in a batch, so it is safe to close" * batches.is_safe_to_close(state)
@@ -78,15 +72,6 @@ def live_line(state: RunState, now: float) -> str:
 
 def plain(state: RunState, now: float) -> str:
     return _fill("run.txt", state, now, line=line(state, now)).strip()
-
-
-@functools.cache
-def load_templates() -> None:
-    """Loads the templates and the modules that draw, which are left out of `%load_ext` to keep it quick."""
-    from workflow_magics.views.run import children, progress, spend_chart, waiting  # noqa: F401
-
-    for name in templates().list_templates():
-        templates().get_template(name)
 
 
 def _unpaired(block: re.Match[str]) -> str:
@@ -100,24 +85,18 @@ def _unpaired(block: re.Match[str]) -> str:
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
-    from workflow_magics.views.run import budget
-
     end = state.end
-    result = None if end is None else end.value if end.status == "completed" else end.partial
-    return (
-        templates()
-        .get_template(f"{template}.j2")
-        .render(
-            state=state,
-            now=now,
-            live=state.status == "running",
-            name=text.line(state.title, 60),
-            axes=budget.axes(state, now),
-            raises=budget.raises(state),
-            warning=summary.warning(state),
-            why=summary.why(state),
-            result=result,
-            dry_run=dry_run,
-            **more,
-        )
+    return templating.render(
+        template,
+        state=state,
+        now=now,
+        live=state.status == "running",
+        name=text.line(state.title, 60),
+        axes=budget.axes(state, now),
+        raises=budget.raises(state),
+        warning=summary.warning(state),
+        why=summary.why(state),
+        result=end and (end.value if end.status == "completed" else end.partial),
+        dry_run=dry_run,
+        **more,
     )

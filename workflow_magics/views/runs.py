@@ -67,8 +67,7 @@ def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes:
 def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
     helpers = {"status": status, "calls": calls, "cost": cost, "basis": basis, "age": age}
-    template = templating.templates().get_template("runs.html.j2")
-    return template.render(entries=shown, caption=_caption(entries, shown, store, notes), **helpers)
+    return templating.render("runs.html", entries=shown, caption=_caption(entries, shown, store, notes), **helpers)
 
 
 def _latest(entries: list[Entry], most: int | None) -> list[Entry]:

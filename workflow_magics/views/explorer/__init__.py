@@ -1,7 +1,6 @@
 """The explorer: one page that holds a run, and needs no kernel, server or network."""
 
 import base64
-import functools
 import hashlib
 import json
 from importlib import resources
@@ -27,12 +26,10 @@ def page(
 ) -> str:
     """Renders the explorer as a whole page. In a frame, it takes `{page}` and `{theme}` messages from its parent."""
     now = state.t if now is None else now
-    templates = templating.templates()
-    parts = vars(templates.get_template("parts.html.j2").module)
-    shown = data.data(state, now, most, room, folder)
-    shown["marks"] = {kind: (glyph, parts["colour"][kind]) for kind, glyph in parts["glyph"].items()}
+    shown = data.data(state, now, most, room, folder) | {"marks": templating.marks()}
     script = "".join(map(_asset, _SCRIPTS))
-    return templates.get_template("explorer.html.j2").render(
+    return templating.render(
+        "explorer.html",
         state=state,
         report=render.html(state, now) if report else "",
         style=_asset("style.css"),
@@ -45,17 +42,15 @@ def page(
 
 def frame(state: RunState, now: float, most: int = MAX_CALLS, room: int = ROOM, *, folder: Path | None = None) -> str:
     """Renders the calls alone, to go under `card` in a notebook."""
-    height = 480 if len(state.calls) <= 8 else 620
-    template = templating.templates().get_template("explorer_frame.html.j2")
-    return template.render(page=page(state, now, most=most, room=room, report=False, folder=folder), height=height)
+    calls = page(state, now, most=most, room=room, report=False, folder=folder)
+    return templating.render("explorer_frame.html", page=calls, height=480 if len(state.calls) <= 8 else 620)
 
 
 def card(state: RunState, now: float, report: Path, frame: str, *, abridged: bool = False) -> str:
     """Renders the report and its `frame`. An `abridged` frame gives way to a whole one in the next output."""
-    template = templating.templates().get_template("explorer_card.html.j2")
-    return template.render(state=state, report=render.html(state, now, report), frame=frame, abridged=abridged)
+    shown = render.html(state, now, report)
+    return templating.render("explorer_card.html", state=state, report=shown, frame=frame, abridged=abridged)
 
 
-@functools.cache
 def _asset(name: str) -> str:
     return (resources.files(__package__) / "page" / name).read_text(encoding="utf-8")

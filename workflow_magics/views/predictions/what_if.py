@@ -53,14 +53,14 @@ def html(prediction: Prediction) -> str:
         side("As it ran", Terms.of(recorded), recorded, recorded.status, _recorded_figures(recorded)),
         side("What if", prediction.terms, played, prediction.status, figures(prediction)),
     ]
-    template = templating.templates().get_template("what_if.html.j2")
-    return template.render(recorded=recorded, change=change(prediction), sides=sides, notes=notes(prediction))
+    return templating.render(
+        "what_if.html", recorded=recorded, change=change(prediction), sides=sides, notes=notes(prediction)
+    )
 
 
 def table_html(predictions: Sequence[Prediction]) -> str:
-    template = templating.templates().get_template("what_if_table.html.j2")
     rows = [(change(each), each.status or "queued", figures(each), ranges(each)) for each in predictions]
-    return template.render(headings=_BY_INTEREST, rows=rows)
+    return templating.render("what_if_table.html", headings=_BY_INTEREST, rows=rows)
 
 
 def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
