@@ -9,7 +9,6 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length, counted
 from workflow_magics.views import templating, text
-from workflow_magics.views.explorer import data
 from workflow_magics.views.run import budget, summary
 
 MAX_CHANGES = 30
@@ -84,18 +83,14 @@ def _parts(diff: Diff, most: int | None) -> Parts:
 
 
 def _run(state: RunState) -> str:
-    return f"{state.start.id} · {text.line(state.title, 40)} · {_models(state)}"
-
-
-def _models(state: RunState) -> str:
-    return summary.models(state) + (" (DRY RUN)" if state.start.dry_run else " (SIMULATED)" * state.simulated)
+    return f"{state.start.id} · {text.line(state.title, 40)} · {summary.models(state)}{summary.basis(state)}"
 
 
 def _figures(state: RunState) -> dict[str, str]:
     total = state.total
     return {
         "status": f"blocked by {state.stop.axis}" if state.stop and state.status == "blocked" else state.status,
-        "models": _models(state),
+        "models": summary.models(state) + summary.basis(state),
         "fresh": text.count(total.fresh),
         "replayed": text.count(total.replayed),
         **{status: text.count(total.statuses[status]) for status in ("failed", "skipped", "cancelled")},
@@ -140,8 +135,7 @@ def _in_context(edit: Edit) -> list[Stretch]:
 
 
 def _shortened(whole: str, ends: int) -> str:
-    kept = whole if len(whole) <= 3 * ends else f"{whole[:ends]} … {whole[-ends:]}"
-    return text.printable(kept.replace("\r\n", "\n"))
+    return text.printable(whole if len(whole) <= 3 * ends else f"{whole[:ends]} … {whole[-ends:]}")
 
 
 def _bracketed(stretch: Stretch) -> str:
@@ -172,13 +166,12 @@ def _row(pair: Pair) -> PairRow:
 
 def _outcome(call: Call) -> str:
     if call.status == "completed":
-        return data.as_text(call.answer)
+        return text.whole(call.answer)
     return f"[{': '.join(filter(None, (call.status, call.cause, call.detail)))}]"
 
 
 def _excerpt(whole: str, start: int) -> str:
     """Quotes an answer from just before its first difference, which may be far into a long one."""
     end = start + _EXCERPT
-    return (
-        "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n").rstrip()) + "…" * (len(whole) > end)
-    )
+    before, after = "…" if start else "", "…" if len(whole) > end else ""
+    return before + text.printable(whole[start:end].rstrip()) + after

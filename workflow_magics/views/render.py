@@ -57,17 +57,17 @@ def line(state: RunState, now: float) -> str:
         return f"{status} (DRY RUN): an estimated {summary.headline(state)}"
     if batches.is_safe_to_close(state):
         status = "waiting for a batch (safe to close)"
-    return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
+    return f"{status}{summary.basis(state)}: {summary.headline(state)} in {text.duration(now)}"
 
 
 def live_line(state: RunState, now: float) -> str:
     """Gives a live run's line for a terminal, which may cut it short, so its progress comes first."""
-    parts = [line(state, now)]
-    if (ahead := progress.progress(state, now)) and summary.status(state) == "running":
-        closing = "in a batch, so it is safe to close" * batches.is_safe_to_close(state)
-        counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
-        parts = [closing, ahead.line, "SIMULATED" * state.simulated, *counts]
-    return " · ".join(filter(None, [*parts, children.latest_words(state)]))
+    ahead, words = progress.progress(state, now), children.latest_words(state)
+    if not ahead or summary.status(state) != "running":
+        return text.dotted(line(state, now), words)
+    closing = "in a batch, so it is safe to close" if batches.is_safe_to_close(state) else ""
+    counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
+    return text.dotted(closing, ahead.line, "SIMULATED" if state.simulated else "", *counts, words)
 
 
 def plain(state: RunState, now: float) -> str:

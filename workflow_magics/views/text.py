@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from workflow_magics.budget.usage import Spend
+from workflow_magics.spelling import snake_case
 
 NOT_RECORDED = "not recorded"
 _ONE_LINE = 110
@@ -45,14 +46,18 @@ def limit(milliseconds: int) -> str:
     return f"{milliseconds:,} ms"
 
 
+def flag(axis: str) -> str:
+    return "--" + snake_case(axis).replace("_", "-")
+
+
 def count(number: int | None) -> str:
     return NOT_RECORDED if number is None else f"{number:,}"
 
 
 def dollars(amount: Decimal) -> str:
     """Formats money to three significant figures at least, so that a small cost never reads as none."""
-    whole, _, cents = f"{amount:,.{max(2, 2 - amount.adjusted())}f}".partition(".")
-    return f"${whole}.{cents.rstrip('0'):0<2}"
+    units, _, cents = f"{amount:,.{max(2, 2 - amount.adjusted())}f}".partition(".")
+    return f"${units}.{cents.rstrip('0'):0<2}"
 
 
 def rough_dollars(amount: Decimal) -> str:
@@ -67,22 +72,37 @@ def cost(spend: Spend) -> str:
     return NOT_RECORDED if spend.cost is None else f"{'' if spend.cost_complete else 'at least '}{dollars(spend.cost)}"
 
 
+def some(named: Sequence[str], total: int) -> str:
+    """Lists the first few of `total` things, and counts the rest."""
+    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")
+
+
+def dotted(*parts: str | None) -> str:
+    """Joins the parts that are not empty."""
+    return " · ".join(filter(None, parts))
+
+
+def whole(value: Any) -> str:
+    """Gives text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def line(value: Any, length: int = 80) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = whole(value)
     flat = " ".join(text[: length * 8].split())
     return printable(flat if len(flat) <= length and len(text) <= length * 8 else flat[: length - 1].rstrip() + "…")
 
 
 def block(value: Any, length: int = 2000) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = whole(value)
     if len(text) > _ONE_LINE and not isinstance(value, str):
         text = json.dumps(value, indent=2, ensure_ascii=False)
     rest = f"\n… and {len(text) - length:,} more characters" if len(text) > length else ""
-    return printable(text[:length].replace("\r\n", "\n")) + rest
+    return printable(text[:length]) + rest
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text)
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def markdown(value: object) -> str:
@@ -103,8 +123,5 @@ def fenced(text: str) -> str:
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Lays out a table whose cells are each one printable line. `right` numbers the columns of figures."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(number: int, cell: str) -> str:
-        return cell.rjust(widths[number]) if number in right else cell.ljust(widths[number])
-
-    return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in rows)
+    formats = [f"{'>' if number in right else '<'}{width}" for number, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)

@@ -47,7 +47,7 @@ def details(state: RunState, number: int, now: float) -> str:
         "cause": ": ".join(call[name] for name in ("cause", "detail") if name in call),
         "fresh because": call.get("because"),
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
-        "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
+        "model": setup["model"] + (" (SIMULATED)" if "simulated" in call else ""),
         "fell back from": call.get("fell_back"),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
         **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed")},
@@ -75,22 +75,22 @@ def as_csv(state: RunState) -> str:
 
 
 def _csv_row(state: RunState, call: Call) -> list[Any]:
-    answer = data.as_text(call.answer) if call.status == "completed" else None
+    answer = text.whole(call.answer) if call.status == "completed" else None
     return [
         call.queued.call,
-        *map(_as_text, (call.label, call.phase, call.status, call.cause, call.detail)),
+        *map(_cell, (call.label, call.phase, call.status, call.cause, call.detail)),
         call.replayed,
-        *map(_as_text, (call.fresh_because, call.model)),
+        *map(_cell, (call.fresh_because, call.model)),
         data.is_made_up(state, call),
         *(getattr(call, name) for name in _MEASURES),
         None if call.cost is None else f"{call.cost:f}",
         call.whole_spend.tokens_complete and call.whole_spend.cost_complete,
         f"{sum(each.seconds_in_run for each in call.by_model):.3f}",
-        *map(_as_text, (call.prompt, answer)),
+        *map(_cell, (call.prompt, answer)),
     ]
 
 
-def _as_text(value: str | None) -> str | None:
+def _cell(value: str | None) -> str | None:
     cell = data.clipped(value, MAX_CELL)
     return f"'{cell}" if cell and _FORMULA.match(cell) else cell
 
@@ -107,9 +107,8 @@ def _entry(entry: dict[str, Any]) -> str:
 
 
 def _tool_call(use: dict[str, Any]) -> str:
-    return f"{use['name']}({use['given'] or ''}) " + (
-        f"raised {use['error']}" if use["error"] else f"-> {use['result']}"
-    )
+    outcome = f"raised {use['error']}" if use["error"] else f"-> {use['result']}"
+    return f"{use['name']}({use['given'] or ''}) {outcome}"
 
 
 def _attempt(attempt: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workflow_magics.budget.usage import Usage
@@ -101,20 +101,16 @@ def _with_reply(entry: Entry, reply: events.Reply) -> Entry:
 
 def _ending(span: Span) -> str:
     if span.status in ("running", "completed"):
-        return "Gave the answer" * (span.status == "completed")
+        return "Gave the answer" if span.status == "completed" else ""
     return f"{span.status.capitalize()}: {span.detail or span.cause}"
 
 
 def _figures(seconds: float, usage: Usage | None) -> str:
-    tokens = usage and usage.tokens is not None and f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    cost = usage and usage.cost is not None and text.dollars(usage.cost)
-    return " · ".join(part for part in (text.duration(seconds), tokens, cost) if part)
+    tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage and usage.tokens is not None else ""
+    cost = text.dollars(usage.cost) if usage and usage.cost is not None else ""
+    return text.dotted(text.duration(seconds), tokens, cost)
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:
     """Counts equal entries as one, since a request may be turned away many times in a row."""
-    found = []
-    for first, repeats in itertools.groupby(entries):
-        first.times = sum(1 for _ in repeats)
-        found.append(first)
-    return found
+    return [replace(first, times=len(list(repeats))) for first, repeats in itertools.groupby(entries)]

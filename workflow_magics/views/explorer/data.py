@@ -1,6 +1,5 @@
 """A run's calls as the explorer's script reads them. A field with nothing to say is left out."""
 
-import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,12 +28,12 @@ def data(state: RunState, now: float, most: int, room: int, folder: Path | None 
     """
     first = max(0, len(state.calls) - most)
     calls = state.calls[first:]
-    lengths = [len(as_text(each)) for call in calls for each in _texts(call)]
-    messages = _messages(state, calls)
+    lengths = [len(text.whole(each)) for call in calls for each in _texts(call)]
+    messages = {each.id: each for call in calls for each in reversed(state.history_of(call))}
     lengths += [len(message.content) for message in messages.values()]
     length = _fitting(lengths, room)
     phases = {title: number for number, title in enumerate(state.phases)}
-    limits = [f"Only the latest {most:,} are here."] * bool(first)
+    limits = [f"Only the latest {most:,} are here."] if first else []
     if max(lengths, default=0) > length:
         limits.append(f"Texts are shown and searched up to {length:,} characters each.")
     pictures: dict[str, str] = {}
@@ -42,7 +41,8 @@ def data(state: RunState, now: float, most: int, room: int, folder: Path | None 
         from workflow_magics.views.explorer.thumbnails import thumbnails
 
         pictures, left_out = thumbnails(files, folder, room)
-        limits += [f"{left_out:,} of the files are shown without a thumbnail."] * bool(left_out)
+        if left_out:
+            limits.append(f"{left_out:,} of the files are shown without a thumbnail.")
     return {
         "thumbnails": pictures,
         "seconds": now,
@@ -78,12 +78,12 @@ def call_data(state: RunState, number: int, now: float, length: int) -> dict[str
         "number": number,
         "kind": brief.kind(call),
         "label": clipped(queued.label, 200),
-        "tags": clipped(", ".join(f"{name}={as_text(tag)}" for name, tag in call.tags.items()) or None, 400),
+        "tags": clipped(", ".join(f"{name}={text.whole(tag)}" for name, tag in call.tags.items()) or None, 400),
         "history": queued.history,
         "files": described(queued.files) or None,
         "prompt": clipped(queued.prompt, length),
         "reasoning": clipped(original and original.reasoning, length),  # a fresh call's is in its conversation
-        "answer": clipped(as_text(call.answer), length) if call.status == "completed" else None,
+        "answer": clipped(text.whole(call.answer), length) if call.status == "completed" else None,
         "cwd": clipped(queued.cwd, 200),
         "patch": clipped(call.patch, length),
         "cause": call.cause,
@@ -135,40 +135,25 @@ def described(files: Iterable[File]) -> list[dict[str, str]]:
     return [{"digest": file.digest, "name": text.line(file.title, 200), "about": _about(file)} for file in files]
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def clipped(value: Any, length: int) -> str | None:
     """Cuts the middle out of a long text, since the prompts of a fan-out often differ only at the end."""
     if value is None:
         return None
-    whole = as_text(value)
+    whole = text.whole(value)
     if len(whole) > length:
         tail = length // 3
         whole = f"{whole[: length - tail]}\n… {len(whole) - length:,} more characters …\n{whole[-tail:]}"
-    return text.printable(whole.replace("\r\n", "\n"))
+    return text.printable(whole)
 
 
 def _texts(call: Call) -> Iterable[Any]:
-    yield from filter(
-        None, (call.prompt, call.original and call.original.reasoning, call.answer, call.detail, call.patch)
-    )
+    reasoning = call.original and call.original.reasoning
+    yield from filter(None, (call.prompt, reasoning, call.answer, call.detail, call.patch))
     entries, unplaced = conversation(call)
     yield from unplaced
     for entry in entries:
         used = (part for use in entry.tools for part in (use.arguments, use.result, use.error))
         yield from filter(None, (entry.reasoning, entry.said, entry.sequel, *used))
-
-
-def _messages(state: RunState, calls: Iterable[Call]) -> dict[str, events.Message]:
-    """Gives the messages in these calls' histories, each once."""
-    found: dict[str, events.Message] = {}
-    for call in calls:
-        last = call.queued.history
-        while last and last not in found and (message := state.messages.get(last)):
-            found[last], last = message, message.after
-    return found
 
 
 def _files(calls: Sequence[Call], messages: Iterable[events.Message]) -> list[File]:
@@ -184,7 +169,7 @@ def _about(file: File) -> str:
     if file.url:
         return "fetched by the provider"
     extent = "{:,} \xd7 {:,}".format(*file.pixels) if file.pixels else counted(file.pages, "page") if file.pages else ""
-    return " · ".join(filter(None, (text.line(file.media_type.rpartition("/")[2].upper()), extent, size(file.size))))
+    return text.dotted(text.line(file.media_type.rpartition("/")[2].upper()), extent, size(file.size))
 
 
 def _fitting(lengths: list[int], room: int) -> int:
@@ -220,7 +205,7 @@ def _entry(entry: Entry, length: int) -> dict[str, Any]:
     kept = entry.kept and f"kept from run {text.line(entry.kept)}"
     found = {
         "title": entry.title,
-        "notes": " · ".join(filter(None, (entry.figures, f"{entry.times:,} times" * (entry.times > 1), kept))),
+        "notes": text.dotted(entry.figures, f"{entry.times:,} times" if entry.times > 1 else "", kept),
         "kept": bool(kept),
         **{name: clipped(getattr(entry, name), length) for name in ("reasoning", "said", "sequel")},
         "tools": [_tool_use(use, length) for use in entry.tools],
@@ -244,6 +229,5 @@ def _usage(usage: Usage | None) -> list[str]:
     """Formats the input, cached and output tokens, and the cost."""
     if usage is None or (usage.tokens is None and usage.cost is None):
         return []
-    cached = None if usage.input_tokens is None else usage.cache_read_tokens
     cost = text.NOT_RECORDED if usage.cost is None else text.dollars(usage.cost)
-    return [text.count(usage.input_tokens), text.count(cached), text.count(usage.output_tokens), cost]
+    return [text.count(usage.input_tokens), text.count(usage.cached_tokens), text.count(usage.output_tokens), cost]

@@ -11,7 +11,7 @@ from workflow_magics.records.events import Carried
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import templating, text
-from workflow_magics.views.run import budget, spend_chart, timeline
+from workflow_magics.views.run import budget, spend_chart, summary, timeline
 
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
 _BY_INTEREST = ("Status", "Cost", "Time", "Fresh", "Failed", "Skipped", "Peak", "Tokens")  # for narrow pages
@@ -71,8 +71,7 @@ def plain(recorded: RunState, predictions: Sequence[Prediction]) -> str:
 
 
 def line(prediction: Prediction) -> str:
-    shown = figures(prediction)
-    basis = " (DRY RUN)" if prediction.recorded.start.dry_run else " (SIMULATED)" * prediction.recorded.simulated
+    shown, basis = figures(prediction), summary.basis(prediction.recorded)
     return f"{change(prediction)}{basis}: {shown['Status']}, {shown['Fresh']} fresh, {shown['Cost']}, {shown['Time']}"
 
 

@@ -1,7 +1,6 @@
 """What the running children are doing: the tools that they call, and the text that they are writing."""
 
 import itertools
-import json
 from typing import Any
 
 from workflow_magics.records.call import Call, Span
@@ -42,18 +41,18 @@ def tools(call: Call) -> list[tuple[str, str, str]]:
 
 
 def _written(name: str, arguments: Any) -> str:
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+    written = text.whole(arguments or {})
     return text.line(f"{name}({written.strip().removeprefix('{').removesuffix('}')})", 100)
 
 
 def tail(written: str, *, alone: bool) -> str:
     """Gives the end of a streamed reply. A child that is `alone` has the room for more of it."""
     room = _TEXT_ALONE if alone else _TEXT_AMONG_OTHERS
-    end = text.printable(written[-room:].replace("\r\n", "\n").strip())
-    return "…" * (len(written) > room) + (end if alone else " ".join(end.split()))
+    end = text.printable(written[-room:].strip())
+    return ("…" if len(written) > room else "") + (end if alone else " ".join(end.split()))
 
 
 def latest_words(state: RunState) -> str:
     """Gives the end of the oldest streamed reply, for a view that has only a line."""
     written = next(iter(state.streams.values()), "")
-    return "…" * (len(written) > _TEXT_IN_A_LINE) + text.line(written[-_TEXT_IN_A_LINE:])
+    return ("…" if len(written) > _TEXT_IN_A_LINE else "") + text.line(written[-_TEXT_IN_A_LINE:])

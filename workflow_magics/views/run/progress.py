@@ -6,7 +6,7 @@ from decimal import Decimal
 from workflow_magics.analysis.projection import Projection, project, row_of
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import RunState
-from workflow_magics.spelling import counted, snake_case
+from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.run import budget
 
@@ -26,7 +26,7 @@ class Progress:
     @property
     def line(self) -> str:
         bar = ("█" * int(self.share * _BAR_CHARACTERS)).ljust(_BAR_CHARACTERS, "░")
-        return " · ".join(filter(None, [f"{int(100 * self.share)}% {bar} {self.done}", self.outlook]))
+        return text.dotted(f"{int(100 * self.share)}% {bar} {self.done}", self.outlook)
 
 
 def progress(state: RunState, now: float) -> Progress | None:
@@ -37,7 +37,7 @@ def progress(state: RunState, now: float) -> Progress | None:
     done, calls = len(state.calls) - len(state.work.stage_of), len(state.calls) + rest.unmade
     if calls < 2:
         return None
-    guessed = "about " * bool(rest.unmade and not row_of(state, calls))
+    guessed = "about " if rest.unmade and not row_of(state, calls) else ""
     counts = f"{done:,} of {guessed}{counted(calls, 'call')}"
     if state.start.dry_run:
         return Progress(calls, done / calls, counts, "", "")
@@ -60,11 +60,10 @@ def _outlook(state: RunState, rest: Projection) -> str:
 def _warning(state: RunState, rest: Projection, calls: int) -> str:
     if not (stop := rest.stop):
         return ""
-    flag = "--" + snake_case(stop.axis).replace("_", "-")
     cap = budget.applied(stop.axis, float(state.start.budget[stop.axis]))
     row = row_of(state, stop.call)
     where = f"row {row[0]:,} of {row[1]:,}" if row else f"call {stop.call:,} of {calls:,}"
-    said = f"At this rate, {flag} {cap} will stop the run near {where}."
+    said = f"At this rate, {text.flag(stop.axis)} {cap} will stop the run near {where}."
     if stop.axis in SPEND_AXES:
         spent = state.spending.meters[stop.axis].spent
         usd, tokens = spent + Decimal(rest.usd or 0), float(spent) + (rest.tokens or 0)

@@ -12,9 +12,8 @@ def warnings(state: RunState) -> list[str]:
     found = []
     for model, names in mixed[:MAX_MODELS]:
         named = [f"{text.line(name, 60)} ({answers:,})" for name, answers in names.most_common(MAX_NAMES)]
-        more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
         found.append(
-            f"Warning: {text.line(model, 60)} replied under {len(names):,} names: {', '.join(named)}{more}. "
+            f"Warning: {text.line(model, 60)} replied under {len(names):,} names: {text.some(named, len(names))}. "
             "If another model was put behind that name, this run mixes their answers, and --fresh asks them all again."
         )
     if len(mixed) > MAX_MODELS:

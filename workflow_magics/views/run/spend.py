@@ -109,7 +109,7 @@ def since_the_stop(state: RunState, axis: str) -> str:
 
 
 def way_on(state: RunState, axis: str) -> str:
-    flag, start = "--max-usd" if axis == "maxUSD" else "--max-tokens", state.start
+    flag, start = text.flag(axis), state.start
     if start.account or start.recovers:
         covered = f"every run of the account {text.line(start.account, 40)}" if start.account else "the recovered run"
         then = "" if start.account else ", drop --recover"

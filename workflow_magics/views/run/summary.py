@@ -4,7 +4,7 @@ import itertools
 
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import Approval, RunState, Tally
-from workflow_magics.spelling import counted, snake_case
+from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.run import batches, questions, spend
 
@@ -29,6 +29,13 @@ def phases(state: RunState, most: int = MAX_PHASES) -> list[tuple[str, Tally]]:
 
 def models(state: RunState) -> str:
     return text.line(", ".join(state.models), 80)
+
+
+def basis(state: RunState) -> str:
+    """Says in brackets why a run's figures are not a bill, if they are not."""
+    if state.start.dry_run:
+        return " (DRY RUN)"
+    return " (SIMULATED)" if state.simulated else ""
 
 
 def headline(state: RunState) -> str:
@@ -94,10 +101,9 @@ def _reason(state: RunState) -> str:
             return text.block(stop.reason or stop.message, 1200)
         cap = int(state.start.budget[stop.axis])
         allowed = text.limit(cap) if stop.axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
-        flag = "--" + snake_case(stop.axis).replace("_", "-")
         return (
             f"The run was {stop.message}, which allows {allowed}{f': {stop.reason}' if stop.reason else ''}. "
-            f"If you intend this scale, raise {flag} and run it again.{kept}"
+            f"If you intend this scale, raise {text.flag(stop.axis)} and run it again.{kept}"
         )
     if state.status == "interrupted":
         return f"Its process ended before the run did. Run it again to finish.{kept}"
@@ -156,7 +162,7 @@ def notes(state: RunState) -> list[str]:
         found.append(f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge.")
     if state.workers:
         busiest = [f"{text.line(name, 60)} ({tasks:,})" for name, tasks in state.workers.most_common(MAX_NAMED)]
-        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {_some(busiest, len(state.workers))}.")
+        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {text.some(busiest, len(state.workers))}.")
     if state.unchecked_tools:
         found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
     if state.tool_errors:
@@ -164,7 +170,9 @@ def notes(state: RunState) -> list[str]:
     if state.abandoned:
         found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
     if left := state.left_running.total():
-        named = _some([text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running))
+        named = text.some(
+            [text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running)
+        )
         found.append(f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread.")
     return found
 
@@ -205,7 +213,3 @@ def _stopped_subflows(state: RunState) -> list[str]:
     if rest := len(stopped) - len(found):
         found.append(f"{counted(rest, 'more subflow')} stopped too.")
     return found
-
-
-def _some(named: list[str], total: int) -> str:
-    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")
