@@ -19,17 +19,16 @@ def plain(losses: Losses, *, deleted: bool, most: int | None = MAX_ANSWERS) -> s
         cost = _cost([each.spend for each in paid])
         lines = [f"{counted(len(paid), 'paid answer')} ({cost}) {will} stop replaying:", _table(paid[:most])]
         if hidden := len(paid) - len(paid[:most]):
-            lines.append(f"  and {hidden:,} more." + " To list them, add --all." * (not deleted))
+            lines.append(f"  and {hidden:,} more." + ("" if deleted else " To list them, add --all."))
     if losses.collected:
         answers = counted(losses.collected, "paid answer")
         lines.append(f"{answers} that a batch brought, and no run has used yet, {will} have to be bought again.")
     if losses.unfinished:
-        usage = [turn.usage for turns in losses.unfinished for turn in turns]
+        usage = [turn.usage for kept in losses.unfinished for turn in kept]
         children = counted(len(losses.unfinished), "unfinished child", "unfinished children")
         cost = _cost([Original(run="", seconds=0, usage=usage).spend])
-        lines.append(
-            f"{counted(len(usage), 'paid turn')} ({cost}), kept for {children}, {will} have to be bought again."
-        )
+        turns = counted(len(usage), "paid turn")
+        lines.append(f"{turns} ({cost}), kept for {children}, {will} have to be bought again.")
     if simulated := len(losses.answers) - len(paid):
         lines.append(f"{counted(simulated, 'SIMULATED answer')} {will} stop replaying.")
     if losses.reverted:

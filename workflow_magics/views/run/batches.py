@@ -1,5 +1,7 @@
 """A run's batches in words: where they stand, and whether the notebook may be closed."""
 
+from collections.abc import Iterator
+
 from workflow_magics.records.events import BatchUpdate
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
@@ -16,18 +18,18 @@ def unfinished(state: RunState) -> list[BatchUpdate]:
     return [each for each in state.vendor_batches.values() if each.stage not in ("ended", "dropped")]
 
 
-def live(state: RunState) -> list[str]:
+def live(state: RunState) -> Iterator[str]:
     """Says what each batch that the run waits for is doing."""
     pending = unfinished(state)
-    found = [_standing(state, each) for each in pending[:_MOST_NAMED]]
-    if rest := len(pending) - len(found):
-        found.append(f"and {counted(rest, 'more batch', 'more batches')}.")
+    for batch in pending[:_MOST_NAMED]:
+        yield _standing(state, batch)
+    if rest := pending[_MOST_NAMED:]:
+        yield f"and {counted(len(rest), 'more batch', 'more batches')}."
     latest = next(reversed(state.vendor_batches.values()), None)
     if latest and latest.stage == "dropped" and latest.note:
-        found.append(f"The vendor did not take the batch ({text.line(latest.note, 200)}). It will be sent again.")
+        yield f"The vendor did not take the batch ({text.line(latest.note, 200)}). It will be sent again."
     if is_safe_to_close(state):
-        found.append(SAFE_TO_CLOSE)
-    return found
+        yield SAFE_TO_CLOSE
 
 
 def is_safe_to_close(state: RunState) -> bool:
@@ -47,16 +49,16 @@ def left_behind(state: RunState) -> str:
     )
 
 
-def notes(state: RunState) -> list[str]:
+def notes(state: RunState) -> Iterator[str]:
     if state.status == "running":
-        return []
-    found = [left] if state.status == "completed" and (left := left_behind(state)) else []  # or else `why` has it
+        return
+    if state.status == "completed" and (left := left_behind(state)):  # or else `why` has it
+        yield left
     if ended := [each for each in state.vendor_batches.values() if each.stage == "ended"]:
         joined = sum(each.run != state.start.id for each in ended)
         earlier = f", of which earlier runs had submitted {joined:,}" if joined else ""
         results = counted(state.batch_results, "result")
-        found.append(f"{results} came at batch prices from {counted(len(ended), 'batch', 'batches')}{earlier}.")
-    return found
+        yield f"{results} came at batch prices from {counted(len(ended), 'batch', 'batches')}{earlier}."
 
 
 def _standing(state: RunState, batch: BatchUpdate) -> str:

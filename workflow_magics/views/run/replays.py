@@ -1,5 +1,7 @@
 """Warnings that a run's answers may not all be what its models and functions would give now."""
 
+from collections.abc import Iterator
+
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
@@ -7,20 +9,18 @@ from workflow_magics.views import text
 MAX_MODELS = MAX_NAMES = 3
 
 
-def warnings(state: RunState) -> list[str]:
+def warnings(state: RunState) -> Iterator[str]:
     mixed = [(model, names) for (model, _), names in state.answered_by.items() if len(names) > 1]
-    found = []
     for model, names in mixed[:MAX_MODELS]:
         named = [f"{text.line(name, 60)} ({answers:,})" for name, answers in names.most_common(MAX_NAMES)]
-        found.append(
+        yield (
             f"Warning: {text.line(model, 60)} replied under {len(names):,} names: {text.some(named, len(names))}. "
             "If another model was put behind that name, this run mixes their answers, and --fresh asks them all again."
         )
     if len(mixed) > MAX_MODELS:
-        found.append(f"{counted(len(mixed) - MAX_MODELS, 'more model')} replied under several names too.")
+        yield f"{counted(len(mixed) - MAX_MODELS, 'more model')} replied under several names too."
     if state.edited_replays:
-        found.append(
+        yield (
             f"Warning: {counted(state.edited_replays, 'replayed result')} came from before the data of a model "
             "function, a tool or a step was edited in place. Use --fresh to get them from the data as it is now."
         )
-    return found

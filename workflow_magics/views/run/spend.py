@@ -1,6 +1,7 @@
 """Money and tokens in words: what was spent and saved, and how the run stands against its caps."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
@@ -38,12 +39,12 @@ def amount(axis: str, figure: Decimal) -> str:
 
 
 def with_unit(axis: str, figure: Decimal) -> str:
-    return amount(axis, figure) + " tokens" * (axis == "maxTokens")
+    return amount(axis, figure) + (" tokens" if axis == "maxTokens" else "")
 
 
 def used(meter: Meter) -> str:
     """Formats what was reported against a cap. What is only held against it is a guess, and is said apart."""
-    return "at least " * bool(meter.held) + amount(meter.axis, meter.carried + meter.measured)
+    return ("at least " if meter.held else "") + amount(meter.axis, meter.carried + meter.measured)
 
 
 def rows(state: RunState) -> list[SpendRow]:
@@ -136,70 +137,63 @@ def narrowing(state: RunState, axis: str) -> str:
     return f"{fitted}. A higher cap runs wider"
 
 
-def notes(state: RunState) -> list[str]:
+def notes(state: RunState) -> Iterator[str]:
     spending, start = state.spending, state.start
-    found = replays.warnings(state)
-    found += [note for meter in spending.meters.values() for note in _meter_notes(state, meter)]
+    yield from replays.warnings(state)
+    for meter in spending.meters.values():
+        yield from _meter_notes(state, meter)
     if spending.overruns:
-        found.append(
+        yield (
             f"{counted(spending.overruns, 'request')} used more than was reserved, "
             f"so --admission {start.admission} could not promise its bound."
         )
     if state.end and spending.narrowing_axis and spending.narrowed_seconds > _WORTH_A_NOTE * state.t:
         waited = text.duration(spending.narrowed_seconds)
-        found.append(f"For {waited}, calls waited beside free slots: {narrowing(state, spending.narrowing_axis)}.")
+        yield f"For {waited}, calls waited beside free slots: {narrowing(state, spending.narrowing_axis)}."
     if state.end and state.held_back_seconds > _WORTH_A_NOTE * state.t:
-        found.append(f"For {text.duration(state.held_back_seconds)}, younger children waited {FOR_THE_OLDER}.")
+        yield f"For {text.duration(state.held_back_seconds)}, younger children waited {FOR_THE_OLDER}."
     if state.cached_tokens and "maxTokens" in spending.meters:
-        found.append(f"maxTokens leaves out {state.cached_tokens:,} tokens that the provider's cache read or wrote.")
-    return found + batches.notes(state) + _prompt_cache(state) + _not_paid_twice(state) + _sent_again(state)
+        yield f"maxTokens leaves out {state.cached_tokens:,} tokens that the provider's cache read or wrote."
+    yield from batches.notes(state)
+    yield from _savings(state)
+    yield from _sent_again(state)
 
 
-def _prompt_cache(state: RunState) -> list[str]:
+def _savings(state: RunState) -> Iterator[str]:
     if (saving := state.cache_saving) > 0:
-        return [f"The prompt cache saved {text.dollars(saving)}, against the price of sending all input anew."]
-    advice = " For this job, --prompt-cache off may be cheaper." * (state.start.prompt_cache == "auto")
-    return [f"The prompt cache cost {text.dollars(-saving)} more than it saved.{advice}"] if saving else []
-
-
-def _not_paid_twice(state: RunState) -> list[str]:
-    found = [
-        f"{counted(answers, 'answer')} came from {run}, which was live at the same time and was buying the same."
-        for run, answers in state.shared.most_common(_MOST_RUNS)
-    ]
+        yield f"The prompt cache saved {text.dollars(saving)}, against the price of sending all input anew."
+    elif saving:
+        advice = " For this job, --prompt-cache off may be cheaper." if state.start.prompt_cache == "auto" else ""
+        yield f"The prompt cache cost {text.dollars(-saving)} more than it saved.{advice}"
+    for run, answers in state.shared.most_common(_MOST_RUNS):
+        yield f"{counted(answers, 'answer')} came from {run}, which was live at the same time and was buying the same."
     if state.resumed_turns:
-        found.append(f"Children went on from {counted(state.resumed_turns, 'turn')} that an earlier run had paid for.")
-    return found
+        yield f"Children went on from {counted(state.resumed_turns, 'turn')} that an earlier run had paid for."
 
 
-def _sent_again(state: RunState) -> list[str]:
-    found, cut_off = [], state.cut_off
-    if cut_off.requests:
+def _sent_again(state: RunState) -> Iterator[str]:
+    if (cut_off := state.cut_off).requests:
         paid = f"{text.tokens(cut_off)} tokens" if cut_off.cost is None else text.cost(cut_off)
         replies = counted(cut_off.requests, "reply", "replies")
-        found.append(
-            f"The fitted output limit cut off {replies}, which took {paid}. Each was asked again with more room."
-        )
+        yield f"The fitted output limit cut off {replies}, which took {paid}. Each was asked again with more room."
     if state.outages:
         resent = counted(state.resends["outage"], "request")
-        found.append(f"The run waited through {counted(state.outages, 'outage')}, in which {resent} went unanswered.")
+        yield f"The run waited through {counted(state.outages, 'outage')}, in which {resent} went unanswered."
     if retries := state.resends["retry"]:
-        found.append(f"{counted(retries, 'failed request')} had to be sent again, as --retries allows.")
-    return found
+        yield f"{counted(retries, 'failed request')} had to be sent again, as --retries allows."
 
 
-def _meter_notes(state: RunState, meter: Meter) -> list[str]:
-    axis, start, found = meter.axis, state.start, []
+def _meter_notes(state: RunState, meter: Meter) -> Iterator[str]:
+    axis, start = meter.axis, state.start
     if meter.carried and start.carried:
         runs = counted(start.carried.runs, "earlier run")
-        found.append(f"{axis} includes {with_unit(axis, meter.carried)} carried over from {runs}.")
+        yield f"{axis} includes {with_unit(axis, meter.carried)} carried over from {runs}."
     if meter.held:
-        found.append(
+        yield (
             f"Up to {with_unit(axis, meter.held)} more may be billed for requests that ended without reporting "
             f"usage. That is held against {axis}."
         )
     if meter.measured and (over := meter.carried + meter.measured - meter.cap) > 0:
         allowed = _OVERSHOOT.get(start.admission or "")
         policy = f" --admission {start.admission} {allowed}; hard allows none." if allowed else ""
-        found.append(f"Overshoot: {with_unit(axis, over)} past {axis}.{policy}")
-    return found
+        yield f"Overshoot: {with_unit(axis, over)} past {axis}.{policy}"

@@ -1,6 +1,7 @@
 """What the views say about a run, worked out once for all of them. Its size does not grow with the run."""
 
 import itertools
+from collections.abc import Iterator
 
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.records.state import Approval, RunState, Tally
@@ -147,34 +148,35 @@ def branch_tracebacks(state: RunState) -> list[str]:
 
 def other_tracebacks(state: RunState) -> str:
     different = len({error.traceback for error in state.branch_errors})
-    return f" ({MAX_TRACEBACKS} of {different:,} different tracebacks)" * (different > MAX_TRACEBACKS)
+    return f" ({MAX_TRACEBACKS} of {different:,} different tracebacks)" if different > MAX_TRACEBACKS else ""
 
 
-def notes(state: RunState) -> list[str]:
-    found = spend.notes(state) + _stopped_subflows(state) + _fallbacks(state)
+def notes(state: RunState) -> Iterator[str]:
+    yield from spend.notes(state)
+    yield from _stopped_subflows(state)
+    yield from _fallbacks(state)
     if state.mixed:
-        found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
+        yield "This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both."
     if reasons := state.fresh_reasons.most_common():
-        found.append(f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
+        yield f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}."
     if state.steps:
-        found.append(f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed.")
+        yield f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed."
     if state.throttles:
-        found.append(f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge.")
+        yield f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge."
     if state.workers:
         busiest = [f"{text.line(name, 60)} ({tasks:,})" for name, tasks in state.workers.most_common(MAX_NAMED)]
-        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {text.some(busiest, len(state.workers))}.")
+        yield f"Ran on {counted(len(state.workers), 'worker')}: {text.some(busiest, len(state.workers))}."
     if state.unchecked_tools:
-        found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
+        yield f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again."
     if state.tool_errors:
-        found.append(f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each.")
+        yield f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each."
     if state.abandoned:
-        found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
+        yield f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned."
     if left := state.left_running.total():
         named = text.some(
             [text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running)
         )
-        found.append(f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread.")
-    return found
+        yield f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread."
 
 
 def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
@@ -193,23 +195,18 @@ def _verdict(state: RunState, approval: Approval) -> str:
     return "declined" if approval.answer.operator else "declined, with no operator to ask"
 
 
-def _fallbacks(state: RunState) -> list[str]:
-    found = [
-        f"{counted(calls, 'call')} fell back from {text.line(failed, 60)} to {text.line(asked, 60)}, "
-        f"the first after: {text.line(state.fallback_reasons[failed], 120)}"
-        for (failed, asked), calls in state.fallbacks.most_common(MAX_NAMED)
-    ]
-    more = len(state.fallbacks) - len(found)
-    return found + [f"Calls fell back between {counted(more, 'more pair')} of models."] * bool(more)
+def _fallbacks(state: RunState) -> Iterator[str]:
+    for (failed, asked), calls in state.fallbacks.most_common(MAX_NAMED):
+        models, reason = f"{text.line(failed, 60)} to {text.line(asked, 60)}", state.fallback_reasons[failed]
+        yield f"{counted(calls, 'call')} fell back from {models}, the first after: {text.line(reason, 120)}"
+    if (more := len(state.fallbacks) - MAX_NAMED) > 0:
+        yield f"Calls fell back between {counted(more, 'more pair')} of models."
 
 
-def _stopped_subflows(state: RunState) -> list[str]:
-    stopped = state.stopped_subflows
-    found = [
-        f"Subflow {text.line(each.start.title, 40)} was {stop.message}{f': {stop.reason}' if stop.reason else ''}."
-        for each in stopped[:MAX_NAMED]
-        if (stop := each.stop)
-    ]
-    if rest := len(stopped) - len(found):
-        found.append(f"{counted(rest, 'more subflow')} stopped too.")
-    return found
+def _stopped_subflows(state: RunState) -> Iterator[str]:
+    for each in state.stopped_subflows[:MAX_NAMED]:
+        if stop := each.stop:
+            reason = f": {stop.reason}" if stop.reason else ""
+            yield f"Subflow {text.line(each.start.title, 40)} was {stop.message}{reason}."
+    if more := state.stopped_subflows[MAX_NAMED:]:
+        yield f"{counted(len(more), 'more subflow')} stopped too."

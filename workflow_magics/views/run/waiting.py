@@ -1,6 +1,7 @@
 """Why a live run's calls are not moving."""
 
 import itertools
+from collections.abc import Iterator
 
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
@@ -12,35 +13,29 @@ _MOST_SUBFLOWS = 3
 _MOST_RATES = 4
 
 
-def reasons(state: RunState, now: float) -> list[str]:
-    found = [
-        f"{text.line(provider, 60)} has been down for {text.duration(now - since)}: calls take turns to probe it, "
-        f"for up to {text.limit(state.start.patience_ms)}"
-        for provider, since in state.down_since.items()
-    ]
+def reasons(state: RunState, now: float) -> Iterator[str]:
+    for provider, since in state.down_since.items():
+        down, patience = text.duration(now - since), text.limit(state.start.patience_ms)
+        yield f"{text.line(provider, 60)} has been down for {down}: calls take turns to probe it, for up to {patience}"
     if state.sharing:
-        found.append(
-            f"{len(state.sharing):,} waiting for {next(iter(state.sharing.values()))}, which is buying the same"
-        )
-    found += [f"younger children wait {spend.FOR_THE_OLDER}"] if state.held_back else _queued(state)
+        yield f"{len(state.sharing):,} waiting for {next(iter(state.sharing.values()))}, which is buying the same"
+    yield from _queued(state)
     if held := state.held_by_groups - state.held_by_windows:
-        found.append(f"{held:,} held by their group's own concurrency")
+        yield f"{held:,} held by their group's own concurrency"
     if threads := state.overrunning.total():
         held_by = f"a function that is still running after its call ended, for up to {OVERRUN_SECONDS:.0f} s"
-        found.append(f"{counted(threads, 'slot')} held by {held_by}")
+        yield f"{counted(threads, 'slot')} held by {held_by}"
     if state.paused_until > now:
         who = text.line(state.paused_model, 60) if len(state.models) > 1 else "the provider"
-        found.append(f"{who} is throttling, and asked for {text.duration(state.paused_until - now)} more")
+        yield f"{who} is throttling, and asked for {text.duration(state.paused_until - now)} more"
     elif rates := _rates(state):
-        found.append(f"{len(state.running) - state.requests_in_flight:,} between requests: {rates}")
-    found += [
-        f"{text.line(provider, 60)} reports that its rate limit is nearly used: waiting {text.duration(until - now)}"
-        for provider, until in state.slowed_until.items()
-        if until > now
-    ]
+        yield f"{len(state.running) - state.requests_in_flight:,} between requests: {rates}"
+    for provider, until in state.slowed_until.items():
+        if until > now:
+            wait = text.duration(until - now)
+            yield f"{text.line(provider, 60)} reports that its rate limit is nearly used: waiting {wait}"
     if lent := len(state.lent_slots):
-        found.append(f"{lent:,} waiting without a slot, so that other models go on")
-    return found
+        yield f"{lent:,} waiting without a slot, so that other models go on"
 
 
 def _rates(state: RunState) -> str:
@@ -50,15 +45,17 @@ def _rates(state: RunState) -> str:
     named: dict[str, None] = {}
     for setup in (state.setups[span.call.queued.setup] for span in state.running.values() if not span.call.in_flight):
         limits, whose = (setup.limits, f"{text.line(setup.model, 60)}'s ") if setup.limits else (state.start, "--")
-        named |= {
-            f"{whose}{name} is {rate:,}": None for name, rate in (("rpm", limits.rpm), ("tpm", limits.tpm)) if rate
-        }
+        for name, rate in (("rpm", limits.rpm), ("tpm", limits.tpm)):
+            if rate:
+                named[f"{whose}{name} is {rate:,}"] = None
     return ", ".join(itertools.islice(named, _MOST_RATES))
 
 
 def _queued(state: RunState) -> list[str]:
     queued = state.total.statuses["queued"] + state.held_by_windows - len(state.sharing)
     width = int(state.start.budget["concurrency"])
+    if state.held_back:
+        return [f"younger children wait {spend.FOR_THE_OLDER}"]
     if not queued or not state.running:
         return []
     if state.slots_in_use >= width:
