@@ -1,7 +1,5 @@
 """A flow's phases as rows, with what each waits for and what it spent."""
 
-import graphlib
-import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,7 +11,7 @@ from workflow_magics.views import text
 MAX_ROWS = 16
 MAX_LANES = 5
 
-_KINDS = {"pending": "queued", "done": "completed"}
+_KINDS = {"pending": "queued", "done": "completed", "cut short": "blocked"}
 
 
 @dataclass(frozen=True)
@@ -62,16 +60,10 @@ def chart(state: RunState, most: int = MAX_ROWS) -> Chart:
 
 def _listed(flow: FlowState, depth: int = 0) -> Iterator[tuple[PhaseState, int]]:
     """Yields the phases as written, except that none comes before what it depends on."""
-    names = list(flow.phases)
-    numbers = {name: number for number, name in enumerate(names)}
-    order = graphlib.TopologicalSorter({name: phase.needs for name, phase in flow.phases.items()})
-    order.prepare()
-    ready: list[int] = []
-    while order.is_active():
-        for name in order.get_ready():
-            heapq.heappush(ready, numbers[name])
-        phase = flow.phases[names[heapq.heappop(ready)]]
-        order.done(phase.id)
+    left = dict(flow.phases)
+    while left:
+        phase = next(each for each in left.values() if left.keys().isdisjoint(each.needs))
+        del left[phase.id]
         yield phase, depth
         if phase.inner:
             yield from _listed(phase.inner, depth + 1)
@@ -99,9 +91,9 @@ def _row(phase: PhaseState, depth: int, tally: Tally) -> PhaseRow:
         title=text.line(phase.title, 120),
         name=text.line(phase.id if depth else phase.title, 60),
         depth=depth,
-        type=phase.type + f", run {len(phase.places)} times" * (len(phase.places) > 1),
+        type=f"{phase.type}, run {len(phase.places)} times" if len(phase.places) > 1 else phase.type,
         status=status,
-        kind="blocked" if status == "cut short" else _KINDS.get(status, status),
+        kind=_KINDS.get(status, status),
         after=text.line(", ".join(phase.needs), 120),
         note=text.line(phase.error or "", 300),
         warnings=[text.line(warning, 240) for warning in (end.warnings if end else ())],
