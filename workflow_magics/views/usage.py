@@ -4,7 +4,6 @@ import math
 import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from workflow_magics.budget.usage import Usage
@@ -25,52 +24,36 @@ _COLUMNS = {
 }
 
 
-@dataclass(slots=True)
-class _UsageRow:
-    calls: int = 0
-    failures: int = 0
-    is_real: bool = False
-    usages: list[Usage] = field(default_factory=list)
-    latencies: list[float] = field(default_factory=list)
-
-    def add(self, call: Call, state: RunState) -> None:
-        """Counts a call. The made-up figures of `sim` are kept only while the row has no real ones."""
-        self.calls += 1
-        self.failures += call.status == "failed"
-        if (is_real := not state.setups[call.queued.setup].simulated) != self.is_real:
-            if not is_real:
-                return
-            self.is_real, self.usages, self.latencies = True, [], []
-        if call.exchanges or call.replayed or call.resumed or call.fell_back_from:
-            self.usages.append(call.answer_usage)
-        if call.status == "completed" and (call.replayed or not state.start.dry_run):
-            self.latencies.append(call.seconds)
-
-    def figures(self) -> tuple[Any, ...]:
-        used, latencies = Usage.total(self.usages), sorted(self.latencies)
-        mean = round(math.fsum(latencies) / len(latencies), 6) if latencies else None
-        slow = latencies[math.ceil(0.95 * len(latencies)) - 1] if latencies else None
-        tokens = used.input_tokens, used.output_tokens, used.cached_tokens, used.tokens
-        return self.calls, self.failures, *tokens, used.cost, mean, slow
-
-
 def table(state: RunState, by: str | Sequence[str]) -> "pandas.DataFrame":
     """Makes a DataFrame with a row for each value of `by`, in order. Calls that have no such value share a row."""
     names = [by] if isinstance(by, str) else list(by) if isinstance(by, list | tuple) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise Refused(f'usage() takes by="model", "phase", a tag\'s name, or a list of them (got {reprlib.repr(by)}).')
-    rows: dict[tuple[Any, ...], _UsageRow] = defaultdict(_UsageRow)
+    rows: dict[tuple[Any, ...], list[Call]] = defaultdict(list)
     known = dict.fromkeys(_BUILT_IN)
     for call in (part for each in state.calls for part in (each.by_model if "model" in names else (each,))):
         values = {"model": call.model, "phase": call.phase} | call.tags
         known |= values
-        rows[tuple(map(values.get, names))].add(call, state)
+        rows[tuple(map(values.get, names))].append(call)
     if rows and (unknown := [name for name in names if name not in known]):
         hint = did_you_mean(unknown[0], known) or f" It can go by {', '.join(known)}."
         raise Refused(f"No call of this run has a tag {unknown[0]!r}.{hint}")
     keys = sorted(rows, key=lambda key: [(value is None, isinstance(value, str), value) for value in key])
-    figures = [rows[key].figures() for key in keys]
+    figures = [_figures(rows[key], state) for key in keys]
     columns = {name: ([row[at] for row in figures], kind) for at, (name, kind) in enumerate(_COLUMNS.items())}
     frame = frame_of("Run.usage()", columns)
     labels = frame_of("Run.usage()", {name: ([key[at] for key in keys], "object") for at, name in enumerate(names)})
     return frame.set_axis(labels.set_index(list(labels.columns)).index)
+
+
+def _figures(calls: list[Call], state: RunState) -> tuple[Any, ...]:
+    """Gives a row's figures. The made-up ones of `sim` count only if it has no real ones."""
+    measured = [call for call in calls if not state.setups[call.queued.setup].simulated] or calls
+    asked = [call for call in measured if call.exchanges or call.replayed or call.resumed or call.fell_back_from]
+    used = Usage.total([call.answer_usage for call in asked])
+    answered = [call for call in measured if call.status == "completed"]
+    latencies = sorted(call.seconds for call in answered if call.replayed or not state.start.dry_run)
+    mean = round(math.fsum(latencies) / len(latencies), 6) if latencies else None
+    slow = latencies[math.ceil(0.95 * len(latencies)) - 1] if latencies else None
+    tokens = used.input_tokens, used.output_tokens, used.cached_tokens, used.tokens
+    return len(calls), sum(call.status == "failed" for call in calls), *tokens, used.cost, mean, slow
