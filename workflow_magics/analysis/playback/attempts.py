@@ -12,7 +12,7 @@ from workflow_magics.records.call import Call, Exchange, Span
 # With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
 Ending = Literal["answer", "tools", "interim", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]
 
-_FREE = Bound(0, 0, Price(Decimal(0), Decimal(0)))
+FREE_BOUND = Bound(0, 0, Price(Decimal(0), Decimal(0)))
 _UPWARD = decimal.Context(prec=12, rounding=decimal.ROUND_UP)
 
 
@@ -96,7 +96,7 @@ def _was_waiting(attempt: Attempt) -> bool:
 
 def _turned_away(cause: str | None, detail: str | None, seconds: float) -> Reply:
     """Stands for a failure that cost nothing, since its provider refused it or was not asked."""
-    return Reply(_FREE, seconds, None, "failed", billed=False, cause=cause or "", detail=detail or "")
+    return Reply(FREE_BOUND, seconds, None, "failed", billed=False, cause=cause or "", detail=detail or "")
 
 
 def _go_on_until_the_last(attempt: Attempt, *, wanted_more: bool, ended: bool) -> None:

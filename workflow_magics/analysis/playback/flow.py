@@ -38,7 +38,8 @@ class Flow:
                 await self._ended[each].wait()
             if (await enter("A flow")).stopping:
                 return
-            if needs and (all if phase.get("join") == "any" else any)(each in self._undone for each in needs):
+            undone = [each in self._undone for each in needs]
+            if any(undone) and (all(undone) or phase.get("join") != "any"):
                 self._undone[name] = None
             else:
                 endings = self._fan.endings
@@ -56,5 +57,5 @@ class Flow:
             outcome = await self._play_block(block, began)
         if outcome.lost and not phase.get("optional"):
             self._undone[phase["id"]] = None
-        elif ending and ending.blocked and outcome.answers >= bool(block.steps):
+        elif ending and ending.blocked and (outcome.answers or not block.steps):
             (await enter("A flow")).run.block(phase["type"], ending.error)

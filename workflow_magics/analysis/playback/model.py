@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from workflow_magics.analysis.playback.attempts import Attempt, Reply, attempts, exact_bound
+from workflow_magics.analysis.playback.attempts import FREE_BOUND, Attempt, Reply, attempts, exact_bound
 from workflow_magics.answers.contracts import Contract, Mismatch
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.prices import cost_at
@@ -94,11 +94,11 @@ class Recording:
                 reply.bound, self.bounds_inferred = exact_bound(reply.usage), True
             if reply.ending == "answer":
                 model.answered.append(reply.usage or Usage())
-            if (size := reply.bound.input_tokens) is not None:
-                model.bounded = True
-                for key in (call.kind, call.model) if reply is attempt[0] else ():
-                    if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
-                        self._largest[key] = reply.bound
+            model.bounded |= reply.bound.input_tokens is not None
+        if attempt and (size := attempt[0].bound.input_tokens) is not None:
+            for key in (call.kind, call.model):
+                if size >= (self._largest.get(key, UNKNOWN).input_tokens or 0):
+                    self._largest[key] = attempt[0].bound
 
     def price_for(self, call: Call) -> Price | None:
         """Gives the price in question, which does not reach a `wf.Model`."""
@@ -139,8 +139,6 @@ class Playback(Provider):
 
 
 class _Conversation(Conversation):
-    __slots__ = ("_call", "_recording", "_replies")
-
     def __init__(self, recording: Recording, call: Call, attempt: Attempt) -> None:
         self._recording, self._call, self._replies = recording, call, attempt[::-1]
 
@@ -149,7 +147,7 @@ class _Conversation(Conversation):
         bound = self._replies[-1].bound if self._replies else recording.borrowed_bound(self._call)
         if bound is None:
             recording.beyond()
-            return Bound(0, 0, Price(Decimal(0), Decimal(0)))
+            return FREE_BOUND
         return replace(bound, price=price) if (price := recording.price_for(self._call)) else bound
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
@@ -162,7 +160,7 @@ class _Conversation(Conversation):
         usage, written = self._usage(reply, output_limit)
         clipped = written < 1
         seconds = reply.seconds * (1 if self._call.simulated else written)  # a real reply takes longer as it grows
-        await asyncio.sleep(seconds + _JITTER_SECONDS * (reply.ending == "unknown"))
+        await asyncio.sleep(seconds + _JITTER_SECONDS if reply.ending == "unknown" else seconds)
         match reply.ending:
             case "throttled":
                 raise Throttled(reply.detail, reply.pause)

@@ -3,8 +3,10 @@
 import asyncio
 import functools
 import heapq
+import itertools
 
 from workflow_magics.analysis.playback import model
+from workflow_magics.analysis.playback.flow import Flow
 from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome, Step, interval
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
 from workflow_magics.patterns.race import first_success
@@ -42,8 +44,7 @@ class Player:
         for step in block.steps.values():
             start, end = interval(step)
             is_task = isinstance(step, Block) and step.kind == "task"
-            if tasks:
-                clock = max(clock, await tasks.join(start, replayed_too=not is_task))
+            clock = max(clock, await tasks.join(start, replayed_too=not is_task))
             await _pause(start - clock)
             if isinstance(step, Block) and is_task:
                 tasks.add(step, asyncio.create_task(self.block(step, start)))
@@ -55,8 +56,7 @@ class Player:
                 if outcome.lost and within in _ENDED_BY_A_FAILURE and (within == "phase" or isinstance(step, Call)):
                     return Outcome(0, True)
             clock, previous = max(clock, start if is_task else end), step
-        if tasks:
-            clock = max(clock, await tasks.join(float("inf"), replayed_too=True))
+        clock = max(clock, await tasks.join(float("inf"), replayed_too=True))
         await _pause(block.end - clock)
         if block.cut_short and not call_context().gate.stop:
             self._recording.beyond()
@@ -123,30 +123,23 @@ class Player:
         if limit is None and "max_output_tokens" not in provider.traits.lacks:
             limit = output_limit(self._max_output_tokens, capped=bool(around.gate.capped_axes))
         prompt = Prompt(was.prompt, model.CONTRACT, tools=model.TOOLS, max_output_tokens=limit)
-        own_limits = own.get("timeoutMs"), own.get("turns"), own.get("toolCalls")
-        options = _options(own.get("attempts", 1), provider.resends, own.get("fallbacks", 0), *own_limits)
+        options = CallOptions(
+            attempts=own.get("attempts", 1),
+            retries=provider.resends,
+            fallback=[None] * own.get("fallbacks", 0),
+            timeout_ms=own.get("timeoutMs"),
+            max_turns=own.get("turns"),
+            max_tool_calls=own.get("toolCalls"),
+        )
         limits, _ = around.budget.overridden(options.own_limits)
         fitted = limit is not None and "ownOutputTokens" not in own and self._max_output_tokens is None
-        setup = current_branch("A what-if").run.state.setups[was.setup]
-        digests = Digests(was.request, was.request)
-        return CallSpec(
-            digests,
-            was.setup,
-            provider,
-            prompt,
-            options,
-            limits,
-            [],
-            around,
-            fitted,
-            bool(setup.tools) or setup.own_loop,
-        )
+        setup = self._recording.setups[was.setup]
+        digests, several_turns = Digests(was.request, was.request), bool(setup.tools) or setup.own_loop
+        return CallSpec(digests, was.setup, provider, prompt, options, limits, [], around, fitted, several_turns)
 
     async def _fan(self, fan: FanOut, within: str) -> Outcome:
         kind = fan.group.kind
         if fan.flow:
-            from workflow_magics.analysis.playback.flow import Flow
-
             return await Flow(fan, fan.flow, self.block).play()
         # A judge, and what a flow's phase fans out, begin even after a stop. Their calls are then skipped.
         parent = current_branch(kind) if kind in ("judge", "phase") or within == "phase" else await enter_group(kind)
@@ -159,8 +152,6 @@ class Player:
                 await enter("A flow")
             if (block := fan.branches.get(index)) is None:
                 return Outcome()
-            if call := _lone_call(block, began[index]) if kind in ("parallel", "map") else None:
-                return await self._call(call)
             return await self.block(block, began[index], kind)
 
         size, width = fan.group.size, None if fan.group.windowed else fan.group.concurrency
@@ -186,28 +177,25 @@ class Player:
         return Outcome(winner is not None, winner is None and fan.won is not None)
 
 
-class _Tasks(list[tuple[float, int, "asyncio.Task[Outcome]"]]):
+class _Tasks:
     """The tasks that the script made for itself. It is taken to have awaited those that ended before its next step.
 
     A task that replayed ended at once, which does not show that the next task waited for it.
     """
 
     def __init__(self) -> None:
+        self._fresh: list[tuple[float, int, asyncio.Task[Outcome]]] = []  # a heap, by recorded end
         self._replayed: list[tuple[float, int, asyncio.Task[Outcome]]] = []
-        self._made = 0
-
-    def __bool__(self) -> bool:
-        return self._made > 0
+        self._order = itertools.count()
 
     def add(self, block: Block, task: "asyncio.Task[Outcome]") -> None:
-        self._made += 1
-        heapq.heappush(self._replayed if block.replayed else self, (block.end, self._made, task))
+        heapq.heappush(self._replayed if block.replayed else self._fresh, (block.end, next(self._order), task))
 
     async def join(self, until: float, *, replayed_too: bool) -> float:
         """Awaits the tasks that had ended by `until` on record. Gives the recorded time at which the last one did."""
         over = []
-        for heap in (self, self._replayed) if replayed_too else (self,):
-            while len(heap) and heap[0][0] <= until:
+        for heap in (self._fresh, self._replayed) if replayed_too else (self._fresh,):
+            while heap and heap[0][0] <= until:
                 over.append(heapq.heappop(heap))
         if over:
             await asyncio.gather(*(task for _, _, task in over))
@@ -217,28 +205,6 @@ class _Tasks(list[tuple[float, int, "asyncio.Task[Outcome]"]]):
 async def _pause(seconds: float) -> None:
     if seconds >= _SHORTEST_PAUSE_SECONDS:
         await asyncio.sleep(seconds)
-
-
-@functools.lru_cache(maxsize=64)
-def _options(
-    attempts: int, retries: int, fallbacks: int, timeout_ms: int | None, turns: int | None, tool_calls: int | None
-) -> CallOptions:
-    return CallOptions(
-        attempts=attempts,
-        retries=retries,
-        fallback=[None] * fallbacks,
-        timeout_ms=timeout_ms,
-        max_turns=turns,
-        max_tool_calls=tool_calls,
-    )
-
-
-def _lone_call(block: Block, began: float) -> Call | None:
-    """Gives a branch's call, if that is all that it did. Most of a large run is such, and needs no `Player.block`."""
-    if len(block.steps) == 1 and not block.cut_short and isinstance(call := next(iter(block.steps.values())), Call):
-        start, end = interval(call)
-        return call if max(start - began, block.end - end) < _SHORTEST_PAUSE_SECONDS else None
-    return None
 
 
 def _is_needed(step: Step, previous: Step | None, outcome: Outcome) -> bool:
