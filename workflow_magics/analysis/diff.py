@@ -149,8 +149,10 @@ def _offered(schema: Any) -> Iterator[str]:
     if isinstance(schema, dict):
         listed = schema.get("enum") or schema.get("choice")
         yield from map(_as_json, listed if isinstance(listed, list) else ())
-    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _offered(part)
+        yield from _offered(list(schema.values()))
+    elif isinstance(schema, list):
+        for part in schema:
+            yield from _offered(part)
 
 
 def _choices(answer: Any, offered: set[str]) -> dict[str, str]:

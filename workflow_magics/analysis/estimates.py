@@ -42,10 +42,11 @@ def estimates(state: RunState) -> list[Estimate]:
 
 def total_cost(state: RunState) -> tuple[Decimal, Decimal] | None:
     """Gives the range of a dry run's whole cost, if that is known."""
-    if (cost := state.total.spend.cost) is None or (state.bases and not (found := estimates(state))):
+    found = estimates(state) if state.bases else []
+    if (cost := state.total.spend.cost) is None or (state.bases and not found):
         return None
     least = most = cost
-    for each in found if state.bases else ():
+    for each in found:
         low, high = each.range(own := each.spend.cost or Decimal(0))
         least, most = least + low - own, most + high - own
     return least, most

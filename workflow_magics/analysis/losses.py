@@ -56,8 +56,9 @@ def losses(store: Store, deleted: Collection[str]) -> Losses:
         steps[run_id in deleted].update(_sample(step, inherited) for step in state.steps)
         if run_id in deleted and (account := state.start.account):
             found.accounts[account] = found.accounts.get(account, NOTHING).plus(state.charged)
-        for turns in (kept,) if run_id in deleted else (kept, still_kept):
-            _note_kept(state, turns)
+        _note_kept(state, kept)
+        if run_id not in deleted:
+            _note_kept(state, still_kept)
         for sample, answer in _answers(run_id, state, inherited).items():
             if run_id not in deleted:
                 staying[sample] = max(answer.paid_by, staying.get(sample, ""))

@@ -57,8 +57,8 @@ def _lead(alike: Siblings, openings: set[str]) -> str:
     if len(opening) <= (_SHORT if says_little or one_of_several else few):
         return opening
     own = own_part(alike.template.opening, openings).lstrip() or opening
-    first = re.sub(r"\s+\S*\Z", "", own[:few]) * one_of_several
-    last = re.sub(r"\A\S*\s+", "", opening[-_SHORT * 2 // 3 :]) * says_little
+    first = re.sub(r"\s+\S*\Z", "", own[:few]) if one_of_several else ""
+    last = re.sub(r"\A\S*\s+", "", opening[-_SHORT * 2 // 3 :]) if says_little else ""
     return first + GAP + last
 
 

@@ -1,6 +1,7 @@
 """Makes an `Attachment` of whatever a user gives as a file."""
 
 import base64
+import contextlib
 import hashlib
 import io
 import mimetypes
@@ -91,9 +92,10 @@ def _of_path(given: Path) -> Attachment:
         if not path.exists() and name != name.strip():  # as it may come from a spreadsheet
             return _of_path(Path(name.strip()))
         found = path.stat()
+        if stat.S_ISDIR(found.st_mode):
+            raise Refused(f'{name} is a folder. List its files, as with sorted(Path(folder).glob("*.png")).')
         if not stat.S_ISREG(found.st_mode):
-            hint = ' List its files, as with sorted(Path(folder).glob("*.png")).' * stat.S_ISDIR(found.st_mode)
-            raise Refused(f"{name} is {'a folder' if hint else 'not a regular file'}.{hint}")
+            raise Refused(f"{name} is not a regular file.")
         _check_size(name, found.st_size)
         data = path.read_bytes()
     except FileNotFoundError:
@@ -106,11 +108,10 @@ def _of_path(given: Path) -> Attachment:
 def _where_instead(path: Path) -> str:
     if any(wildcard in str(path) for wildcard in "*?"):
         return " A pattern is not expanded: use sorted(Path().glob(pattern))."
-    try:
-        near = did_you_mean(path.name, [each.name for each in path.parent.iterdir()])
-    except OSError:
-        near = ""
-    return near or f" A relative path starts from {Path.cwd()}." * (not path.is_absolute())
+    with contextlib.suppress(OSError):
+        if near := did_you_mean(path.name, [each.name for each in path.parent.iterdir()]):
+            return near
+    return "" if path.is_absolute() else f" A relative path starts from {Path.cwd()}."
 
 
 def _of_data_uri(uri: str) -> Attachment:
@@ -165,7 +166,7 @@ def _of_image(given: Image.Image) -> Attachment:
         if is_opaque and not 0 < len(data) <= _LARGEST_PNG:
             data = _encoded(image, "JPEG", quality=95)
     except Exception as error:  # Pillow has no one error for a bad file, or a closed one
-        hint = " If its file is closed, pass the path, or call .load() first." * bool(name)
+        hint = " If its file is closed, pass the path, or call .load() first." if name else ""
         raise Refused(f"{name or 'a PIL image'} cannot be read: {error or type(error).__name__}.{hint}") from None
     return _of_bytes(data, name, pixels=digest(image.mode, image.size, hashlib.sha256(image.tobytes()).hexdigest()))
 

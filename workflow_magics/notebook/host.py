@@ -83,9 +83,8 @@ class ShellHost(Host):
             return Nobody(obstacle) if obstacle else operators.Buttons()
         if background:
             return Nobody("a background run has no use of the terminal")
-        return (
-            operators.TerminalPrompt() if sys.stdin.isatty() and sys.stdout.isatty() else Nobody("there is no terminal")
-        )
+        at_a_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        return operators.TerminalPrompt() if at_a_terminal else Nobody("there is no terminal")
 
     def store(self) -> Path | None:
         return self.defaults.get("store")

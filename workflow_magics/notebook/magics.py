@@ -104,12 +104,8 @@ class WorkflowMagics:
         # An interrupt asks for everything to stop, whatever the flags say.
         if (ending := ending_of(control.state, plan)) and (control.interrupted or not options.no_raise):
             raise ending from control.exception
-        if (
-            plan.cell
-            and plan.cell.magic in prompts.MAGICS
-            and not options.quiet
-            and len(run.value or "") > _LONG_ANSWER
-        ):
+        is_a_prompt = plan.cell and plan.cell.magic in prompts.MAGICS
+        if is_a_prompt and not options.quiet and len(run.value or "") > _LONG_ANSWER:
             print(text.printable(run.value))
         return plan.script.displayed
 

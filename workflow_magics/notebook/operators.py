@@ -111,11 +111,8 @@ class TerminalPrompt:
             reply = None
             while reply not in ("y", "yes", "n", "no", ""):
                 try:
-                    reply = (
-                        (await PromptSession[str]().prompt_async("Approve? [y/N] ", handle_sigint=False))
-                        .strip()
-                        .lower()
-                    )
+                    typed = await PromptSession[str]().prompt_async("Approve? [y/N] ", handle_sigint=False)
+                    reply = typed.strip().lower()
                 except EOFError:
                     return False
                 except KeyboardInterrupt:  # it arrived as a key, and must mean what it means elsewhere

@@ -30,7 +30,8 @@ def show(shown: Shown, prediction: Prediction, show_widget: Callable[[Any], None
     """Shows a what-if. It has sliders if there is somebody to use them, and so a `show_widget`."""
 
     def drawing(of: Prediction) -> dict[str, str]:
-        return {"text/html": what_if.html(of) + _HIDE_WHEN_SAVED * bool(show_widget), "text/plain": what_if.line(of)}
+        style = _HIDE_WHEN_SAVED if show_widget else ""
+        return {"text/html": what_if.html(of) + style, "text/plain": what_if.line(of)}
 
     handle = DisplayHandle()
     if show_widget:  # above the drawing, where they do not move as it changes

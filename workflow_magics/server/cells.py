@@ -29,7 +29,10 @@ def budget(cell: str, changes: Mapping[str, str]) -> dict[str, Any]:
         value = changes.get(name, typed).strip()
         problem = _problem(name, value) if value else ""
         if value != typed and not problem:
-            line.set(name, value) if value else line.remove(name)
+            if value:
+                line.set(name, value)
+            else:
+                line.remove(name)
         shown = {"flag": flags.flag(name), "shape": options.value_name(name)}
         fields.append(
             {"name": name, **shown, "help": Options.model_fields[name].description, "value": value, "problem": problem}

@@ -85,7 +85,7 @@ def _row(seen: Seen) -> dict[str, Any]:
         "ending": _status(seen),
         "started_at": entry.started_at and entry.started_at.isoformat(),
         "calls": "no calls" if (calls := runs.calls(entry)) == "none" else calls,
-        "spend": f"{'cost ' * (entry.cost is None)}{runs.cost(entry)}",
+        "spend": "cost not recorded" if entry.cost is None else runs.cost(entry),
         "badge": runs.basis(entry),
         "progress": seen.progress and asdict(seen.progress),
         "question": _question(seen),

@@ -31,7 +31,7 @@ def spend(entries: list[Entry], pruned: list[Entry], midnight: datetime) -> dict
         basis.append(f"In {counted(unsure, 'run')}, some cost is not recorded or not in yet.")
     if made_up:
         basis.append(f"The made-up cost of {counted(made_up, 'simulated or dry run')} is left out.")
-    figure = f"{'at least ' * bool(unsure)}{text.dollars(total)} today"
+    figure = f"{'at least ' if unsure else ''}{text.dollars(total)} today"
     return {
         "figure": figure if total or not unsure else f"today's spend {text.NOT_RECORDED}",
         "basis": " ".join(basis),

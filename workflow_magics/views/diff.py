@@ -48,7 +48,9 @@ def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
 def plain(diff: Diff, most: int | None = MAX_CHANGES) -> str:
     shown = _parts(diff, most)
     moves = [("", field, a, "->", b, calls) for field, a, b, calls in shown.moves]
-    figures = [("*" * (a != b), name, a, b) for name, a, b in sorted(shown.figures, key=lambda row: row[1] == row[2])]
+    figures = [
+        ("*" if a != b else "", name, a, b) for name, a, b in sorted(shown.figures, key=lambda row: row[1] == row[2])
+    ]
     blocks = [
         "\n".join(f"{side}  {run}" for side, run in shown.runs.items()),
         shown.headline,
@@ -122,7 +124,7 @@ def _move(move: Move) -> tuple[str, str, str, str]:
 def _edit_title(edit: Edit) -> str:
     if edit.example and edit.calls == 1:
         return f"The prompt changed for one call, {text.line(edit.example, 50)}"
-    example = ", as in this one" * bool(edit.example)
+    example = ", as in this one" if edit.example else ""
     return f"The {edit.part} changed for {counted(edit.calls, 'call')}{example}:"
 
 
@@ -141,7 +143,9 @@ def _shortened(whole: str, ends: int) -> str:
 def _bracketed(stretch: Stretch) -> str:
     """Marks a change as `git diff --word-diff` does."""
     a, b = stretch
-    return a if a == b else f"[-{a}-]" * bool(a) + f"{{+{b}+}}" * bool(b)
+    if a == b:
+        return a
+    return (f"[-{a}-]" if a else "") + (f"{{+{b}+}}" if b else "")
 
 
 def _plain_row(row: PairRow) -> str:

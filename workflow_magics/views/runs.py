@@ -61,7 +61,8 @@ def table(entries: list[Entry]) -> str:
 
 def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
-    return "\n".join([table(shown)] * bool(shown) + [_caption(entries, shown, store, notes)])
+    caption = _caption(entries, shown, store, notes)
+    return f"{table(shown)}\n{caption}" if shown else caption
 
 
 def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
@@ -78,9 +79,7 @@ def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
 
 def _caption(entries: list[Entry], shown: list[Entry], store: Path, notes: Sequence[str]) -> str:
     where = text.printable(store.name)  # a notebook is shared, and need not say where on the disk it was
-    if len(shown) < len(entries):
-        return " ".join(
-            [f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all.", *notes]
-        )
     count = f"{counted(len(entries), 'run')} in {where}." if entries else f"There is no run in {where} yet."
+    if len(shown) < len(entries):
+        count = f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all."
     return " ".join([count, *notes])

@@ -66,7 +66,9 @@ def summary(state: RunState) -> Summary:
         shown.notes += (f"{counted(calls, 'call')} {_BASES[basis]}." for basis, calls in state.bases.most_common())
     if len(found) > 1 and any(setup.contract for setup in state.setups.values()):
         shown.notes.append(_PATH)
-    shown.notes += [_PILOT] * any(each.most > 3 * each.least for each in found[:1]) + [_NOTHING_SPENT]
+    if found and found[0].most > 3 * found[0].least:
+        shown.notes.append(_PILOT)
+    shown.notes.append(_NOTHING_SPENT)
     return shown
 
 
@@ -83,7 +85,7 @@ def _caps(state: RunState, likely: tuple[Decimal, Decimal] | None) -> list[str]:
     said, carried = [], (state.start.carried or Carried()).charge
     for axis, cap in Budget.from_record(state.start.budget).caps.items():
         named = f"{axis} {spend.amount(axis, cap)}"
-        used = f", since {spend.amount(axis, carried.on(axis))} of it is already used" * bool(carried.on(axis))
+        used = f", since {spend.amount(axis, carried.on(axis))} of it is already used" if carried.on(axis) else ""
         if carried.plus(state.charged).on(axis) > cap:
             said.append(f"At that usage, {named} would block the real run{used}.")
         elif axis == "maxUSD" and likely and carried.usd + likely[1] > cap:
@@ -97,7 +99,7 @@ def _row(estimate: Estimate, sites: list[str]) -> EstimateRow:
     else:
         figure = f"{text.tokens(estimate.spend)} tokens"
         ends = [f"{end:,.0f}" for end in estimate.range(Decimal(estimate.spend.tokens or 0))]
-    guides = f" ({estimate.guides:,} on record)" * bool(estimate.guides)
+    guides = f" ({estimate.guides:,} on record)" if estimate.guides else ""
     rests_on = f"{counted(estimate.spend.requests, 'call')} {_BASES[estimate.basis]}{guides}"
     site = estimate.site
     own = own_part(site, sites)
@@ -106,4 +108,4 @@ def _row(estimate: Estimate, sites: list[str]) -> EstimateRow:
 
 
 def _likely(low: str, high: str) -> str:
-    return f" (likely {low} to {high})" * (low != high)
+    return f" (likely {low} to {high})" if low != high else ""

@@ -1,6 +1,6 @@
 """A what-if beside the run that it was played from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -16,8 +16,6 @@ from workflow_magics.views.run import budget, spend_chart, summary, timeline
 HEADINGS = ("Status", "Fresh", "Failed", "Skipped", "Peak", "Tokens", "Cost", "Time")
 _BY_INTEREST = ("Status", "Cost", "Time", "Fresh", "Failed", "Skipped", "Peak", "Tokens")  # for narrow pages
 _NOTICED_SECONDS = 0.2
-_RANGE = "A range allows each request a quarter less time or a third more"
-_LEARNT = ", and for what a second run would have learnt from this one"
 # The figures that have a range, each with how to measure it and how to write it.
 _RANGED: dict[str, tuple[Callable[[RunState], Any], Callable[[Any], str]]] = {
     "Fresh": (lambda played: played.total.fresh, text.count),
@@ -42,11 +40,11 @@ class Side:
 def html(prediction: Prediction) -> str:
     """Renders the recorded run beside the predicted one, on one scale of time and one of spend."""
     recorded, played = prediction.recorded, prediction.played
-    length, charts = max(recorded.t, played.t), spend_chart.side_by_side(recorded, played)
+    before, after = spend_chart.side_by_side(recorded, played)
 
     def side(title: str, terms: Terms, state: RunState, status: str | None, figures: dict[str, str]) -> Side:
-        drawn = timeline.timeline(state, length)
-        spread, own = ranges(prediction) if state is played else {}, charts[state is played]
+        drawn = timeline.timeline(state, max(recorded.t, played.t))
+        spread, own = (ranges(prediction), after) if state is played else ({}, before)
         return Side(title, _limits(terms), state, status or "queued", figures, spread, drawn, own)
 
     sides = [
@@ -87,7 +85,8 @@ def figures(prediction: Prediction) -> dict[str, str]:
     shown = _figures(prediction.played, f"blocked by {prediction.stopped_by}" if prediction.stopped_by else status)
     if prediction.at_least:
         for name in ("Fresh", "Peak", "Tokens", "Cost", "Time"):
-            shown[name] = "at least " * shown[name].lstrip("$")[0].isdigit() + shown[name]
+            if not shown[name].startswith(("at least", text.NOT_RECORDED)):
+                shown[name] = f"at least {shown[name]}"
     return shown if prediction.status else shown | {"Skipped": "unknown"}
 
 
@@ -102,48 +101,53 @@ def _with_ranges(prediction: Prediction) -> list[str]:
     return [f"{shown} ({spread[name]})" if name in spread else shown for name, shown in figures(prediction).items()]
 
 
-def notes(prediction: Prediction) -> list[str]:
-    recorded, end = prediction.recorded, prediction.played.end
-    terms, requests = prediction.terms, counted(afresh(recorded).requests, "recorded request")
-    ready = _getting_ready(recorded)
-    found = {
-        f"It rests on {requests}, and takes each reply as it was.": True,
-        f"The run waited {text.duration(ready)} for its model to be ready, which is not played again.": (
-            ready > max(_NOTICED_SECONDS, recorded.t / 10)
-        ),
-        _RANGE + _LEARNT * bool(terms.budget.caps) + ".": ranges(prediction),
-        f"A run of more than {MOST_CALLS:,} calls gets no range.": len(recorded.calls) > MOST_CALLS,
-        "With other timing it could go beyond the record.": any(each.at_least for each in prediction.trials),
-        _account_note(terms): terms.account and terms.budget.caps,
-        "This budget goes beyond what the run got to, so the figures are least ones.": prediction.at_least,
-        f"{counted(recorded.total.replayed, 'replayed call')} played as fresh, with the original usage and time.": (
-            recorded.total.replayed
-        ),
-        f"{counted(prediction.lost, 'answered call')} would fail. What the script would do then is not on record.": (
-            prediction.lost
-        ),
-        "The script made tasks of its own, whose order is inferred from their times.": prediction.has_tasks,
-        "This record has no worst cases, so each request reserves just what it used.": (
-            prediction.bounds_inferred and prediction.terms.budget.caps
-        ),
-        "It was a dry run, so its usage is an estimate and its calls took no time.": recorded.start.dry_run,
-    }
-    errors = [text.line(end.error, 300)] if end and end.error and prediction.status else []
-    return errors + [note for note, applies in found.items() if applies]
+def notes(prediction: Prediction) -> Iterator[str]:
+    recorded, terms, end = prediction.recorded, prediction.terms, prediction.played.end
+    if end and end.error and prediction.status:
+        yield text.line(end.error, 300)
+    yield f"It rests on {counted(afresh(recorded).requests, 'recorded request')}, and takes each reply as it was."
+    if (ready := _getting_ready(recorded)) > max(_NOTICED_SECONDS, recorded.t / 10):
+        yield f"The run waited {text.duration(ready)} for its model to be ready, which is not played again."
+    yield from _range_notes(prediction)
+    if terms.account and terms.budget.caps:
+        spent = terms.carried or Carried()
+        yield (
+            f"The caps also count the {text.dollars(spent.usd)} and {counted(spent.tokens, 'token')} that the account "
+            f"{text.line(terms.account)} has used by now. To leave that out, give the account as none."
+        )
+    yield from _record_notes(prediction)
+
+
+def _range_notes(prediction: Prediction) -> Iterator[str]:
+    if ranges(prediction):
+        learnt = ", and for what a second run would have learnt from this one" if prediction.terms.budget.caps else ""
+        yield f"A range allows each request a quarter less time or a third more{learnt}."
+    if len(prediction.recorded.calls) > MOST_CALLS:
+        yield f"A run of more than {MOST_CALLS:,} calls gets no range."
+    if any(each.at_least for each in prediction.trials):
+        yield "With other timing it could go beyond the record."
+
+
+def _record_notes(prediction: Prediction) -> Iterator[str]:
+    """Says where the record does not show what the run would have done."""
+    if prediction.at_least:
+        yield "This budget goes beyond what the run got to, so the figures are least ones."
+    if replayed := prediction.recorded.total.replayed:
+        yield f"{counted(replayed, 'replayed call')} played as fresh, with the original usage and time."
+    if lost := prediction.lost:
+        yield f"{counted(lost, 'answered call')} would fail. What the script would do then is not on record."
+    if prediction.has_tasks:
+        yield "The script made tasks of its own, whose order is inferred from their times."
+    if prediction.bounds_inferred and prediction.terms.budget.caps:
+        yield "This record has no worst cases, so each request reserves just what it used."
+    if prediction.recorded.start.dry_run:
+        yield "It was a dry run, so its usage is an estimate and its calls took no time."
 
 
 def _getting_ready(state: RunState) -> float:
     """Gives how long the first call waited, with no other ahead of it. That is mostly the import of an SDK."""
     first = next(state.calls.in_memory(), None)
     return first.spans[0].start - first.queued.t if first and first.spans else 0.0
-
-
-def _account_note(terms: Terms) -> str:
-    spent = terms.carried or Carried()
-    return (
-        f"The caps also count the {text.dollars(spent.usd)} and {counted(spent.tokens, 'token')} that the account "
-        f"{text.line(terms.account)} has used by now. To leave that out, give the account as none."
-    )
 
 
 def _recorded_figures(state: RunState) -> dict[str, str]:

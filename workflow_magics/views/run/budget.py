@@ -26,7 +26,7 @@ def axes(state: RunState, now: float) -> list[Axis]:
     longest = max([*ages, peaks.seconds or 0]) if state.spans else None
     live = state.status == "running"
     width = state.slots_in_use if live else peaks.concurrency
-    estimated = "estimated " * state.start.dry_run
+    estimated = "estimated " if state.start.dry_run else ""
     used: dict[str, tuple[float | None, str, str]] = {
         "concurrency": (width, text.count(width), "running now" if live else "peak concurrency"),
         "totalAgents": (state.total.fresh, text.count(state.total.fresh), "fresh children"),
@@ -61,9 +61,8 @@ def _spend_axis(state: RunState, axis: str, cap: Decimal) -> Axis:
     else:  # a dry run, which no cap stops
         spent = state.charged.on(axis)
         shown, measure = spend.amount(axis, spent), f"estimated {measure}"
-    return Axis(
-        axis, spend.amount(axis, cap), shown, measure, min(1.0, float(spent / cap)), axis in state.stopping_axes
-    )
+    share = min(1.0, float(spent / cap))
+    return Axis(axis, spend.amount(axis, cap), shown, measure, share, axis in state.stopping_axes)
 
 
 def limits(budget: Mapping[str, float]) -> str:

@@ -47,7 +47,9 @@ def side_by_side(*states: RunState) -> list[list[Chart]]:
         caps = [meter.cap if (meter := state.spending.meters.get(axis)) else None for state in states]
         curves = [(state.spending.curves.get(axis) or _uncapped(state, axis)).points for state in states]
         top = max(max((cap or 0) * _HEADROOM, points[-1].spent) for cap, points in zip(caps, curves, strict=True))
-        for own, state, cap, points in zip(drawn, states, caps, curves, strict=True) if top else ():
+        if not top:
+            continue
+        for own, state, cap, points in zip(drawn, states, caps, curves, strict=True):
             spent = spend.used(state.spending.meters[axis]) if cap else spend.amount(axis, points[-1].spent)
             own.append(chart(axis, cap, points, now, spent=spent, top=top))
     return drawn
@@ -55,10 +57,8 @@ def side_by_side(*states: RunState) -> list[list[Chart]]:
 
 def _uncapped(state: RunState, axis: str) -> Curve:
     curve, spent = Curve([Point(0, Decimal(0), Decimal(0))]), Decimal(0)
-    for exchange in sorted(
-        (each for call in state.calls for part in call.by_model for each in part.exchanges),
-        key=lambda each: each.end or 0,
-    ):
+    exchanges = (each for call in state.calls for part in call.by_model for each in part.exchanges)
+    for exchange in sorted(exchanges, key=lambda each: each.end or 0):
         spent += exchange.bill.measured.on(axis)
         curve.note(Point(exchange.end or 0, spent, Decimal(0)))
     return curve
@@ -72,13 +72,8 @@ def chart(
     stretches = []
     for point, following in itertools.pairwise([*points, last._replace(t=length)]):
         if point.spent or point.reserved:
-            stretches.append(
-                Stretch(
-                    percent(point.t, length),
-                    percent(following.t - point.t, length),
-                    percent(float(point.spent), float(top)),
-                    percent(float(min(point.reserved, top - point.spent)), float(top)),
-                )
-            )
-    cap_shown, reserved = spend.amount(axis, cap) if cap else None, spend.amount(axis, last.reserved)
-    return Chart(axis, stretches, percent(float(cap or 0), float(top)), cap_shown, spent, reserved)
+            across = percent(point.t, length), percent(following.t - point.t, length)
+            reserved = min(point.reserved, top - point.spent)
+            stretches.append(Stretch(*across, percent(point.spent, top), percent(reserved, top)))
+    cap_shown = spend.amount(axis, cap) if cap else None
+    return Chart(axis, stretches, percent(cap or 0, top), cap_shown, spent, spend.amount(axis, last.reserved))

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from decimal import Decimal
 
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
@@ -73,5 +74,5 @@ def _track(state: RunState, length: float, levels: list[int], current: int, full
     return Track(columns, peak)
 
 
-def percent(part: float, whole: float) -> float:
-    return round(100 * part / whole, 2)
+def percent(part: float | Decimal, whole: float | Decimal) -> float:
+    return round(100 * float(part) / float(whole), 2)
