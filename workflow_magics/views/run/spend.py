@@ -86,19 +86,18 @@ def samples(state: RunState, axis: str) -> list[Point]:
     return points[:: -math.ceil(len(points) / _SAMPLES)][::-1]
 
 
-def rules(state: RunState) -> list[str]:
+def rules(state: RunState) -> str:
     """Lists the settings that decide when a request is sent, as far as they apply."""
     start = state.start
-    capped = bool(state.spending.meters) or state.capped_subflows
-    return [
-        *([f"admission {start.admission}"] if capped else []),
-        *([f"output limit {state.output_limit:,} tokens"] if state.output_limit else []),
-        *(["in batches"] if start.batch else []),
-        *(["output limit fitted"] if state.fitted else []),
-        *([f"account {text.line(start.account, 40)}"] if start.account else []),
-        *([f"{counted(start.rpm, 'request')} a minute"] if start.rpm else []),
-        *([f"{counted(start.tpm, 'token')} a minute"] if start.tpm else []),
-    ]
+    return text.dotted(
+        f"admission {start.admission}" if state.spending.meters or state.capped_subflows else "",
+        f"output limit {state.output_limit:,} tokens" if state.output_limit else "",
+        "in batches" if start.batch else "",
+        "output limit fitted" if state.fitted else "",
+        f"account {text.line(start.account, 40)}" if start.account else "",
+        f"{counted(start.rpm, 'request')} a minute" if start.rpm else "",
+        f"{counted(start.tpm, 'token')} a minute" if start.tpm else "",
+    )
 
 
 def since_the_stop(state: RunState, axis: str) -> str:
