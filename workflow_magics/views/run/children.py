@@ -14,12 +14,12 @@ _TEXT_ALONE, _TEXT_AMONG_OTHERS, _TEXT_IN_A_LINE = 4000, 300, 40
 
 def at_work(state: RunState) -> list[Span]:
     """Gives the oldest running children that have something to show."""
-    spans = (
-        span
-        for number, span in state.running.items()
-        if number in state.streams or span.call.tool_uses or _asked_for(span.call)
-    )
+    spans = (span for number, span in state.running.items() if number in state.streams or _calls_tools(span.call))
     return list(itertools.islice(spans, MOST_CHILDREN))
+
+
+def _calls_tools(call: Call) -> bool:
+    return bool(call.tool_uses or _asked_for(call))
 
 
 def _asked_for(call: Call) -> list[dict[str, Any]]:

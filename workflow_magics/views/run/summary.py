@@ -173,9 +173,8 @@ def notes(state: RunState) -> Iterator[str]:
     if state.abandoned:
         yield f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned."
     if left := state.left_running.total():
-        named = text.some(
-            [text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running)
-        )
+        names = [text.line(name, 40) for name in state.left_running]
+        named = text.some(names[:MAX_NAMED], len(names))
         yield f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread."
 
 
