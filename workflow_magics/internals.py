@@ -60,7 +60,9 @@ def unsupported_file(content: Any, profile: Any) -> str | None:
 
 def signs_in_through_httpx(sdk_client: Any) -> bool:
     """Whether the HTTP client inside an SDK's adds to each request, as that of a subscription or a gateway does."""
-    return bool(sdk_client._client.auth or sdk_client._client.event_hooks["request"])
+    http = sdk_client._client
+    hooks = [hook for hook in http.event_hooks["request"] if type(hook).__name__ != "ConnectPoolTimeoutCap"]
+    return bool(http.auth or hooks)
 
 
 def inside_a_cell() -> bool:

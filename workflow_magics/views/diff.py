@@ -9,7 +9,6 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length, counted
 from workflow_magics.views import templating, text
-from workflow_magics.views.explorer import data
 from workflow_magics.views.run import budget, summary
 
 MAX_CHANGES = 30
@@ -43,13 +42,15 @@ class Parts:
 
 
 def html(diff: Diff, most: int | None = MAX_CHANGES) -> str:
-    return templating.templates().get_template("diff.html.j2").render(vars(_parts(diff, most)))
+    return templating.render("diff.html", **vars(_parts(diff, most)))
 
 
 def plain(diff: Diff, most: int | None = MAX_CHANGES) -> str:
     shown = _parts(diff, most)
     moves = [("", field, a, "->", b, calls) for field, a, b, calls in shown.moves]
-    figures = [("*" * (a != b), name, a, b) for name, a, b in sorted(shown.figures, key=lambda row: row[1] == row[2])]
+    figures = [
+        ("*" if a != b else "", name, a, b) for name, a, b in sorted(shown.figures, key=lambda row: row[1] == row[2])
+    ]
     blocks = [
         "\n".join(f"{side}  {run}" for side, run in shown.runs.items()),
         shown.headline,
@@ -84,23 +85,21 @@ def _parts(diff: Diff, most: int | None) -> Parts:
 
 
 def _run(state: RunState) -> str:
-    return f"{state.start.id} · {text.line(state.title, 40)} · {_models(state)}"
-
-
-def _models(state: RunState) -> str:
-    return summary.models(state) + (" (DRY RUN)" if state.start.dry_run else " (SIMULATED)" * state.simulated)
+    return f"{state.start.id} · {text.line(state.title, 40)} · {summary.models(state)}{summary.basis(state)}"
 
 
 def _figures(state: RunState) -> dict[str, str]:
-    total = summary.counts(state.total)
+    total = state.total
     return {
         "status": f"blocked by {state.stop.axis}" if state.stop and state.status == "blocked" else state.status,
-        "models": _models(state),
-        **{name: text.count(getattr(total, name)) for name in ("fresh", "replayed", "failed", "skipped", "cancelled")},
+        "models": summary.models(state) + summary.basis(state),
+        "fresh": text.count(total.fresh),
+        "replayed": text.count(total.replayed),
+        **{status: text.count(total.statuses[status]) for status in ("failed", "skipped", "cancelled")},
         "peak concurrency": text.count(state.peaks.concurrency),
         "wall clock": text.duration(state.t),
-        "tokens": total.tokens,
-        "cost": total.cost,
+        "tokens": text.tokens(total.spend),
+        "cost": text.cost(total.spend),
         "saved by replay": text.cost(state.saved),
         **{axis.name: axis.applied for axis in budget.axes(state, state.t)},
         "admission": state.start.admission or text.NOT_RECORDED,
@@ -125,7 +124,7 @@ def _move(move: Move) -> tuple[str, str, str, str]:
 def _edit_title(edit: Edit) -> str:
     if edit.example and edit.calls == 1:
         return f"The prompt changed for one call, {text.line(edit.example, 50)}"
-    example = ", as in this one" * bool(edit.example)
+    example = ", as in this one" if edit.example else ""
     return f"The {edit.part} changed for {counted(edit.calls, 'call')}{example}:"
 
 
@@ -138,14 +137,15 @@ def _in_context(edit: Edit) -> list[Stretch]:
 
 
 def _shortened(whole: str, ends: int) -> str:
-    kept = whole if len(whole) <= 3 * ends else f"{whole[:ends]} … {whole[-ends:]}"
-    return text.printable(kept.replace("\r\n", "\n"))
+    return text.printable(whole if len(whole) <= 3 * ends else f"{whole[:ends]} … {whole[-ends:]}")
 
 
 def _bracketed(stretch: Stretch) -> str:
     """Marks a change as `git diff --word-diff` does."""
     a, b = stretch
-    return a if a == b else f"[-{a}-]" * bool(a) + f"{{+{b}+}}" * bool(b)
+    if a == b:
+        return a
+    return (f"[-{a}-]" if a else "") + (f"{{+{b}+}}" if b else "")
 
 
 def _plain_row(row: PairRow) -> str:
@@ -170,13 +170,12 @@ def _row(pair: Pair) -> PairRow:
 
 def _outcome(call: Call) -> str:
     if call.status == "completed":
-        return data.as_text(call.answer)
+        return text.whole(call.answer)
     return f"[{': '.join(filter(None, (call.status, call.cause, call.detail)))}]"
 
 
 def _excerpt(whole: str, start: int) -> str:
     """Quotes an answer from just before its first difference, which may be far into a long one."""
     end = start + _EXCERPT
-    return (
-        "…" * bool(start) + text.printable(whole[start:end].replace("\r\n", "\n").rstrip()) + "…" * (len(whole) > end)
-    )
+    before, after = "…" if start else "", "…" if len(whole) > end else ""
+    return before + text.printable(whole[start:end].rstrip()) + after

@@ -1,15 +1,13 @@
 """A run as a card, a report, a line or plain text."""
 
-import functools
 import re
 from pathlib import Path
 from typing import Any
 
 from workflow_magics.records.state import RunState
-from workflow_magics.views import text
+from workflow_magics.views import templating, text
 from workflow_magics.views.predictions import dry_run
-from workflow_magics.views.run import batches, summary
-from workflow_magics.views.templating import templates
+from workflow_magics.views.run import batches, budget, children, progress, spend_chart, summary, timeline, waiting
 
 _NO_MATHS = r"<!--\begin{money}-->"
 _BLOCK = re.compile(r"^(?P<fence>`{3,})(?s:.*?)^(?P=fence)$|(?:^.+\n)+", re.MULTILINE)
@@ -29,11 +27,8 @@ def html(
 
     The link to the `report` is relative to the folder that the card is `seen_from`, which is its notebook's.
     """
-    from workflow_magics.views.run import children, progress, spend_chart, timeline, waiting
-
     folder = seen_from or Path.cwd()
     link = report.relative_to(folder).as_posix() if report and report.is_relative_to(folder) else None
-    at_work, others = children.at_work(state, now)
     return _fill(
         "run.html",
         state,
@@ -42,8 +37,7 @@ def html(
         charts=spend_chart.charts(state, now),
         waits=[*batches.live(state), *waiting.reasons(state, now)] if state.status == "running" else [],
         progress=None if stopping else progress.progress(state, now),
-        children=at_work,
-        other_children=others,
+        at_work=children.at_work(state),
         report=report,
         link=link,
         stopping=stopping,
@@ -63,32 +57,21 @@ def line(state: RunState, now: float) -> str:
         return f"{status} (DRY RUN): an estimated {summary.headline(state)}"
     if batches.is_safe_to_close(state):
         status = "waiting for a batch (safe to close)"
-    return f"{status}{' (SIMULATED)' * state.simulated}: {summary.headline(state)} in {text.duration(now)}"
+    return f"{status}{summary.basis(state)}: {summary.headline(state)} in {text.duration(now)}"
 
 
 def live_line(state: RunState, now: float) -> str:
     """Gives a live run's line for a terminal, which may cut it short, so its progress comes first."""
-    from workflow_magics.views.run import children, progress
-
-    parts = [line(state, now)]
-    if (ahead := progress.progress(state, now)) and summary.status(state) == "running":
-        closing = "in a batch, so it is safe to close" * batches.is_safe_to_close(state)
-        counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
-        parts = [closing, ahead.line, "SIMULATED" * state.simulated, *counts]
-    return " · ".join(filter(None, [*parts, children.latest_words(state)]))
+    ahead, words = progress.progress(state, now), children.latest_words(state)
+    if not ahead or summary.status(state) != "running":
+        return text.dotted(line(state, now), words)
+    closing = "in a batch, so it is safe to close" if batches.is_safe_to_close(state) else ""
+    counts = (f"{number:,} {name}" for name in ("failed", "running") if (number := state.total.statuses[name]))
+    return text.dotted(closing, ahead.line, "SIMULATED" if state.simulated else "", *counts, words)
 
 
 def plain(state: RunState, now: float) -> str:
     return _fill("run.txt", state, now, line=line(state, now)).strip()
-
-
-@functools.cache
-def load_templates() -> None:
-    """Loads the templates and the modules that draw, which are left out of `%load_ext` to keep it quick."""
-    from workflow_magics.views.run import children, progress, spend_chart, waiting  # noqa: F401
-
-    for name in templates().list_templates():
-        templates().get_template(name)
 
 
 def _unpaired(block: re.Match[str]) -> str:
@@ -102,25 +85,18 @@ def _unpaired(block: re.Match[str]) -> str:
 
 
 def _fill(template: str, state: RunState, now: float, **more: Any) -> str:
-    from workflow_magics.views.run import budget
-
     end = state.end
-    result = None if end is None else end.value if end.status == "completed" else end.partial
-    return (
-        templates()
-        .get_template(f"{template}.j2")
-        .render(
-            state=state,
-            now=now,
-            live=state.status == "running",
-            name=text.line(state.title, 60),
-            total=summary.counts(state.total, held=state.held_by_groups),
-            axes=budget.axes(state, now),
-            raises=budget.raises(state),
-            warning=summary.warning(state),
-            why=summary.why(state),
-            result=result,
-            dry_run=dry_run,
-            **more,
-        )
+    return templating.render(
+        template,
+        state=state,
+        now=now,
+        live=state.status == "running",
+        name=text.line(state.title, 60),
+        axes=budget.axes(state, now),
+        raises=budget.raises(state),
+        warning=summary.warning(state),
+        why=summary.why(state),
+        result=end and (end.value if end.status == "completed" else end.partial),
+        dry_run=dry_run,
+        **more,
     )

@@ -61,14 +61,14 @@ def table(entries: list[Entry]) -> str:
 
 def plain(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
-    return "\n".join([table(shown)] * bool(shown) + [_caption(entries, shown, store, notes)])
+    caption = _caption(entries, shown, store, notes)
+    return f"{table(shown)}\n{caption}" if shown else caption
 
 
 def html(entries: list[Entry], store: Path, most: int | None = MAX_RUNS, notes: Sequence[str] = ()) -> str:
     shown = _latest(entries, most)
     helpers = {"status": status, "calls": calls, "cost": cost, "basis": basis, "age": age}
-    template = templating.templates().get_template("runs.html.j2")
-    return template.render(entries=shown, caption=_caption(entries, shown, store, notes), **helpers)
+    return templating.render("runs.html", entries=shown, caption=_caption(entries, shown, store, notes), **helpers)
 
 
 def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
@@ -79,9 +79,7 @@ def _latest(entries: list[Entry], most: int | None) -> list[Entry]:
 
 def _caption(entries: list[Entry], shown: list[Entry], store: Path, notes: Sequence[str]) -> str:
     where = text.printable(store.name)  # a notebook is shared, and need not say where on the disk it was
-    if len(shown) < len(entries):
-        return " ".join(
-            [f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all.", *notes]
-        )
     count = f"{counted(len(entries), 'run')} in {where}." if entries else f"There is no run in {where} yet."
+    if len(shown) < len(entries):
+        count = f"{len(shown):,} of {len(entries):,} runs in {where}. For the earlier ones, add --all."
     return " ".join([count, *notes])

@@ -12,6 +12,7 @@ from workflow_magics.records.call import Call
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.explorer import data
+from workflow_magics.views.run import brief
 
 MAX_CALLS = 40
 MAX_CELL = 32_000  # a spreadsheet spills a longer one into the next cells, where it could be read as a formula
@@ -31,10 +32,8 @@ def table(state: RunState, most: int | None = MAX_CALLS) -> str:
 
 
 def _row(call: Call, name: str) -> tuple[str, ...]:
-    outcome = call.answer if call.status == "completed" else ": ".join(filter(None, (call.cause, call.detail)))
-    seconds = text.duration(call.seconds) if call.spans and call.status != "running" else ""
-    texts = text.line(call.phase or "", 40), text.line(name, 40), text.line(outcome, 50)
-    return str(call.queued.call), data.kind(call), *texts, seconds
+    texts = text.line(call.phase or "", 40), text.line(name, 40), brief.outcome(call, 50)
+    return str(call.queued.call), brief.kind(call), *texts, brief.seconds(call)
 
 
 def details(state: RunState, number: int, now: float) -> str:
@@ -48,7 +47,7 @@ def details(state: RunState, number: int, now: float) -> str:
         "cause": ": ".join(call[name] for name in ("cause", "detail") if name in call),
         "fresh because": call.get("because"),
         "replayed from": replayed and f"{replayed['run']}, where it cost {replayed['saved']}",
-        "model": setup["model"] + " (SIMULATED)" * ("simulated" in call),
+        "model": setup["model"] + (" (SIMULATED)" if "simulated" in call else ""),
         "fell back from": call.get("fell_back"),
         **{name: setup[name] for name in ("system", "contract", "tools", "settings")},
         **{name: call.get(name) for name in ("cwd", "key", "limits", "resumed")},
@@ -76,22 +75,22 @@ def as_csv(state: RunState) -> str:
 
 
 def _csv_row(state: RunState, call: Call) -> list[Any]:
-    answer = data.as_text(call.answer) if call.status == "completed" else None
+    answer = text.whole(call.answer) if call.status == "completed" else None
     return [
         call.queued.call,
-        *map(_as_text, (call.label, call.phase, call.status, call.cause, call.detail)),
+        *map(_cell, (call.label, call.phase, call.status, call.cause, call.detail)),
         call.replayed,
-        *map(_as_text, (call.fresh_because, call.model)),
+        *map(_cell, (call.fresh_because, call.model)),
         data.is_made_up(state, call),
         *(getattr(call, name) for name in _MEASURES),
         None if call.cost is None else f"{call.cost:f}",
         call.whole_spend.tokens_complete and call.whole_spend.cost_complete,
         f"{sum(each.seconds_in_run for each in call.by_model):.3f}",
-        *map(_as_text, (call.prompt, answer)),
+        *map(_cell, (call.prompt, answer)),
     ]
 
 
-def _as_text(value: str | None) -> str | None:
+def _cell(value: str | None) -> str | None:
     cell = data.clipped(value, MAX_CELL)
     return f"'{cell}" if cell and _FORMULA.match(cell) else cell
 
@@ -108,9 +107,8 @@ def _entry(entry: dict[str, Any]) -> str:
 
 
 def _tool_call(use: dict[str, Any]) -> str:
-    return f"{use['name']}({use['given'] or ''}) " + (
-        f"raised {use['error']}" if use["error"] else f"-> {use['result']}"
-    )
+    outcome = f"raised {use['error']}" if use["error"] else f"-> {use['result']}"
+    return f"{use['name']}({use['given'] or ''}) {outcome}"
 
 
 def _attempt(attempt: dict[str, Any]) -> str:

@@ -1,10 +1,11 @@
 """Each axis of a run's budget: what applied, beside what was used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
 from workflow_magics.budget.axes import SPEND_AXES, UNBOUNDED
-from workflow_magics.records.state import RunState, Tally
+from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.run import spend
 
@@ -19,21 +20,13 @@ class Axis:
     stopped: bool
 
 
-@dataclass(frozen=True)
-class Subflow:
-    title: str
-    limits: str
-    tally: Tally
-    stopped_by: str | None
-
-
 def axes(state: RunState, now: float) -> list[Axis]:
     peaks, total = state.peaks, state.total.spend
     ages = [now - span.start for span in state.running.values()]
     longest = max([*ages, peaks.seconds or 0]) if state.spans else None
     live = state.status == "running"
     width = state.slots_in_use if live else peaks.concurrency
-    estimated = "estimated " * state.start.dry_run
+    estimated = "estimated " if state.start.dry_run else ""
     used: dict[str, tuple[float | None, str, str]] = {
         "concurrency": (width, text.count(width), "running now" if live else "peak concurrency"),
         "totalAgents": (state.total.fresh, text.count(state.total.fresh), "fresh children"),
@@ -47,9 +40,10 @@ def axes(state: RunState, now: float) -> list[Axis]:
     if (carried := state.start.carried) and carried.agents:
         children = carried.agents + state.total.fresh
         used["totalAgents"] = (children, text.count(children), "fresh children, with those of the recovered run")
-    rows, limits = [], state.start.budget | ({"concurrency": UNBOUNDED} if state.start.batch else {})
+    rows = []
+    caps = state.start.budget | ({"concurrency": UNBOUNDED} if state.start.batch else {})
     for name, (amount, shown, measure) in used.items():
-        cap = limits.get(name, text.NOT_RECORDED)
+        cap = caps.get(name, text.NOT_RECORDED)
         if isinstance(cap, str):
             rows.append(Axis(name, cap, shown, measure, None, stopped=False))
         elif name in SPEND_AXES:
@@ -67,21 +61,12 @@ def _spend_axis(state: RunState, axis: str, cap: Decimal) -> Axis:
     else:  # a dry run, which no cap stops
         spent = state.charged.on(axis)
         shown, measure = spend.amount(axis, spent), f"estimated {measure}"
-    return Axis(
-        axis, spend.amount(axis, cap), shown, measure, min(1.0, float(spent / cap)), axis in state.stopping_axes
-    )
+    share = min(1.0, float(spent / cap))
+    return Axis(axis, spend.amount(axis, cap), shown, measure, share, axis in state.stopping_axes)
 
 
-def subflows(state: RunState, most: int) -> list[Subflow]:
-    return [
-        Subflow(
-            text.line(each.start.title, 40),
-            ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in each.start.budget.items()) or "none",
-            each.tally,
-            each.stop.axis if each.stop else None,
-        )
-        for each in state.subflows[-most:]
-    ]
+def limits(budget: Mapping[str, float]) -> str:
+    return ", ".join(f"{axis} {applied(axis, cap)}" for axis, cap in budget.items()) or "none"
 
 
 def applied(axis: str, cap: float) -> str:

@@ -1,12 +1,11 @@
 """What the views say about a run, worked out once for all of them. Its size does not grow with the run."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from workflow_magics.budget.axes import SPEND_AXES
-from workflow_magics.records.call import Call
 from workflow_magics.records.state import Approval, RunState, Tally
-from workflow_magics.spelling import counted, snake_case
+from workflow_magics.spelling import counted
 from workflow_magics.views import text
 from workflow_magics.views.run import batches, questions, spend
 
@@ -16,109 +15,58 @@ MAX_NAMED = 3
 WAITING = "waiting for approval"
 
 
-@dataclass(frozen=True)
-class Counts:
-    title: str
-    calls: int
-    answered: int  # by a fresh child
-    recalled: int  # by a replay
-    fresh: int
-    replayed: int
-    failed: int
-    skipped: int
-    cancelled: int
-    running: int
-    queued: int
-    tokens: str
-    cost: str
-
-    @property
-    def ended(self) -> int:
-        return self.calls - self.running - self.queued
+def by_kind(tally: Tally) -> dict[str, int]:
+    """Counts calls by the mark that each is shown with, in the order of a bar's parts."""
+    replayed = tally.replayed - tally.replayed_failures
+    unanswered = {status: tally.statuses[status] for status in ("failed", "skipped", "cancelled", "running", "queued")}
+    return {"replayed": replayed, "fresh": tally.statuses["completed"] - replayed, **unanswered}
 
 
-@dataclass(frozen=True)
-class CallRow:
-    name: str
-    phase: str
-    kind: str  # fresh or replayed if it completed, otherwise its status
-    outcome: str
-    seconds: str
-    tokens: str
-
-
-def counts(tally: Tally, title: str = "", held: int = 0) -> Counts:
-    statuses = tally.statuses
-    recalled = tally.replayed - tally.replayed_failures
-    return Counts(
-        title=text.line(title, 40),
-        calls=statuses.total() + held,
-        answered=statuses["completed"] - recalled,
-        recalled=recalled,
-        fresh=tally.fresh,
-        replayed=tally.replayed,
-        failed=statuses["failed"],
-        skipped=statuses["skipped"],
-        cancelled=statuses["cancelled"],
-        running=statuses["running"],
-        queued=statuses["queued"] + held,
-        tokens=text.tokens(tally.spend),
-        cost=text.cost(tally.spend),
-    )
-
-
-def phases(state: RunState, most: int = MAX_PHASES) -> list[Counts]:
-    """Gives the counts of the latest phases."""
+def phases(state: RunState, most: int = MAX_PHASES) -> list[tuple[str, Tally]]:
+    """Gives the titles and tallies of the latest phases."""
     latest = list(itertools.islice(reversed(state.phases.items()), most))
-    return [counts(tally, title) for title, tally in reversed(latest)]
-
-
-def call_row(call: Call) -> CallRow:
-    completed = call.status == "completed"
-    return CallRow(
-        name=text.line(call.label or call.prompt, 60),
-        phase=text.line(call.phase or "", 40),
-        kind=("replayed" if call.replayed else "fresh") if completed else call.status,
-        outcome=text.line(call.answer if completed else ": ".join(filter(None, (call.cause, call.detail))), 120),
-        seconds=text.duration(call.seconds) if call.spans and call.status != "running" else "",
-        tokens=text.tokens(call.whole_spend) if call.spans else "",
-    )
+    return [(text.line(title, 40), tally) for title, tally in reversed(latest)]
 
 
 def models(state: RunState) -> str:
     return text.line(", ".join(state.models), 80)
 
 
+def basis(state: RunState) -> str:
+    """Says in brackets why a run's figures are not a bill, if they are not."""
+    if state.start.dry_run:
+        return " (DRY RUN)"
+    return " (SIMULATED)" if state.simulated else ""
+
+
 def headline(state: RunState) -> str:
-    total = counts(state.total, held=state.held_by_groups)
-    parts = [f"{total.fresh:,} fresh", f"{total.replayed:,} replayed"]
-    parts += [
-        f"{number:,} {name}"
-        for name in ("running", "queued", "failed", "skipped", "cancelled")
-        if (number := getattr(total, name))
-    ]
+    counts = by_kind(state.total) | {"queued": state.waiting}
+    parts = [f"{state.total.fresh:,} fresh", f"{state.total.replayed:,} replayed"]
+    for name in ("running", "queued", "failed", "skipped", "cancelled"):
+        if counts[name]:
+            parts.append(f"{counts[name]:,} {name}")
     if state.branch_errors:
         parts.append(f"{counted(len(state.branch_errors), 'branch', 'branches')} raised")
     return ", ".join(parts)
 
 
-def legend(total: Counts, known: int) -> list[tuple[str, int, str]]:
+def legend(state: RunState, known: int) -> list[tuple[str, int, str]]:
     """Gives the calls by how they stand, each with its look and its words. They add up to the `known` calls."""
-    rows = [
-        ("fresh", total.answered, "fresh answer" if total.answered == 1 else "fresh answers"),
-        ("replayed", total.recalled, "replayed"),
-        *((name, getattr(total, name), name) for name in ("failed", "skipped", "cancelled", "running", "queued")),
-        ("queued", max(0, known - total.calls), "to come"),
-    ]
-    return [row for row in rows if row[1] or row[0] == "fresh"]
+    counts = by_kind(state.total) | {"queued": state.waiting}
+    rows = [("fresh", counts["fresh"], "fresh answer" if counts["fresh"] == 1 else "fresh answers")]
+    rows += [(kind, number, kind) for kind, number in counts.items() if number and kind != "fresh"]
+    if (to_come := known - sum(counts.values())) > 0:
+        rows.append(("queued", to_come, "to come"))
+    return rows
 
 
 def spent(state: RunState) -> str:
     """Sums up what the run has taken. Its fresh children are counted only if that differs from its fresh answers."""
-    total, meter = counts(state.total), state.spending.meters.get("maxUSD")
-    children = counted(total.fresh, "fresh child", "fresh children") + " started"
-    parts = [children * (total.fresh != total.answered), spend.headline(state)]
-    return " · ".join(filter(None, [*parts, f"cap {text.dollars(meter.cap)}" if meter else ""]))
+    said = spend.headline(state)
+    if state.total.fresh != by_kind(state.total)["fresh"]:
+        said = f"{counted(state.total.fresh, 'fresh child', 'fresh children')} started · {said}"
+    meter = state.spending.meters.get("maxUSD")
+    return f"{said} · cap {text.dollars(meter.cap)}" if meter else said
 
 
 def unanswered(state: RunState) -> bool:
@@ -154,10 +102,9 @@ def _reason(state: RunState) -> str:
             return text.block(stop.reason or stop.message, 1200)
         cap = int(state.start.budget[stop.axis])
         allowed = text.limit(cap) if stop.axis == "runtimeMs" else counted(cap, "fresh child", "fresh children")
-        flag = "--" + snake_case(stop.axis).replace("_", "-")
         return (
             f"The run was {stop.message}, which allows {allowed}{f': {stop.reason}' if stop.reason else ''}. "
-            f"If you intend this scale, raise {flag} and run it again.{kept}"
+            f"If you intend this scale, raise {text.flag(stop.axis)} and run it again.{kept}"
         )
     if state.status == "interrupted":
         return f"Its process ended before the run did. Run it again to finish.{kept}"
@@ -201,32 +148,34 @@ def branch_tracebacks(state: RunState) -> list[str]:
 
 def other_tracebacks(state: RunState) -> str:
     different = len({error.traceback for error in state.branch_errors})
-    return f" ({MAX_TRACEBACKS} of {different:,} different tracebacks)" * (different > MAX_TRACEBACKS)
+    return f" ({MAX_TRACEBACKS} of {different:,} different tracebacks)" if different > MAX_TRACEBACKS else ""
 
 
-def notes(state: RunState) -> list[str]:
-    found = spend.notes(state) + _stopped_subflows(state) + _fallbacks(state)
+def notes(state: RunState) -> Iterator[str]:
+    yield from spend.notes(state)
+    yield from _stopped_subflows(state)
+    yield from _fallbacks(state)
     if state.mixed:
-        found.append("This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both.")
+        yield "This run mixes sim with a real model. Its caps, phases, Run.tokens and Run.cost count both."
     if reasons := state.fresh_reasons.most_common():
-        found.append(f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}.")
+        yield f"Fresh because: {'; '.join(f'{reason} ({calls:,})' for reason, calls in reasons)}."
     if state.steps:
-        found.append(f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed.")
+        yield f"{counted(len(state.steps), 'step')}, of which {state.replayed_steps:,} replayed."
     if state.throttles:
-        found.append(f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge.")
+        yield f"{counted(state.throttles, 'throttled request')} had to be sent again, at no charge."
     if state.workers:
         busiest = [f"{text.line(name, 60)} ({tasks:,})" for name, tasks in state.workers.most_common(MAX_NAMED)]
-        found.append(f"Ran on {counted(len(state.workers), 'worker')}: {_some(busiest, len(state.workers))}.")
+        yield f"Ran on {counted(len(state.workers), 'worker')}: {text.some(busiest, len(state.workers))}."
     if state.unchecked_tools:
-        found.append(f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again.")
+        yield f"{counted(state.unchecked_tools, 'replayed call')} had used tools, which were not run again."
     if state.tool_errors:
-        found.append(f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each.")
+        yield f"{counted(state.tool_errors, 'tool call')} raised. The model was told, and the journal has each."
     if state.abandoned:
-        found.append(f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned.")
+        yield f"{counted(state.abandoned, 'child', 'children')} ignored cancellation and had to be abandoned."
     if left := state.left_running.total():
-        named = _some([text.line(name, 40) for name in list(state.left_running)[:MAX_NAMED]], len(state.left_running))
-        found.append(f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread.")
-    return found
+        names = [text.line(name, 40) for name in state.left_running]
+        named = text.some(names[:MAX_NAMED], len(names))
+        yield f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread."
 
 
 def approvals(state: RunState, most: int) -> list[tuple[str, str]]:
@@ -245,27 +194,18 @@ def _verdict(state: RunState, approval: Approval) -> str:
     return "declined" if approval.answer.operator else "declined, with no operator to ask"
 
 
-def _fallbacks(state: RunState) -> list[str]:
-    found = [
-        f"{counted(calls, 'call')} fell back from {text.line(failed, 60)} to {text.line(asked, 60)}, "
-        f"the first after: {text.line(state.fallback_reasons[failed], 120)}"
-        for (failed, asked), calls in state.fallbacks.most_common(MAX_NAMED)
-    ]
-    more = len(state.fallbacks) - len(found)
-    return found + [f"Calls fell back between {counted(more, 'more pair')} of models."] * bool(more)
+def _fallbacks(state: RunState) -> Iterator[str]:
+    for (failed, asked), calls in state.fallbacks.most_common(MAX_NAMED):
+        models, reason = f"{text.line(failed, 60)} to {text.line(asked, 60)}", state.fallback_reasons[failed]
+        yield f"{counted(calls, 'call')} fell back from {models}, the first after: {text.line(reason, 120)}"
+    if (more := len(state.fallbacks) - MAX_NAMED) > 0:
+        yield f"Calls fell back between {counted(more, 'more pair')} of models."
 
 
-def _stopped_subflows(state: RunState) -> list[str]:
-    stopped = state.stopped_subflows
-    found = [
-        f"Subflow {text.line(each.start.title, 40)} was {stop.message}{f': {stop.reason}' if stop.reason else ''}."
-        for each in stopped[:MAX_NAMED]
-        if (stop := each.stop)
-    ]
-    if rest := len(stopped) - len(found):
-        found.append(f"{counted(rest, 'more subflow')} stopped too.")
-    return found
-
-
-def _some(named: list[str], total: int) -> str:
-    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")
+def _stopped_subflows(state: RunState) -> Iterator[str]:
+    for each in state.stopped_subflows[:MAX_NAMED]:
+        if stop := each.stop:
+            reason = f": {stop.reason}" if stop.reason else ""
+            yield f"Subflow {text.line(each.start.title, 40)} was {stop.message}{reason}."
+    if more := state.stopped_subflows[MAX_NAMED:]:
+        yield f"{counted(len(more), 'more subflow')} stopped too."
