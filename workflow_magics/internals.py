@@ -65,6 +65,11 @@ def signs_in_through_httpx(sdk_client: Any) -> bool:
     return bool(http.auth or hooks)
 
 
+def drop_custom_headers(sdk_client: Any) -> None:
+    """Undoes an SDK's *_CUSTOM_HEADERS variable. No option turns that off, and it wins over some that are passed."""
+    sdk_client._custom_headers = {}
+
+
 def inside_a_cell() -> bool:
     """Whether IPython is running code further up the stack, as under `%%time` or `%run`. It keeps no note of that."""
     return bool(_shell_methods() & _RUNNING_A_CELL)

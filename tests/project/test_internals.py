@@ -6,6 +6,9 @@ import re
 import subprocess
 import sys
 
+import pytest
+from anthropic import AsyncAnthropic
+from openai import AsyncOpenAI
 from pydantic_ai import Agent, BinaryContent, RunContext
 from pydantic_ai.capabilities import Hooks
 from pydantic_ai.mcp import MCPToolset
@@ -69,6 +72,16 @@ def test_a_client_whose_requests_are_signed_by_a_hook_is_told_from_a_plain_one()
     plain = OpenAIProvider(api_key="made-up")
     signed = gateway_provider("openai", api_key="made-up", base_url="http://localhost:1")
     assert [internals.signs_in_through_httpx(each.client) for each in (plain, signed)] == [False, True]
+
+
+@pytest.mark.parametrize("kind", [AsyncOpenAI, AsyncAnthropic])
+def test_the_headers_from_the_environment_can_be_dropped(monkeypatch, kind):
+    for vendor in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", "authorization: Bearer private\nX-Team: private")
+    client = kind(api_key="made-up")
+    assert "private" in str(client.default_headers)
+    internals.drop_custom_headers(client)
+    assert "private" not in str(client.default_headers | client.auth_headers)
 
 
 def test_the_stack_shows_how_ipython_came_to_a_cell():

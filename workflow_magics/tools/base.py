@@ -131,6 +131,10 @@ class FunctionTool(Tool):
         return name == self.name
 
     def definitions(self) -> "list[pydantic_ai.ToolDefinition]":
+        return self._definitions
+
+    @functools.cached_property
+    def _definitions(self) -> "list[pydantic_ai.ToolDefinition]":
         return [self._described.tool_def]
 
     async def run(self, call: ToolCall) -> ToolResult:

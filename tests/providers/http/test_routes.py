@@ -78,6 +78,13 @@ async def test_an_answer_that_the_models_own_limit_cut_off_is_truncated(server, 
     assert (calls["long"].cause, server.requests[0].max_tokens) == ("truncated", None)
 
 
+@pytest.mark.parametrize(("tokens", "cause"), [(500, None), (4, "truncated")])
+async def test_an_agents_own_limit_excuses_only_a_reply_that_reached_it(server, tokens, cause):
+    server.respond = lambda _: Say(HALF, truncated=True, usage=(10, tokens))
+    model = wf.Metered(asking_once("chat", stream=False, max_tokens=500), "m")
+    assert (await wf.run(ASK, model=model, base_url=server.url)).calls[0].cause == cause
+
+
 @pytest.mark.parametrize(("route", "protocol"), EVERY)
 async def test_an_untidy_reply_gives_its_answer_its_reasoning_and_its_bill(server, route, protocol):
     says = {
@@ -153,6 +160,34 @@ async def test_an_event_may_have_several_lines_of_data(server, route, line_end):
         server, {"q": Say(raw=f"event: message\n{stream}".replace("\n", line_end))}, route, "chat"
     )
     assert (calls["q"].answer, run.tokens) == ("an answer", 7)
+
+
+@pytest.mark.parametrize("opening", ["event: ping\ndata: still here\n\n", ""], ids=["pinged", "wrongly typed"])
+async def test_an_odd_stream_is_still_an_answer(server, opening):
+    dialect = BY_PATH["/v1/chat/completions"]
+    stream = opening + dialect.stream(dialect.write(Say("an answer"), 1, (3, 4)))
+    run, calls = await ask_each(server, {"q": Say(raw=stream)}, "streamed", "chat")
+    assert (calls["q"].answer, run.tokens) == ("an answer", 7)
+
+
+def for_an_hour(written, of_them):
+    return {"cache_creation_input_tokens": written, "cache_creation": {"ephemeral_1h_input_tokens": of_them}}
+
+
+@pytest.mark.parametrize("route", ["agent", "metered-streamed"])
+@pytest.mark.parametrize(
+    ("more", "cost"),
+    [
+        ({"cache_read_input_tokens": 1000.0}, "0.0036"),
+        (for_an_hour(1000, 1000), "0.0093"),
+        (for_an_hour(0, 1000), "0.0033"),
+        ({"iterations": [{"type": "compaction", "input_tokens": 1000} | for_an_hour(1000, 1000)]}, "0.0123"),
+    ],
+)
+async def test_each_kind_of_token_has_its_listed_price(server, route, more, cost):
+    server.respond = lambda _: Say("ok", usage=(1000, 20), edit=lambda reply: reply["usage"].update(more))
+    run = await wf.run(ASK, **on_route(route, "messages", {"model": "anthropic:claude-sonnet-4-6"}))
+    assert run.cost == Decimal(cost)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

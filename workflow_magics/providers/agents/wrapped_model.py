@@ -136,7 +136,7 @@ class _Request:
             exchange = Exchange(self._host, self.terms, limit)
             try:
                 response = await stand_ins.ask(
-                    exchange, request(limited(self._settings, exchange.limit)), is_ours=False
+                    exchange, request(limited(self._settings, exchange.limit)), is_routine=False
                 )
             except Exception as error:
                 outcome = error

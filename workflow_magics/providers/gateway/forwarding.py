@@ -24,6 +24,7 @@ from workflow_magics.providers.http.senders import Request, Sender
 # No other header passes. One could hold the token, or choose another account or a dearer tier.
 _SENT_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "originator", "session_id", "x-app")
 _SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "request-id", "x-request-id", "x-should-retry")
+_PREFIXES = {"anthropic": "/v1", "groq": "/openai/v1"}  # which these SDKs leave out of a base URL
 _AGENTS_OWN_TOOLS = re.compile(r"|function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory)_\d+")
 _FILE_PARTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio", "item_reference")
 _CONTENT = ("model", "messages", "input", "system", "instructions")
@@ -48,7 +49,7 @@ class Forwarding:
         sender, request = _addressed(self._incoming, self._host)
         try:
             await exchange.send(sender, self._dialect, request, self._pass_on)
-        except (exceptions.AgentRunError, exceptions.UserError) as error:
+        except Exception as error:  # a user's own client may raise anything, as when it cannot renew a token
             if exchange.status >= 300:  # an error inside a 200 would look to its client like an answer
                 self.response = _response(self._host, exchange.status, exchange.headers, exchange.content)
             return exchange.settle(error)
@@ -71,7 +72,7 @@ class Forwarding:
             return
         self._events.append(content := _without_keys(self._host, content))
         # An agent may run a tool as soon as it has the call. The rest is still read, for its usage.
-        if len(self._dialect.calls(exchange.reply)) > self._tool_calls_left():
+        if sum(1 for _ in self._dialect.calls(exchange.reply)) > self._tool_calls_left():
             return
         if not incoming.answered:
             incoming.respond(_response(self._host, exchange.status, exchange.headers, None))
@@ -97,7 +98,7 @@ def _addressed(incoming: Incoming, host: Host) -> tuple[Sender, Request]:
     if incoming.route.startswith(MESSAGES.path) and not is_anthropic:
         headers["x-api-key"] = sender.client.api_key  # a server may speak both protocols
     headers |= {**((host.model.settings or {}).get("extra_headers") or {}), **incoming.own_headers}
-    path = f"/v1/{incoming.route}" if is_anthropic else f"/{incoming.route}"
+    path = f"{_PREFIXES.get(sender.sdk.__name__, '')}/{incoming.route}"
     body = None if FREE_ROUTES.get(incoming.route) == "GET" else incoming.body
     return sender, Request(path, body, {"headers": headers, "params": incoming.query, "timeout": None})
 

@@ -63,7 +63,8 @@ class BatchChat(Chat, BatchConversation):
             whole = parsed(body or "", Number) or {}
             dialect = MESSAGES if "message" in whole else RESPONSES  # Anthropic's reply is inside its result
             exchange.receive(dialect, whole.get("message", whole))
-            dialect.mend(exchange.reply)
+            assert exchange.reading
+            dialect.mend(exchange.reply, exchange.reading)
             body = json.dumps(whole)
         given = BatchResult(custom_id=line.id, status=cast(BatchResultStatus, result.status), body=body)
         return reconciled(exchange, self._host.model.batch_decode(given, self._batch_request(asked, exchange)))

@@ -42,8 +42,7 @@ class Shared:
     def _checked(self, prompt: Prompt) -> tuple[ModelSettings, Extras]:
         given, model = settings_for(self.host.model, prompt), self.host.members[0]
         merged = {**(model.settings or {}), **given}
-        if prompt.max_output_tokens:  # which takes the place of the model's
-            merged.pop("max_tokens", None)
+        merged.pop("max_tokens", None)  # the model's own applies only if we give none
         return given, extras_of(model, merged)
 
 
@@ -68,18 +67,17 @@ class Chat(Conversation):
 
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         self._skip_refused_ways()
-        exchange, asked, is_named = self._exchange(feedback, output_limit), self._with(feedback), self._host.is_named
+        exchange, asked = self._exchange(feedback, output_limit), self._with(feedback)
         request = direct.model_request(
             self._host.model,
             asked,
             model_settings=self._settings(exchange),
             model_request_parameters=self._parameters(),
-            instrument=False if is_named else None,
         )
         # A vendor's own settings may have pydantic-ai keep more of a reply, such as its id.
-        is_ours = is_named and self._prompt.settings.keys() <= ModelSettings.__annotations__.keys()
+        is_routine = self._host.is_named and self._prompt.settings.keys() <= ModelSettings.__annotations__.keys()
         try:
-            response = await stand_ins.ask(exchange, request, is_ours=is_ours)
+            response = await stand_ins.ask(exchange, request, is_routine=is_routine)
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             return self._failed(exchange, error)
         return self._take(feedback, asked, response, exchange.settle(answer_tools=self._answer_tools))

@@ -86,15 +86,14 @@ def _sender(endpoint: Endpoint, client: Any, closing: contextlib.AsyncExitStack)
     options: dict[str, Any] = {}
     if endpoint.vendor == "anthropic":  # its own spans would count each request again beside those of `--trace`
         options["open_telemetry"] = False
-    if endpoint.base_url:
-        options["default_headers"] = _without_vendors_headers(client)
     url = client.base_url
     is_direct = isinstance(url, httpx2.URL) and not (_is_proxied(url) or internals.signs_in_through_httpx(client))
     if is_direct:
         closing.push_async_callback((transport := Transport()).aclose)
         options["http_client"] = httpx2.AsyncClient(transport=transport, timeout=None)
     client = client.with_options(**options)
-    if endpoint.base_url and endpoint.vendor != "anthropic":
+    if endpoint.base_url:  # what the environment has for the vendor may hold a key
+        internals.drop_custom_headers(client)
         client.organization = client.project = None
     has_plain_key = type(client).__name__ in ("AsyncOpenAI", "AsyncAnthropic") and client.api_key
     if is_direct and has_plain_key and not (url.userinfo or url.query or client.default_query):
@@ -105,14 +104,6 @@ def _sender(endpoint: Endpoint, client: Any, closing: contextlib.AsyncExitStack)
 def _is_proxied(url: httpx2.URL) -> bool:
     proxies = urllib.request.getproxies()
     return bool(proxies.keys() & {url.scheme, "all"}) and not urllib.request.proxy_bypass(url.netloc.decode())
-
-
-def _without_vendors_headers(client: Any) -> dict[str, Any]:
-    """Undoes the SDK's *_CUSTOM_HEADERS variable, which is meant for the vendor and may hold a key."""
-    sdk: Any = sdk_of(client)
-    lines = os.environ.get(f"{sdk.__name__.upper()}_CUSTOM_HEADERS", "").splitlines()
-    given = {line.partition(":")[0].strip(): sdk.Omit() for line in lines if ":" in line}
-    return given and given | client.auth_headers
 
 
 def _key_in(variable: str) -> str:

@@ -43,10 +43,10 @@ class Size:
     def _input(self, feedback: Feedback) -> int:
         if feedback is None or isinstance(feedback, str):
             return self._so_far + most_tokens_of(feedback)
-        return self._so_far + most_tokens_of(*([each.call.id, each.call.name, each.content] for each in feedback))
+        return self._so_far + most_tokens_of(*(each.call.id + each.call.name + each.content for each in feedback))
 
 
 def _written(part: messages.ModelResponsePart) -> Any:
     if isinstance(part, messages.BaseToolCallPart):
-        return [part.tool_call_id, part.tool_name, part.args]
+        return part.tool_call_id + part.tool_name + part.args_as_json_str()
     return getattr(part, "content", None)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Container, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,14 +14,15 @@ from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.failures import AskAnotherWay, BrokeOff, ChildFailed
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.http import errors, rate_limits, sse
-from workflow_magics.providers.http.billing import Terms
+from workflow_magics.providers.http.billing import FRAMING, Terms
 from workflow_magics.providers.http.dialects import CHAT, MESSAGES
 from workflow_magics.providers.http.dialects.base import Dialect, Reading, error_in
-from workflow_magics.providers.http.dialects.shapes import Json, Number, as_object, is_count, parsed
+from workflow_magics.providers.http.dialects.shapes import Json, Number, as_object, parsed
 from workflow_magics.providers.http.endings import Ending, ending_of
 from workflow_magics.providers.http.extras import lowered
 from workflow_magics.providers.http.host import Host
 from workflow_magics.providers.http.senders import Arriving, Request, Sender
+from workflow_magics.providers.http.tokens import tokens_used
 from workflow_magics.providers.streaming import LISTENER
 
 PassOn = Callable[[bytes, list[Json]], None]  # takes an event as it came, and the objects in it
@@ -48,6 +49,7 @@ class Exchange:
         self.content = b""  # of a reply that was not a stream
         self.reply: Json = {}  # whole, or as much as a stream has brought
         self.reading: Reading | None = None
+        self.answered = False  # whether that reading is of a whole reply, and not of an error
         self.used: RequestUsage | None = None  # if the server counted
         self.in_batch = False  # and so at the batch price
         self.passed_on = False  # whether an agent has some of the reply, so that it cannot be asked for again
@@ -68,15 +70,12 @@ class Exchange:
             body, self._added_stream = body | {"stream": True}, True
         if dialect is CHAT and body.get("stream"):
             body = body | {"stream_options": as_object(body.get("stream_options")) | {"include_usage": True}}
-        self.reading, self.reply, self._ended = None, {}, False
+        self.reading, self.reply, self.content = None, {}, b""  # a user's own Model may send more than once
+        self.answered = self._ended = False
         try:
             async with sender.sending(request._replace(body=body)) as reply:
                 self.status, self.headers = reply.status, reply.headers
-                if 200 <= reply.status < 300 and sse.CONTENT_TYPE in reply.headers.get("content-type", ""):
-                    await self._join(dialect, reply, pass_on)
-                else:
-                    self.content = await reply.read()
-                    self.reply, self._ended = parsed(self.content, Number) or {}, True
+                await self._read(dialect, reply, pass_on)
         except exceptions.ModelConnectionError:
             if not self._ended:  # or else the answer is whole, and was paid for
                 raise
@@ -110,9 +109,20 @@ class Exchange:
 
     # Reading
 
-    async def _join(self, dialect: Dialect, reply: Arriving, pass_on: PassOn | None) -> None:
+    async def _read(self, dialect: Dialect, reply: Arriving, pass_on: PassOn | None) -> None:
+        succeeded = 200 <= reply.status < 300
+        if succeeded and sse.CONTENT_TYPE in reply.headers.get("content-type", ""):
+            await self._join(dialect, reply.chunks(), pass_on)
+            return
+        content = await reply.read()
+        if succeeded and content.startswith((b"data:", b"event:")):  # a stream under another type
+            await self._join(dialect, sse.at_once(content), pass_on)
+        else:
+            self.content, self.reply, self._ended = content, parsed(content, Number) or {}, True
+
+    async def _join(self, dialect: Dialect, chunks: AsyncIterator[bytes], pass_on: PassOn | None) -> None:
         show = LISTENER.get()
-        async with contextlib.aclosing(sse.split(reply.chunks())) as stream:
+        async with contextlib.aclosing(sse.split(chunks)) as stream:
             async for content in stream:
                 try:
                     events, done = sse.read(content)
@@ -138,31 +148,15 @@ class Exchange:
         began = self.passed_on or any(value for name, value in reading.usage.items() if name.endswith("_tokens"))
         if not is_whole:
             reading.usage = {}  # what was used so far is not its bill
-        self.used = self._tokens(dialect, reading)
+        if used := tokens_used(dialect, reading, self.host.members[0]):
+            self.used = self.used + used if self.used else used
         if reading.error:
             raise errors.error_inside(reading.error, self.headers, began=began)
         if not is_whole:
             raise exceptions.ModelConnectionError("", "the reply broke off")
         if not isinstance(reply.get(dialect.content), list):
             raise exceptions.ModelInvalidResponseError("", "", body=self.content.decode(errors="replace"))
-
-    def _tokens(self, dialect: Dialect, reading: Reading) -> RequestUsage | None:
-        if not (counts := dialect.counts(reading.usage)):
-            return None
-        model, (fallback, flavor) = self.host.members[0], dialect.usage_format
-        used = RequestUsage.extract(
-            {"model": reading.model or "", "usage": counts},
-            provider=model.system,
-            provider_url=model.base_url or "",
-            provider_fallback=fallback,
-            api_flavor=flavor,
-        )
-        of_input = as_object(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
-        if is_count(of_input.get("cache_write_tokens")):
-            used.cache_write_tokens = of_input["cache_write_tokens"]
-        if reading.searches:
-            setattr(used, "web_searches", reading.searches)  # noqa: B010  it takes any of the price table's counts
-        return used if used.input_tokens or used.output_tokens else None
+        self.answered = True
 
     # Settling
 
@@ -200,9 +194,14 @@ class Exchange:
         elif self._limit_is_ours:
             advice = f"its last reply was cut off at {self.limit:,} tokens: raise --max-output-tokens"
             turn.unfinished = ChildFailed("truncated", advice)
-        elif not self.limit:  # a limit of its own, it chose
-            turn.unfinished = ChildFailed("truncated", "its last reply was cut off at the model's own output limit")
+        elif not self._reached_its_own_limit(turn.usage):  # which it chose, and so may take as the end
+            turn.unfinished = ChildFailed("truncated", "its last reply was cut off by the model's own limits")
         return turn
+
+    def _reached_its_own_limit(self, usage: Usage | None) -> bool:
+        if not self.limit:
+            return False
+        return usage is None or usage.output_tokens is None or usage.output_tokens + FRAMING >= self.limit
 
     def _failed(self, error: Exception, usage: Usage | None) -> Turn:
         """Raises the failure that an error means, unless it is the server's way to say that the reply was cut off."""

@@ -7,6 +7,7 @@ from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, Too
 from pydantic_ai.usage import RequestUsage
 
 from workflow_magics.providers.http.dialects.base import Reading, tool_call
+from workflow_magics.providers.http.dialects.shapes import parsed
 from workflow_magics.providers.http.endings import says_cut_off
 from workflow_magics.providers.http.exchange import Exchange
 
@@ -16,7 +17,9 @@ _JOINER = "\u2060"  # pydantic-ai puts one into a special token in a prompt, and
 def plain_response(exchange: Exchange) -> ModelResponse | None:
     """Gives the response of a reply that has only text and tool calls, each with an id of its own."""
     reading = exchange.reading
-    if not (reading and reading.is_plain) or _JOINER in reading.text or _has_joiner(reading):
+    if not (reading and reading.is_plain):
+        return None
+    if _JOINER in reading.text or any(_JOINER in call.arguments for call in reading.calls):
         return None
     if len({call.id for call in reading.calls if call.id}) < len(reading.calls):
         return None
@@ -26,35 +29,44 @@ def plain_response(exchange: Exchange) -> ModelResponse | None:
 
 
 def reconciled(exchange: Exchange, response: ModelResponse) -> ModelResponse:
-    """Makes the exchange's reading and pydantic-ai's response agree. A reply that it did not see is read from that."""
-    reading, theirs = exchange.reading, _reading_of(response, exchange.host.model.model_name)
-    if reading is None or reading.error:  # a FallbackModel may have gone on to another kind of client
-        exchange.reading, used = theirs, response.usage
-        exchange.used = used if (used.input_tokens or used.output_tokens) and not used.unmeasured_requests else None
-        if response.state not in ("complete", "suspended") and not theirs.reason:
-            exchange.reading = None
-            raise exceptions.ModelConnectionError("", "the reply broke off")
-        return response
-    reading.reasoning = reading.reasoning or theirs.reasoning
-    if len(reading.calls) == len(theirs.calls) and not _has_joiner(reading):
-        # It gives an id to a call that has none, and we keep the digits of the arguments.
-        theirs.calls = [
-            replace(call, arguments=ours.arguments) for call, ours in zip(theirs.calls, reading.calls, strict=True)
-        ]
-    reading.calls = theirs.calls
-    if reading.text and not theirs.text:  # `mend` kept it from pydantic-ai
-        parts: list[ModelResponsePart] = [*response.parts, TextPart(reading.text)]
-        return replace(response, parts=parts)
-    if _JOINER in reading.text:
-        reading.text = theirs.text
+    """Gives the exchange the text and tool calls of a response, which the user's own `Model` may have changed.
+
+    A reply that the exchange did not see, from another kind of client, is all read from the response.
+    """
+    host, ours = exchange.host, exchange.reading if exchange.answered else None
+    if ours and ours.text_is_withheld and not response.text:
+        response = replace(response, parts=[*response.parts, TextPart(ours.text)])
+    reading = _reading_of(response, host.model.model_name)
+    is_bare = host.model is host.members[0]  # or else the response need not be of the latest reply
+    if ours:
+        _add_what_was_seen(reading, ours, is_bare=is_bare)
+    elif response.state not in ("complete", "suspended") and not reading.reason:
+        raise exceptions.ModelConnectionError("", "the reply broke off")
+    exchange.reading, used = reading, response.usage
+    counted_more = used.total_tokens > (exchange.used.total_tokens if exchange.used else 0)
+    if counted_more and not used.unmeasured_requests and not (ours and is_bare):
+        exchange.used = used
     return response
 
 
+def _add_what_was_seen(reading: Reading, ours: Reading, *, is_bare: bool) -> None:
+    """Adds what pydantic-ai drops, such as a reported cost and the digits of a tool's arguments."""
+    reading.usage, reading.model, reading.tells_cut_off = ours.usage, ours.model, ours.tells_cut_off
+    reading.reasoning = reading.reasoning or ours.reasoning
+    for place, (call, sent) in enumerate(zip(reading.calls, ours.calls, strict=False)):
+        if parsed(call.arguments) == parsed(sent.arguments):
+            reading.calls[place] = replace(call, arguments=sent.arguments)
+    if is_bare:
+        reading.reason, reading.refusal, reading.logprobs = ours.reason, ours.refusal, ours.logprobs
+
+
 def _reading_of(response: ModelResponse, asked: str) -> Reading:
-    details = response.provider_details or {}
-    reading = Reading(response.text or "", response.thinking, usage=details | {"cost": response.usage.cost})
+    details, texts = response.provider_details or {}, [part for part in response.parts if isinstance(part, TextPart)]
+    final = "".join(part.content for part in texts if (part.provider_details or {}).get("phase") == "final_answer")
+    reading = Reading(final or response.text or "", response.thinking, usage=details | {"cost": response.usage.cost})
     reading.calls = [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
-    reading.logprobs = details.get("logprobs") or []
+    of_texts = (token for part in texts for token in (part.provider_details or {}).get("logprobs", ()))
+    reading.logprobs = details.get("logprobs") or list(of_texts)
     if response.model_name != asked:  # which pydantic-ai fills in where the reply has none
         reading.model = response.model_name or None
     reading.reason = str(details.get("finish_reason") or "")
@@ -65,7 +77,3 @@ def _reading_of(response: ModelResponse, asked: str) -> Reading:
     elif response.finish_reason and not says_cut_off(reading.reason):
         reading.reason = response.finish_reason
     return reading
-
-
-def _has_joiner(reading: Reading) -> bool:
-    return any(_JOINER in call.arguments for call in reading.calls)

@@ -39,10 +39,13 @@ class Arriving(NamedTuple):
     headers: Mapping[str, str]
     chunks: Callable[[], AsyncIterator[bytes]]
     read: Callable[[], Awaitable[bytes]]
+    close: Callable[[], Awaitable[None]]
 
 
 def sdk_of(client: Any) -> ModuleType | None:
     """Gives the package of a client that a `Sender` can use."""
+    if any(kind.__name__ == "AsyncAnthropicBedrock" for kind in type(client).__mro__):  # whose streams are binary
+        return None
     packages = (kind.__module__.partition(".")[0] for kind in type(client).__mro__)
     return next((sys.modules[package] for package in packages if package in _SDKS), None)
 
@@ -59,8 +62,12 @@ class Sender:
     async def sending(self, request: Request) -> AsyncIterator[Arriving]:
         """Gives the reply, whatever its status. Raises `ModelConnectionError` if there is none, or it breaks off."""
         try:
-            async with self._sending(request) as reply:
-                yield reply
+            with as_httpx_errors():
+                reply = await self._send(request)
+                try:
+                    yield reply
+                finally:
+                    await reply.close()
         except (self.sdk.APIConnectionError, self.httpx.RequestError, httpx2.RequestError) as error:
             never_sent = any(type(each).__name__ in _NEVER_SENT for each in (error, error.__cause__))
             phase: Any = "connect" if never_sent else None
@@ -68,8 +75,7 @@ class Sender:
             said = "Request timed out." if timed_out else "Connection error."
             raise exceptions.ModelConnectionError("", said, phase=phase) from error
 
-    @contextlib.asynccontextmanager
-    async def _sending(self, request: Request) -> AsyncIterator[Arriving]:
+    async def _send(self, request: Request) -> Arriving:
         given = {"cast_to": self.httpx.Response, "options": {**request.options, "max_retries": 0}}
         try:
             if request.body is None:
@@ -78,8 +84,7 @@ class Sender:
                 reply = await self.client.post(request.path, body=encodable(request.body), stream=True, **given)
         except self.sdk.APIStatusError as error:
             reply = error.response
-        async with contextlib.aclosing(reply):
-            yield Arriving(reply.status_code, dict(reply.headers), reply.aiter_bytes, reply.aread)
+        return Arriving(reply.status_code, dict(reply.headers), reply.aiter_bytes, reply.aread, reply.aclose)
 
 
 class DirectSender(Sender):
@@ -88,12 +93,13 @@ class DirectSender(Sender):
     def __init__(self, client: Any, transport: Transport) -> None:
         super().__init__(client)
         self._transport = transport
-        self._headers = _lowered(client.auth_headers) | _lowered(client.default_headers)
+        headers = _lowered(client.auth_headers) | _lowered(client.default_headers)
+        # Those say what the SDK runs on, and it does not send the request.
+        self._headers = {name: value for name, value in headers.items() if not name.startswith("x-stainless-")}
         base = str(client.base_url).rstrip("/")
         self._url = functools.cache(lambda path: URL(base + path, encoded=True))
 
-    @contextlib.asynccontextmanager
-    async def _sending(self, request: Request) -> AsyncIterator[Arriving]:
+    async def _send(self, request: Request) -> Arriving:
         options, url = request.options, self._url(request.path)
         if query := {**options.get("qualifiers", {}), **options.get("params", {})}:
             url = url.update_query(query)
@@ -101,9 +107,9 @@ class DirectSender(Sender):
         headers = [(name, value) for name, value in given.items() if isinstance(value, str)]  # and not the SDK's `Omit`
         seconds = httpx2.Timeout(options.get("timeout")).as_dict()
         method, body = ("GET", b"") if request.body is None else ("POST", _encoded(request.body))
-        with as_httpx_errors():
-            async with await self._transport.send(method, url, headers, body, seconds, decompress=True) as reply:
-                yield Arriving(reply.status, _lowered(reply.headers), reply.content.iter_any, reply.read)
+        reply = await self._transport.send(method, url, headers, body, seconds, decompress=True)
+        close = functools.partial(reply.__aexit__, None, None, None)
+        return Arriving(reply.status, _lowered(reply.headers), reply.content.iter_any, reply.read, close)
 
 
 def _lowered(headers: Mapping[str, Any]) -> dict[str, Any]:

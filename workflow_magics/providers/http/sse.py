@@ -12,7 +12,13 @@ from workflow_magics.providers.http.dialects.shapes import Json, parsed
 CONTENT_TYPE = "text/event-stream"
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_KEEPING_ALIVE = (b"ping", b"keepalive", b"heartbeat")  # whose data need not be JSON
 _DONE = b"[DONE]"
+
+
+async def at_once(content: bytes) -> AsyncIterator[bytes]:
+    """Gives a stream that has already come as its one chunk."""
+    yield content
 
 
 async def split(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
@@ -32,6 +38,8 @@ async def split(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
 def read(event: bytes) -> tuple[list[Json], bool]:
     """Gives the objects in an event, and whether it ends the stream. Raises `ValueError` if it is damaged."""
     fields = [line.partition(b":") for line in event.removeprefix(b"\xef\xbb\xbf").splitlines()]
+    if any(name == b"event" and value.strip() in _KEEPING_ALIVE for name, _, value in fields):
+        return [], False
     lines = [value.strip() for name, _, value in fields if name == b"data"]
     data = [line for line in lines if line not in (b"", _DONE)]
     if whole := parsed(b"\n".join(data)):

@@ -10,6 +10,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
+from opentelemetry import trace
 from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
@@ -20,7 +21,7 @@ from workflow_magics.memo import Memo
 from workflow_magics.providers.http import sse
 from workflow_magics.providers.http.dialects import DIALECTS
 from workflow_magics.providers.http.dialects.base import Dialect
-from workflow_magics.providers.http.dialects.shapes import Json, as_object
+from workflow_magics.providers.http.dialects.shapes import as_object
 from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.members import client_of, sender_of
 from workflow_magics.providers.http.model_responses import plain_response, reconciled
@@ -31,7 +32,8 @@ _BULKY = ("messages", "input", "tools", "response_format", "text")
 
 class _Asking(NamedTuple):
     exchange: Exchange
-    is_ours: bool
+    is_routine: bool
+    span: trace.Span  # that was current before pydantic-ai could begin one
 
 
 class _Read(BaseException):
@@ -41,13 +43,13 @@ class _Read(BaseException):
 _ASKING: ContextVar[_Asking | None] = ContextVar("asking", default=None)
 
 
-async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, is_ours: bool) -> ModelResponse:
+async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, is_routine: bool) -> ModelResponse:
     """Makes a model's `request` through the exchange.
 
-    One `is_ours` if we made all of it, the model included. We then know what it holds and what is needed of its reply,
-    so the libraries are spared work that would change neither.
+    It `is_routine` if we made all of it, the model included. We then know what it holds and what is needed of its
+    reply, so the libraries are spared work that would change neither.
     """
-    token = _ASKING.set(_Asking(exchange, is_ours))
+    token = _ASKING.set(_Asking(exchange, is_routine, trace.get_current_span()))
     try:
         return reconciled(exchange, await request)
     except _Read as read:
@@ -56,9 +58,9 @@ async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, is_ours:
         _ASKING.reset(token)
 
 
-def _is_ours() -> bool:
+def _is_routine() -> bool:
     asking = _ASKING.get()
-    return bool(asking and asking.is_ours)
+    return bool(asking and asking.is_routine)
 
 
 def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
@@ -85,7 +87,7 @@ def _with_own_client(kind: type) -> Any:
 
         def prepare_request(self, settings: Any, parameters: Any) -> Any:
             """Fits a fan-out's tools and schema to the model once, and not for each request."""
-            if not _is_ours():
+            if not _is_routine():
                 return super().prepare_request(settings, parameters)
             key = id(parameters), repr(settings)
             _, (settings, parameters) = self.prepared.get(key, self._prepare, settings, parameters)
@@ -109,7 +111,7 @@ class _Resource:
         return _Resource(found) if name in ("completions", "messages") else found
 
     def create(self, **fields: Any) -> Any:
-        if _is_ours():
+        if _is_routine():
             bulk = {name: fields[name] for name in _BULKY if isinstance(fields.get(name), list | dict)}
             fields |= {name: type(value)() for name, value in bulk.items()}
             fields["extra_body"] = bulk | (fields.get("extra_body") or {})
@@ -152,9 +154,10 @@ class _StandIn:
             if exchange.status < 400:
                 raise
             raise self._status_error(exchange, error.body) from None
-        if asking.is_ours and (response := plain_response(exchange)):
+        is_traced = trace.get_current_span() is not asking.span  # and that span should get its response
+        if asking.is_routine and not is_traced and (response := plain_response(exchange)):
             raise _Read(response)
-        return self._as_given(dialect, exchange.reply, cast_to, how.get("stream") and how["stream_cls"])
+        return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:
         """Gives the SDK's error, of which pydantic-ai makes a typed one. Agents and fallbacks go by its type."""
@@ -164,9 +167,10 @@ class _StandIn:
         response = self._response(exchange.status, headers, exchange.content)
         return cast(Exception, self.sender.sdk.APIStatusError(str(body), response=response, body=body))
 
-    def _as_given(self, dialect: Dialect, reply: Json, cast_to: Any, stream: Any) -> Any:
+    def _as_given(self, dialect: Dialect, exchange: Exchange, cast_to: Any, stream: Any) -> Any:
         """Gives a reply as the SDK would have."""
-        dialect.mend(reply)
+        assert exchange.reading
+        dialect.mend(reply := exchange.reply, exchange.reading)
         if not stream:
             return cast_to.model_construct(**reply)
         response = self._response(200, {"content-type": sse.CONTENT_TYPE}, sse.written(dialect.events(reply)))

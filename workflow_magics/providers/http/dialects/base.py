@@ -27,6 +27,7 @@ class Reading:
     refusal: str = ""
     error: Any = None  # one that came with HTTP 200
     tells_cut_off: bool = True  # llama.cpp's Responses route calls every reply completed
+    text_is_withheld: bool = False  # from pydantic-ai, by `mend`
     is_plain: bool = False  # whether the text and the calls are all that a later request would send back
 
 
@@ -35,10 +36,12 @@ class Dialect:
     limit_name: str
     content: str  # the field without which a body is no reply
     usage_format: tuple[str, str]  # the provider and API flavor, as genai-prices names them
+    totals = ("input_tokens", "output_tokens")  # its names for them in a usage
 
     def read(self, reply: Json) -> Reading:
         """Reads a whole reply."""
-        reading = Reading(calls=self.calls(reply), usage=dict(as_object(reply.get("usage"))), error=error_in(reply))
+        reading = Reading(usage=dict(as_object(reply.get("usage"))), error=error_in(reply))
+        reading.calls = [tool_call(*each) for each in self.calls(reply)]
         reading.model = as_string(reply.get("model")).strip() or None
         if tier := reply.get("service_tier"):
             reading.usage["service_tier"] = tier
@@ -48,8 +51,8 @@ class Dialect:
     def _read_content(self, reply: Json, reading: Reading) -> None:
         raise NotImplementedError
 
-    def calls(self, reply: Json) -> list[ToolCall]:
-        """Gives the calls of the client's tools in a reply, or in as much of it as has come."""
+    def calls(self, reply: Json) -> Iterator[tuple[Any, Any, Any]]:
+        """Yields the id, name and arguments of each call of the client's tools in a reply, even half of one."""
         raise NotImplementedError
 
     def join(self, reply: Json, event: Json) -> bool:
@@ -68,13 +71,13 @@ class Dialect:
         """Gives a whole reply from `sim`."""
         raise NotImplementedError
 
-    def mend(self, reply: Json) -> None:
+    def mend(self, reply: Json, reading: Reading) -> None:
         """Mends a reply for the SDKs, which would reject a paid answer for a flaw in the fields round it."""
         reply.pop("error", None)  # a blank one
 
     def counts(self, usage: Json) -> Json | None:
         """Gives a reply's usage as genai-prices reads it, or `None` if that is not a whole count."""
-        return usage if is_count(usage.get("input_tokens")) and is_count(usage.get("output_tokens")) else None
+        return usage if all(is_count(usage.get(name)) for name in self.totals) else None
 
     def tool_results(self, request: Json) -> Iterator[tuple[Any, str, bool]]:
         """Yields each tool result in a request: the id of its call, its text, and whether it is marked as failed."""

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from workflow_magics.answers.reasoning import TAGS
-from workflow_magics.providers.http.dialects.base import Dialect, Reading, error_in, logprobs_of, merge, tool_call
+from workflow_magics.providers.http.dialects.base import Dialect, Reading, error_in, logprobs_of, merge
 from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string, has_only, text_of
-from workflow_magics.tools.base import ToolCall
 
 _LONG = 100_000  # characters, past which pydantic-ai's search for think tags would hold up the loop
 
 
 class ChatCompletions(Dialect):
     path, limit_name, content, usage_format = "chat/completions", "max_tokens", "choices", ("openai", "chat")
+    totals = ("prompt_tokens", "completion_tokens")
 
     def _read_content(self, reply: Json, reading: Reading) -> None:
         choice, message = _choice(reply), _message(reply)
@@ -27,15 +27,16 @@ class ChatCompletions(Dialect):
             and all(has_only(call, "id", "index", "type", "function") for call in _calls(message))
         )
 
-    def calls(self, reply: Json) -> list[ToolCall]:
-        found = []
-        for call in (call for each in as_objects(reply.get("choices")) for call in _calls(each.get("message"))):
-            given = as_object(call.get("function") or call.get("custom"))
-            found.append(tool_call(call.get("id"), given.get("name"), given.get("arguments", given.get("input"))))
-        return found
+    def calls(self, reply: Json) -> Iterator[tuple[Any, Any, Any]]:
+        for choice in as_objects(reply.get("choices")):
+            for call in _calls(choice.get("message")):
+                given = as_object(call.get("function") or call.get("custom"))
+                yield call.get("id"), given.get("name"), given.get("arguments", given.get("input"))
 
     def join(self, reply: Json, event: Json) -> bool:
         reply |= {name: value for name, value in event.items() if value and name != "choices"}
+        if usage := as_object(event.get("x_groq")).get("usage"):
+            reply["usage"] = usage
         choices = as_objects(event.get("choices"))
         for choice in choices:
             piece = {"message" if name == "delta" else name: value for name, value in choice.items()}
@@ -70,9 +71,9 @@ class ChatCompletions(Dialect):
             "usage": usage,
         }
 
-    def mend(self, reply: Json) -> None:
+    def mend(self, reply: Json, reading: Reading) -> None:
         """Also takes out text in which pydantic-ai would look for think blocks, since it cuts them out anywhere."""
-        super().mend(reply)
+        super().mend(reply, reading)
         choice, message = _choice(reply), _message(reply)
         reply |= {"id": str(reply.get("id") or ""), "model": str(reply.get("model") or ""), "created": 0}
         reply |= {"object": "chat.completion", "choices": [choice], "usage": self.counts(as_object(reply.get("usage")))}
@@ -80,8 +81,8 @@ class ChatCompletions(Dialect):
         choice |= {"message": message, "error": None}
         message["role"] = "assistant"
         if len(text := as_string(message.get("content"))) > _LONG or any(tag in text for tag in TAGS):
-            message["content"] = None
-        for given, call in zip(_calls(message), self.calls(reply), strict=True):
+            message["content"], reading.text_is_withheld = None, True
+        for given, call in zip(_calls(message), reading.calls, strict=False):
             given["id"], as_object(given.get("function"))["arguments"] = call.id, call.arguments
 
     def counts(self, usage: Json) -> Json | None:

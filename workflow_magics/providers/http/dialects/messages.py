@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workflow_magics.answers.reasoning import joined
-from workflow_magics.providers.http.dialects.base import Dialect, Reading, merge, paragraphs, tool_call
+from workflow_magics.providers.http.dialects.base import Dialect, Reading, merge, paragraphs
 from workflow_magics.providers.http.dialects.shapes import (
     Json,
     Number,
@@ -16,8 +16,8 @@ from workflow_magics.providers.http.dialects.shapes import (
     text_of,
     written,
 )
-from workflow_magics.tools.base import ToolCall
 
+_FOR_AN_HOUR = "ephemeral_1h_input_tokens"
 _DELTAS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
 
 
@@ -35,12 +35,10 @@ class Messages(Dialect):
             reading.refusal = as_string(as_object(reply.get("stop_details")).get("explanation")) or reading.reason
         reading.is_plain = all(block.get("type") in ("text", "tool_use") for block in blocks)
 
-    def calls(self, reply: Json) -> list[ToolCall]:
-        blocks = (block for block in as_objects(reply.get("content")) if block.get("type") == "tool_use")
-        return [
-            tool_call(each.get("id"), each.get("name"), each.get("partial_json") or each.get("input"))
-            for each in blocks
-        ]
+    def calls(self, reply: Json) -> Iterator[tuple[Any, Any, Any]]:
+        for block in as_objects(reply.get("content")):
+            if block.get("type") == "tool_use":
+                yield block.get("id"), block.get("name"), block.get("partial_json") or block.get("input")
 
     def join(self, reply: Json, event: Json) -> bool:
         kind, delta = event.get("type"), as_object(event.get("delta"))
@@ -90,10 +88,11 @@ class Messages(Dialect):
 
     def counts(self, usage: Json) -> Json | None:
         """Adds the tokens of any compaction, which Anthropic bills and leaves out of its totals."""
+        compactions = [each for each in as_objects(usage.get("iterations")) if each.get("type") == "compaction"]
         totals = dict(usage)
-        for each in as_objects(usage.get("iterations")):
-            if each.get("type") == "compaction":
-                totals |= {name: (totals.get(name) or 0) + count for name, count in each.items() if is_count(count)}
+        for each in compactions:
+            totals |= {name: (totals.get(name) or 0) + count for name, count in each.items() if is_count(count)}
+        totals["cache_creation"] = {_FOR_AN_HOUR: sum(map(_written_for_an_hour, [usage, *compactions]))}
         return super().counts(totals)
 
     def tool_results(self, request: Json) -> Iterator[tuple[Any, str, bool]]:
@@ -101,6 +100,12 @@ class Messages(Dialect):
             for block in as_objects(message.get("content")):
                 if block.get("type") == "tool_result":
                     yield block.get("tool_use_id"), text_of(block.get("content")), bool(block.get("is_error"))
+
+
+def _written_for_an_hour(usage: Json) -> int:
+    """Gives the cache writes at the dearer rate. A stream's first count of them may be above its final total."""
+    counts = as_object(usage.get("cache_creation")).get(_FOR_AN_HOUR), usage.get("cache_creation_input_tokens")
+    return min(count if isinstance(count, int) else 0 for count in counts)
 
 
 MESSAGES = Messages()

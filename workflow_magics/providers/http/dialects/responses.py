@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from workflow_magics.answers.reasoning import joined
-from workflow_magics.providers.http.dialects.base import Dialect, Reading, logprobs_of, paragraphs, tool_call
+from workflow_magics.providers.http.dialects.base import Dialect, Reading, logprobs_of, merge, paragraphs, tool_call
 from workflow_magics.providers.http.dialects.shapes import Json, as_object, as_objects, as_string, has_only, text_of
-from workflow_magics.tools.base import ToolCall
 
 _ENDINGS = ("response.completed", "response.done", "response.incomplete", "response.failed")
 _PLAIN = ("type", "id", "status", "role", "content", "call_id", "name", "arguments")
@@ -33,13 +32,11 @@ class Responses(Dialect):
             item.get("type") in ("message", "function_call") and has_only(item, *_PLAIN) for item in items
         )
 
-    def calls(self, reply: Json) -> list[ToolCall]:
-        found = []
+    def calls(self, reply: Json) -> Iterator[tuple[Any, Any, Any]]:
         for item in as_objects(reply.get("output")):
             if item.get("call_id"):  # the provider's own tools have none
                 arguments = next(filter(None, map(item.get, ("arguments", "input", "action", "operation"))), None)
-                found.append(tool_call(item["call_id"], item.get("name") or item.get("type"), arguments))
-        return found
+                yield item["call_id"], item.get("name") or item.get("type"), arguments
 
     def join(self, reply: Json, event: Json) -> bool:
         kind, items = event.get("type"), reply.setdefault("output", [])
@@ -54,7 +51,7 @@ class Responses(Dialect):
         elif text := self.shown(event):
             if not items or items[-1].get("type") != "message":
                 items.append({"type": "message", "id": event.get("item_id"), "role": "assistant"})
-            items[-1]["content"] = [{"type": "output_text", "text": text_of(items[-1].get("content")) + text}]
+            merge(items[-1], {"content": [{"type": "output_text", "text": text}]})
         return kind in _ENDINGS
 
     def shown(self, event: Json) -> str:
@@ -86,8 +83,8 @@ class Responses(Dialect):
         envelope = {"id": "resp_sim", "object": "response", "created_at": 0, "model": "sim", "tools": []}
         return envelope | {"status": "completed", "output": [item], "usage": usage}
 
-    def mend(self, reply: Json) -> None:
-        super().mend(reply)
+    def mend(self, reply: Json, reading: Reading) -> None:
+        super().mend(reply, reading)
         for item in as_objects(reply.get("output")):
             if item.get("type") == "function_call":
                 item["arguments"] = tool_call(None, None, item.get("arguments")).arguments

@@ -1,0 +1,83 @@
+"""What a user's own pydantic-ai `Model` does to a reply stands, though the exchange reads that reply first."""
+
+from dataclasses import replace
+
+import pytest
+from anthropic import AsyncAnthropicBedrock
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai import Agent, ModelResponse, TextPart
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.instrumented import InstrumentationSettings
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+import workflow_magics as wf
+from tests.support.server import KEY, Say
+from workflow_magics.providers.http.senders import sdk_of
+
+ASK = 'return await agent("a question")'
+SPARE = FunctionModel(lambda *_: ModelResponse([TextPart("from the spare")]))
+
+
+@pytest.fixture(autouse=True)
+def keys(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+
+
+async def test_a_wrapper_that_asks_twice_and_edits_the_text_is_heard_and_billed_for_both(server):
+    class Careful(WrapperModel):
+        async def request(self, *given):
+            first = await super().request(*given)
+            await super().request(*given)
+            return replace(first, parts=[TextPart(first.text.replace("555-1234", "[phone]"))])
+
+    server.respond = lambda _: Say("Call 555-1234", usage=(100, 100))
+    model = OpenAIChatModel("loopback")
+    run = await wf.run(ASK, model=Careful(model))
+    assert (run.value, run.tokens, type(model)) == ("Call [phone]", 400, OpenAIChatModel)
+
+
+async def test_a_profiles_own_think_tags_are_taken_out(server):
+    server.respond = lambda _: "<r>Lyon?</r>Paris"
+    model = OpenAIChatModel("loopback", profile={"thinking_tags": ("<r>", "</r>")})
+    assert (await wf.run(ASK, model=model)).value == "Paris"
+
+
+async def test_a_reply_that_a_fallback_model_turned_down_is_no_answer(server):
+    def is_bad(response: ModelResponse) -> bool:
+        return response.text == "bad"
+
+    server.respond = lambda _: "bad"
+    model = FallbackModel(OpenAIChatModel("loopback"), SPARE, fallback_on=[is_bad])
+    assert (await wf.run(ASK, model=model)).value == "from the spare"
+
+    server.respond = lambda _: Say("The first half", breaks_before="content_block_stop")
+    model = FallbackModel(AnthropicModel("loopback"), SPARE)
+    assert (await wf.run(ASK, model=model, max_output_tokens=30_000)).value == "from the spare"
+
+
+async def test_each_of_a_fallback_models_members_keeps_its_own_limit(server):
+    server.respond = lambda request: Say("ok", status=500 if request.max_tokens == 50 else 200)
+    members = (OpenAIChatModel("loopback", settings={"max_tokens": limit}) for limit in (50, 5000))
+    await wf.run(ASK, model=FallbackModel(*members))
+    assert [request.max_tokens for request in server.requests] == [50, 5000]
+
+
+async def test_a_named_model_is_traced_with_its_response_when_pydantic_ai_traces_everything(server):
+    spans, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    Agent.instrument_all(InstrumentationSettings(tracer_provider=tracing))
+    try:
+        await wf.run(ASK, model="openai-chat:loopback")
+    finally:
+        Agent.instrument_all(False)
+    assert ["On a question" in str(dict(span.attributes)) for span in spans.get_finished_spans()] == [True]
+
+
+def test_bedrocks_client_reads_its_own_binary_streams(server):
+    assert sdk_of(AsyncAnthropicBedrock(api_key=KEY, aws_region="us-east-1", base_url=server.root)) is None
