@@ -13,7 +13,7 @@ from PIL import Image
 
 import workflow_magics as wf
 from tests.support.server import Server
-from workflow_magics.records import sizes
+from workflow_magics.records.store import sizes
 
 SIDE = 448  # in grey noise, a PNG of 200 KB
 WIDTH = 16

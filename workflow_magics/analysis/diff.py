@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 from workflow_magics.analysis import edits
 from workflow_magics.analysis.names import call_names
 from workflow_magics.analysis.pairing import partners
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.index.rows import parts
+from workflow_magics.records.journal import events
 from workflow_magics.records.siblings import Siblings, siblings
 from workflow_magics.records.state import RunState
 

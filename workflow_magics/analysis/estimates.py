@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from workflow_magics.budget.usage import Spend
-from workflow_magics.records.events import Basis, Margin, RequestEnd
+from workflow_magics.records.journal.events import Basis, Margin, RequestEnd
 from workflow_magics.records.state import RunState
 
 # Student's t for a 95% interval, by the number of recorded calls. Beyond these it is close to 2.

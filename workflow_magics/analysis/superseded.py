@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from workflow_magics.identity import digest
 from workflow_magics.records.call import Call
-from workflow_magics.records.events import AgentQueued, Step
 from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.journal.events import AgentQueued, Step
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 

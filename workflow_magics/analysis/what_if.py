@@ -16,8 +16,8 @@ from workflow_magics.budget.axes import Budget, OutputLimit
 from workflow_magics.budget.ledger import POLICIES, Policy
 from workflow_magics.budget.usage import Price, Spend
 from workflow_magics.providers.registry import Providers
-from workflow_magics.records import events
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.branches import collector

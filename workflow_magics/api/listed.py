@@ -7,9 +7,9 @@ from typing import Any
 from workflow_magics.api import lookup
 from workflow_magics.api.handle import Run
 from workflow_magics.api.options import deployment
-from workflow_magics.records.listing import Entry
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder
+from workflow_magics.records.store.listing import Entry
 from workflow_magics.views import runs as view
 
 

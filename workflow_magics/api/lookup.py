@@ -8,9 +8,8 @@ from typing import Any
 from workflow_magics.api.handle import Run
 from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
-from workflow_magics.records import listing
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import RunFolder, Store, listing
 
 _ELSEWHERE = "For another folder, give --store or store=."
 

@@ -3,7 +3,7 @@
 import json
 
 from workflow_magics.api.handle import Run
-from workflow_magics.records.events import FORMAT
+from workflow_magics.records.journal.events import FORMAT
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder, replace_text
 

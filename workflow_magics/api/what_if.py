@@ -11,8 +11,8 @@ from workflow_magics.api import options
 from workflow_magics.api.interruptible import interruptibly
 from workflow_magics.budget.axes import AXES, BATCH_CONCURRENCY, UNBOUNDED
 from workflow_magics.errors import Refused
-from workflow_magics.records.carried import carried
-from workflow_magics.records.events import Ending
+from workflow_magics.records.index.carried import carried
+from workflow_magics.records.journal.events import Ending
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 from workflow_magics.spelling import did_you_mean

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from workflow_magics.records.files import File, RunFiles
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.file import File
+from workflow_magics.records.journal.keys import Keys
+from workflow_magics.records.store.files import RunFiles
 
 MOST_BYTES = 50_000_000  # in one request
 

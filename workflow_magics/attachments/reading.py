@@ -21,7 +21,7 @@ from workflow_magics.attachments.formats import PDF, Damaged, Format, format_of,
 from workflow_magics.errors import Refused
 from workflow_magics.identity import digest
 from workflow_magics.json_data import NotJson, to_json
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 from workflow_magics.spelling import did_you_mean
 
 TAKES = "paths, bytes, PIL images, matplotlib figures, pydantic-ai content and URLs"

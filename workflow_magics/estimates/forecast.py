@@ -11,7 +11,7 @@ from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Usage
 from workflow_magics.estimates.history import Guide, PastCall, Question, words_of
-from workflow_magics.records.events import Margin
+from workflow_magics.records.journal.events import Margin
 
 # A model's price for so many input and output tokens, if it has one.
 Cost = Callable[[int, int], Decimal | None]

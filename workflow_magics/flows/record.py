@@ -8,7 +8,7 @@ from typing import Any
 from workflow_magics.budget.axes import SPEND_AXES
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records.call import Call
-from workflow_magics.records.events import GATE_AXES
+from workflow_magics.records.journal.events import GATE_AXES
 from workflow_magics.records.state import RunState
 from workflow_magics.records.state.flows import FlowState, PhaseState, innermost, is_whole_run, outermost
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workflow_magics.answers.contracts import Mismatch, json_in
-from workflow_magics.records.events import GATE_AXES, PhaseEnding
+from workflow_magics.records.journal.events import GATE_AXES, PhaseEnding
 from workflow_magics.records.state.flows import ENDED_FIRST
 from workflow_magics.runtime.branches.branch import Branch
 

@@ -13,7 +13,7 @@ from workflow_magics.flows.definition.plan import Plan, waits
 from workflow_magics.flows.placeholders import Path
 from workflow_magics.flows.results import GATE_BLOCKED, PhaseFailed, Result, fail_phase, joined, why_stopped
 from workflow_magics.identity import digest
-from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
+from workflow_magics.records.journal.events import FlowPhaseEnd, FlowPhaseStart, FlowStart
 from workflow_magics.records.state.flows import by_claim_to_output
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.branches.context import adjusted, call_context

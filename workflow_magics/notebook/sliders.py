@@ -12,7 +12,7 @@ from workflow_magics.analysis.what_if import Prediction, afresh, predict, rounde
 from workflow_magics.api.commands.base import Shown
 from workflow_magics.budget.axes import AXES
 from workflow_magics.budget.ledger import POLICIES
-from workflow_magics.records.events import Carried
+from workflow_magics.records.journal.events import Carried
 from workflow_magics.views.predictions import what_if
 from workflow_magics.views.run import budget
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.identity import Fingerprint, Scheme, digest
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch
 from workflow_magics.runtime.branches.context import adjusted, call_context, observed
 from workflow_magics.runtime.branches.items import discard_unstarted, outcome, take_branches

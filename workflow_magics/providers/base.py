@@ -15,8 +15,8 @@ from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import Fingerprint
 from workflow_magics.providers.reuse import Reuse
 from workflow_magics.providers.workspace import Workspace
-from workflow_magics.records.events import Basis, Kind, Margin
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.events import Basis, Kind, Margin
+from workflow_magics.records.journal.file import File
 from workflow_magics.tools.base import Tool, ToolCall, ToolResult
 
 # What a child is told between requests: nothing at first, then tool results or a correction.

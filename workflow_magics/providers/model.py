@@ -12,7 +12,7 @@ from workflow_magics.errors import Option, refuse_all, spelled, validation_probl
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.providers.options import KeyVariable, Settings, Url
-from workflow_magics.records import keys
+from workflow_magics.records.journal import keys
 from workflow_magics.spelling import did_you_mean
 
 

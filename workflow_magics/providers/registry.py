@@ -24,7 +24,7 @@ from workflow_magics.providers.local.command import COMMAND, CommandProvider
 from workflow_magics.providers.local.function import FunctionProvider, check_signature
 from workflow_magics.providers.local.sim import Sim, SimProvider
 from workflow_magics.providers.model import Model, with_keywords
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.store import Store
 from workflow_magics.tools.base import FunctionTool, Reads, Tool, is_toolset
 from workflow_magics.tools.cluster.client import Cluster

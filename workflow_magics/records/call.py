@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from workflow_magics.budget.usage import Bill, Bound, Charge, Spend, Usage
 from workflow_magics.identity import digest
-from workflow_magics.records import events
-from workflow_magics.records.files import File
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.file import File
 
 CallStatus = Literal["queued", "running"] | events.CallEnding
 

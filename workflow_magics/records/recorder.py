@@ -6,13 +6,12 @@ import sqlite3
 from collections.abc import Callable
 from typing import cast
 
-from workflow_magics.records import events
 from workflow_magics.records.index import Index
 from workflow_magics.records.index.live import while_live
+from workflow_magics.records.index.samples import Samples
 from workflow_magics.records.index.spool import Spool
-from workflow_magics.records.journal import FSYNC_SECONDS, Journal
-from workflow_magics.records.keys import Keys
-from workflow_magics.records.samples import Samples
+from workflow_magics.records.journal import FSYNC_SECONDS, Journal, events
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import Store, replace_text
 

@@ -12,7 +12,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from workflow_magics.budget.usage import Spend
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.records.state import RunState
 

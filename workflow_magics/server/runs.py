@@ -7,10 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.records import pruned
 from workflow_magics.records.journal import UnreadableJournal
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import RunFolder, Store, pruned
 from workflow_magics.server import today
 from workflow_magics.server.places import Root
 from workflow_magics.server.watch import Seen, age, watch

@@ -8,9 +8,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from workflow_magics.records import journal
-from workflow_magics.records.listing import Entry
 from workflow_magics.records.state import fold
 from workflow_magics.records.store import RunFolder
+from workflow_magics.records.store.listing import Entry
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 

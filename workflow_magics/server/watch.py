@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from workflow_magics.records import listing
-from workflow_magics.records.events import ApprovalAsked
 from workflow_magics.records.journal import UnreadableJournal
-from workflow_magics.records.listing import Entry
+from workflow_magics.records.journal.events import ApprovalAsked
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import Follower, RunFolder, Store
+from workflow_magics.records.store import Follower, RunFolder, Store, listing
+from workflow_magics.records.store.listing import Entry
 from workflow_magics.server.places import NotServed, Root
 from workflow_magics.views.run import questions
 from workflow_magics.views.run.progress import Progress, progress

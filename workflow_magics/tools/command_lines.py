@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 # Only these are read. Any other file among the arguments may be data that the program itself changes.
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl")

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from workflow_magics.identity import function_name
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 
 # How long a thread that has outlived its call keeps its permit.
 OVERRUN_SECONDS = 30.0

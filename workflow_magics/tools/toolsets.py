@@ -20,7 +20,7 @@ from workflow_magics import internals
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, Scheme, digest
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.tools.base import Tool, ToolCall, ToolResult, result_of
 from workflow_magics.tools.command_lines import describe_program
 

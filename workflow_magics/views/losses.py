@@ -4,7 +4,7 @@ from functools import reduce
 
 from workflow_magics.analysis.losses import Answer, Losses
 from workflow_magics.budget.usage import Charge, Spend
-from workflow_magics.records.events import Original
+from workflow_magics.records.journal.events import Original
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from workflow_magics.records.listing import Entry
+from workflow_magics.records.store.listing import Entry
 from workflow_magics.spelling import counted
 from workflow_magics.views import templating, text
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Literal
 
 from workflow_magics.budget.usage import UNKNOWN, Bound, Price, Usage
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, Exchange, Span
+from workflow_magics.records.journal import events
 
 # With "unknown", it was given up after `seconds`, and the record does not say how it would have ended.
 Ending = Literal["answer", "tools", "interim", "mismatch", "throttled", "unavailable", "failed", "truncated", "unknown"]

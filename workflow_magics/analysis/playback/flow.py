@@ -7,7 +7,7 @@ from typing import Any
 from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome
 from workflow_magics.flows.runner import UNMET, UPSTREAM
 from workflow_magics.flows.schema import Retry
-from workflow_magics.records.events import FlowStart
+from workflow_magics.records.journal.events import FlowStart
 from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import adjusted, call_context
 from workflow_magics.runtime.primitives.group import Group

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.records.events import FlowPhaseEnd, FlowStart
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.events import FlowPhaseEnd, FlowStart
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import common_length
 

@@ -11,8 +11,8 @@ from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome, St
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
 from workflow_magics.patterns.race import first_success
 from workflow_magics.providers.base import Prompt
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.primitives.calls import run_fresh

@@ -13,8 +13,7 @@ from workflow_magics.api.commands.show import show
 from workflow_magics.api.flags import Variables, tokens
 from workflow_magics.api.options import deployment
 from workflow_magics.errors import Refused
-from workflow_magics.records import batches, sizes
-from workflow_magics.records.store import Store
+from workflow_magics.records.store import Store, batches, sizes
 from workflow_magics.spelling import counted
 from workflow_magics.views import diff as diff_view
 from workflow_magics.views import runs, text

@@ -18,10 +18,9 @@ from workflow_magics.providers.base import Pricing
 from workflow_magics.providers.batches.tracking import Standing, Tracker
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.providers.http.endpoint import Endpoint
-from workflow_magics.records import batches
-from workflow_magics.records.batches import Batch, BatchStore
-from workflow_magics.records.keys import Keys
-from workflow_magics.records.store import Store
+from workflow_magics.records.journal.keys import Keys
+from workflow_magics.records.store import Store, batches
+from workflow_magics.records.store.batches import Batch, BatchStore
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from workflow_magics.api import lookup
 from workflow_magics.api.commands.base import Given, Shown, path
 from workflow_magics.errors import Refused
-from workflow_magics.records import export as exporting
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import export as exporting
 from workflow_magics.runtime.replay import checks
 from workflow_magics.spelling import counted
 

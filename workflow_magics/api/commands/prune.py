@@ -16,9 +16,8 @@ from workflow_magics.api.commands.base import Given, Shown
 from workflow_magics.api.options import deployment
 from workflow_magics.budget.quantities import parse_count
 from workflow_magics.errors import Refused
-from workflow_magics.records import batches, files, listing, pruned, sizes
 from workflow_magics.records.index import Index
-from workflow_magics.records.store import RunFolder, Store
+from workflow_magics.records.store import RunFolder, Store, batches, files, listing, pruned, sizes
 from workflow_magics.spelling import counted
 from workflow_magics.views import losses as losses_view
 from workflow_magics.views import runs

@@ -8,7 +8,7 @@ from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.registry import Providers
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 
 def budget_for(options: Options) -> tuple[axes.Budget, list[axes.Raise]]:

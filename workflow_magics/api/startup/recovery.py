@@ -5,8 +5,8 @@ import re
 
 from workflow_magics.api import lookup
 from workflow_magics.errors import Refused
-from workflow_magics.records.events import RunStart
-from workflow_magics.records.keys import REMOVED, Keys
+from workflow_magics.records.journal.events import RunStart
+from workflow_magics.records.journal.keys import REMOVED, Keys
 from workflow_magics.records.store import RunFolder, Store
 from workflow_magics.views import text
 

@@ -14,8 +14,9 @@ from workflow_magics.api.startup import recovery
 from workflow_magics.budget import axes
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import to_json
-from workflow_magics.records import carried, events
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.index import carried
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.recorder import DiskRecorder
 from workflow_magics.records.store import Store
 from workflow_magics.runtime.branches.branch import CURRENT

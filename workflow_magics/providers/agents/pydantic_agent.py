@@ -26,8 +26,8 @@ from workflow_magics.providers.base import Prompt
 from workflow_magics.providers.gateway.base import Job, Upstream
 from workflow_magics.providers.hosted.chat import as_messages
 from workflow_magics.providers.hosted.files import contents
-from workflow_magics.records.files import File
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.file import File
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.tools.base import ToolResult
 from workflow_magics.tools.executor import EXECUTOR
 from workflow_magics.tools.toolsets import Toolset

@@ -8,7 +8,7 @@ from anthropic.types.beta.messages import BetaMessageBatch
 
 from workflow_magics.providers.batches.api import SUBMISSION_SECONDS, TIMEOUT_SECONDS, VendorApi
 from workflow_magics.providers.batches.base import CLOCK_MARGIN_SECONDS, BatchApi, Encoded, Progress, Search
-from workflow_magics.records.batches import Batch, Result
+from workflow_magics.records.store.batches import Batch, Result
 
 _UNLISTED = {"type": "errored", "error": {"error": {"message": "the batch ended with no result for it"}}}
 

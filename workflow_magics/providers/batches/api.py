@@ -13,7 +13,7 @@ from workflow_magics.providers.batches.base import BatchError
 from workflow_magics.providers.http import errors
 from workflow_magics.providers.http.endpoint import Endpoint
 from workflow_magics.providers.http.members import sender_of
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 TIMEOUT_SECONDS = 60
 SUBMISSION_SECONDS = 600  # it may be hundreds of megabytes

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple, Protocol
 
 from workflow_magics.providers.base import Conversation, Feedback, Prompt, Provider, Turn
-from workflow_magics.records.batches import Batch, Line, Result
+from workflow_magics.records.store.batches import Batch, Line, Result
 
 # How much earlier than ours the vendor's clock may be. A lost batch is looked for that far back.
 CLOCK_MARGIN_SECONDS = 86_400

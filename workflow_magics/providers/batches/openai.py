@@ -7,7 +7,7 @@ from typing import Any
 
 from workflow_magics.providers.batches.api import SUBMISSION_SECONDS, TIMEOUT_SECONDS, VendorApi
 from workflow_magics.providers.batches.base import CLOCK_MARGIN_SECONDS, BatchApi, BatchError, Encoded, Progress, Search
-from workflow_magics.records.batches import Batch, Result
+from workflow_magics.records.store.batches import Batch, Result
 
 _ROUTE = "/v1/responses"
 _ENDED = ("completed", "failed", "expired", "cancelled")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.batches.base import BatchApi, BatchError, Encoded
-from workflow_magics.records.batches import Batch, BatchStore
-from workflow_magics.records.events import BatchStage
+from workflow_magics.records.journal.events import BatchStage
+from workflow_magics.records.store.batches import Batch, BatchStore
 from workflow_magics.spelling import counted
 
 # How long a vendor may still be taking in a submission whose sender has gone.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from workflow_magics.errors import Advice, Option
 from workflow_magics.providers.batches.base import BatchApi
 from workflow_magics.providers.http.endpoint import Endpoint
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

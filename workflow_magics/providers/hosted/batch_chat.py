@@ -15,7 +15,7 @@ from workflow_magics.providers.http.dialects import MESSAGES, RESPONSES
 from workflow_magics.providers.http.dialects.shapes import Number, parsed
 from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.model_responses import reconciled
-from workflow_magics.records.batches import Line, Result
+from workflow_magics.records.store.batches import Line, Result
 
 _LONGEST_ID = "-" * 64
 _NOT_RUN = {

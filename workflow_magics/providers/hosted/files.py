@@ -14,7 +14,7 @@ from workflow_magics.attachments import Attachment
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Feedback
 from workflow_magics.providers.http.members import members
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 from workflow_magics.tools.base import ToolResult
 
 # The models that pass a URL on to the provider. For any other, pydantic-ai would download it from this machine.

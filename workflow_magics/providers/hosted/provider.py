@@ -16,8 +16,8 @@ from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Priced, Pr
 from workflow_magics.providers.batches import vendors
 from workflow_magics.providers.batches.base import BatchApi, BatchConversation
 from workflow_magics.providers.http.endpoint import Endpoint, host_of
-from workflow_magics.records.files import File
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.file import File
+from workflow_magics.records.journal.keys import Keys
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

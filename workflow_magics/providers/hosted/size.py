@@ -10,7 +10,7 @@ from workflow_magics.providers.base import Feedback
 from workflow_magics.providers.hosted.files import in_results, most_tokens
 from workflow_magics.providers.http.billing import Terms, most_tokens_of
 from workflow_magics.providers.http.extras import Extras
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 
 _FILE_FRAMING = 256  # tokens round each file, which from a tool may need a message of its own
 

@@ -9,7 +9,7 @@ from pydantic_ai import exceptions
 
 from workflow_magics.errors import Advice, Option
 from workflow_magics.failures import CannotStart, ChildFailed, LimitRefused, Throttled, Unavailable
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 MOST_DETAIL = 1000  # characters. A proxy may answer with a whole web page
 _MOST_READ = 20_000  # characters of an error that are searched for its meaning

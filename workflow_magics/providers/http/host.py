@@ -7,7 +7,7 @@ from pydantic_ai.models import Model
 
 from workflow_magics.providers.http.billing import Billing
 from workflow_magics.providers.http.members import members
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 
 pydantic_ai.BANNER_ENABLED = False  # it would check online for a newer version
 

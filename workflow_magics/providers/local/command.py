@@ -13,7 +13,7 @@ from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.identity import digest
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Prompt, Traits
 from workflow_magics.providers.local.function import Reply, TextConversation, TextProvider, usage_of
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.tools.cluster.client import Cluster
 from workflow_magics.tools.command_lines import describe_program
 from workflow_magics.tools.executor import Workers

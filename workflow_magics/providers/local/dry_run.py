@@ -13,7 +13,7 @@ from workflow_magics.failures import ChildFailed
 from workflow_magics.once import Once
 from workflow_magics.providers.base import Conversation, Feedback, Priced, Pricing, Prompt, Provider, Turn
 from workflow_magics.providers.local.sim import Sim, SimProvider
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 
 N = TypeVar("N", int, Decimal)
 

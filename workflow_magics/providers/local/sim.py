@@ -25,7 +25,7 @@ from workflow_magics.identity import Fingerprint, digest
 from workflow_magics.providers.agents.workspaces.workplace import write_files
 from workflow_magics.providers.base import NEEDS_PRICE, Conversation, Feedback, Pricing, Prompt, Provider, Traits, Turn
 from workflow_magics.providers.streaming import LISTENER
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 from workflow_magics.tools.base import FunctionTool, Tool, ToolCall
 
 _BEFORE_THE_FIRST_WORD, _PIECES = 0.2, 20  # of a streamed answer: a share of its latency, and a number

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Charge
-from workflow_magics.records import events, journal
+from workflow_magics.records import journal
 from workflow_magics.records.call import Call
 from workflow_magics.records.index.live import find_live
 from workflow_magics.records.index.rows import (
@@ -32,7 +32,7 @@ from workflow_magics.records.index.rows import (
     unpacked,
 )
 from workflow_magics.records.index.spool import Spool
-from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.journal import UnreadableJournal, events
 from workflow_magics.records.state import RunState, fold
 from workflow_magics.records.store import RunFolder, Store, is_run_id
 

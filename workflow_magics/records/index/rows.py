@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.identity import digest, matched_settings
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
-from workflow_magics.records.codec import Codec
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.codec import Codec
 from workflow_magics.records.state import RunState
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import Charge, Spend
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, CallStatus, Span
+from workflow_magics.records.journal import events
 from workflow_magics.records.state.call_log import CallLog
 from workflow_magics.records.state.spending import Spending
 from workflow_magics.records.state.work import Work

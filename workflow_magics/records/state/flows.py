@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workflow_magics.records.events import FlowPhaseEnd, FlowPhaseStart, FlowStart, PhaseEnding
+from workflow_magics.records.journal.events import FlowPhaseEnd, FlowPhaseStart, FlowStart, PhaseEnding
 from workflow_magics.records.state import RunState
 
 Place = tuple[int, ...]

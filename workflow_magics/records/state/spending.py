@@ -9,7 +9,7 @@ from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.ledger import Ledger, Meter, Verdict
 from workflow_magics.budget.output_limit import ENOUGH_REPLIES
 from workflow_magics.budget.usage import NOTHING, Bill, Charge
-from workflow_magics.records.events import RunStart
+from workflow_magics.records.journal.events import RunStart
 
 MAX_POINTS = 96
 

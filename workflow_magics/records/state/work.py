@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Bound, Usage
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
+from workflow_magics.records.journal import events
 
 FAN_OUTS = ("parallel", "pipeline", "map")
 

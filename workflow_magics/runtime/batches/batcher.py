@@ -12,9 +12,8 @@ from workflow_magics.budget.ledger import Ledger
 from workflow_magics.budget.usage import Charge
 from workflow_magics.errors import Refused
 from workflow_magics.providers.batches.base import BatchApi, Encoded
-from workflow_magics.records import batches
-from workflow_magics.records.batches import Batch, BatchStore, Line, Result
-from workflow_magics.records.store import Store
+from workflow_magics.records.store import Store, batches
+from workflow_magics.records.store.batches import Batch, BatchStore, Line, Result
 from workflow_magics.runtime.batches.following import LONGEST_WAIT_FOR_QUIET, Following
 from workflow_magics.runtime.batches.holds import Holds
 from workflow_magics.runtime.lifecycle.active_run import RunControl

@@ -13,8 +13,8 @@ from workflow_magics.budget.pacing.pace import backoff
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.batches import tracking
 from workflow_magics.providers.batches.base import BatchApi, BatchError, Encoded
-from workflow_magics.records import events
-from workflow_magics.records.batches import Batch, BatchStore
+from workflow_magics.records.journal import events
+from workflow_magics.records.store.batches import Batch, BatchStore
 from workflow_magics.runtime.lifecycle.active_run import RunControl, Stage
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask
 from workflow_magics.runtime.script import tracebacks

@@ -7,7 +7,7 @@ import asyncio
 
 from workflow_magics.budget.ledger import Ledger
 from workflow_magics.budget.usage import Charge
-from workflow_magics.records.batches import BatchStore, Line
+from workflow_magics.records.store.batches import BatchStore, Line
 from workflow_magics.runtime.batches.following import LONGEST_WAIT_FOR_QUIET, Following
 
 

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.output_limit import ServerLimits
 from workflow_magics.errors import Halt, Refused
-from workflow_magics.records.keys import Keys
-from workflow_magics.records.samples import Samples
+from workflow_magics.records.index.samples import Samples
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.sites import Site

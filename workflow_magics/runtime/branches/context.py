@@ -11,8 +11,8 @@ from typing import Any
 from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate, Prepayment
 from workflow_magics.providers.registry import Providers
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.records.store import RunFolder
 
 

@@ -15,7 +15,7 @@ from workflow_magics.budget.usage import NOTHING, UNKNOWN, Bill, Bound, Charge, 
 from workflow_magics.errors import Advice, Halt
 from workflow_magics.failures import CannotStart, ChildFailed
 from workflow_magics.providers.base import Provider, Turn
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext
 from workflow_magics.runtime.children.resends import Resends, come_back, given_up

@@ -20,7 +20,7 @@ from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed, Li
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.model import with_keywords
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children import streams
 from workflow_magics.runtime.children.admission import Admission, OutOfBudget

@@ -10,8 +10,8 @@ from workflow_magics.failures import AskAnotherWay, ChildFailed
 from workflow_magics.identity import digest
 from workflow_magics.providers.base import Conversation, Feedback, Turn
 from workflow_magics.providers.batches.base import BatchConversation, BatchProvider
-from workflow_magics.records import events
-from workflow_magics.records.batches import Line, Result
+from workflow_magics.records.journal import events
+from workflow_magics.records.store.batches import Line, Result
 from workflow_magics.runtime.batches.batcher import Batcher
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child

@@ -17,7 +17,7 @@ from workflow_magics.json_data import NotJson, to_json
 from workflow_magics.providers.agents.base import Ask, OwnLoop
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.gateway.base import GatewayEndpoint, Job, KeptReply
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
 from workflow_magics.runtime.children.streams import Send

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from workflow_magics.budget.pacing.pace import FALLBACK_PATIENCE_SECONDS, GaveUp, Pace, backoff
 from workflow_magics.failures import BrokeOff, ChildFailed, Throttled, Unavailable
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 
 IMPATIENT_RESENDS = 5  # of a throttled request, under `--patience 0`
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.streaming import LISTENER
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.state import RunState
 
 Send = Callable[[int | None], Awaitable[Turn]]  # is given the output limit

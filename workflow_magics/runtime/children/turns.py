@@ -9,7 +9,7 @@ from workflow_magics.attachments import recorded
 from workflow_magics.budget.usage import Bound
 from workflow_magics.failures import ChildFailed
 from workflow_magics.providers.base import Feedback, Turn
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children.child import Child
 from workflow_magics.runtime.children.in_batch import InBatch

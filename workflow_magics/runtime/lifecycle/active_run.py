@@ -6,7 +6,7 @@ import enum
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Protocol
 
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import RunState
 from workflow_magics.runtime.lifecycle.so_far import FanOut
 from workflow_magics.runtime.lifecycle.tasks import ManagedTask

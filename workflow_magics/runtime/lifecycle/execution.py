@@ -13,7 +13,7 @@ from workflow_magics.budget.axes import Budget
 from workflow_magics.budget.gate import Gate
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.json_data import NotJson, result_to_json
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.runtime.lifecycle.active_run import PARENT_REASON, SIGNAL_REASON, Stage
 from workflow_magics.runtime.lifecycle.so_far import FanOut, outermost

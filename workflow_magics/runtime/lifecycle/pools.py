@@ -7,7 +7,7 @@ from workflow_magics.budget.gate import Places
 from workflow_magics.budget.pacing.limits import Limits, Rates
 from workflow_magics.budget.pacing.pace import Pace
 from workflow_magics.providers.base import Provider, Traits
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
 

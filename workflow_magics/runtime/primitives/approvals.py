@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import current_branch, enter
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 

@@ -10,9 +10,9 @@ from workflow_magics.attachments import recorded as files_of
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.failures import CannotStart
 from workflow_magics.identity.edits import Running
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
 from workflow_magics.records.index.rows import Recorded
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches import sites
 from workflow_magics.runtime.branches.branch import PHASE, Branch, enter
 from workflow_magics.runtime.children.child import Child, cannot_start

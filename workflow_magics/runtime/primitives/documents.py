@@ -5,7 +5,7 @@ import reprlib
 from pathlib import Path, PurePath
 
 from workflow_magics.errors import Refused
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.store import replace_text
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.branches.context import FOLDER

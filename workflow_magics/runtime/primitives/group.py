@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from workflow_magics.errors import CallFailed, Refused
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches import collector, sites
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.items import discard_unstarted

@@ -7,8 +7,8 @@ from pathlib import Path
 from workflow_magics.errors import Refused
 from workflow_magics.providers.agents.workspaces.contents import CHECKOUT_THREAD
 from workflow_magics.providers.agents.workspaces.worktree import apply_patch
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import CURRENT, enter
 from workflow_magics.spelling import counted
 

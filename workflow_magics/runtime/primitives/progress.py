@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import CURRENT, PHASE, current_branch
 from workflow_magics.runtime.branches.context import call_context
 

@@ -10,7 +10,7 @@ from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, NotData, digest, function_name
 from workflow_magics.identity.edits import Running
 from workflow_magics.json_data import NotJson, to_json
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted

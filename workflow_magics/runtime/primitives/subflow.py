@@ -9,7 +9,7 @@ from workflow_magics.budget.axes import AXES, MAX_SAFE_INTEGER, Budget
 from workflow_magics.budget.ledger import Stop
 from workflow_magics.budget.quantities import parse_count, parse_dollars
 from workflow_magics.errors import Refused
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import enter
 from workflow_magics.runtime.branches.context import CALL_CONTEXT, call_context
 from workflow_magics.spelling import did_you_mean

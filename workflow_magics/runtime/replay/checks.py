@@ -8,8 +8,8 @@ from workflow_magics.answers.contracts import Answer, Mismatch
 from workflow_magics.attachments import recorded as files_of
 from workflow_magics.identity import digest
 from workflow_magics.identity.edits import Running
-from workflow_magics.records import events
 from workflow_magics.records.index.rows import Recorded
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.specs import attachments
 from workflow_magics.runtime.specs.spec import CallSpec

@@ -10,7 +10,8 @@ from workflow_magics.attachments import MOST_BYTES, Attachment, recorded
 from workflow_magics.attachments.binary import is_binary
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
-from workflow_magics.records.files import File, RunFiles
+from workflow_magics.records.journal.file import File
+from workflow_magics.records.store.files import RunFiles
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import FOLDER, call_context
 

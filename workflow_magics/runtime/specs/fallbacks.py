@@ -7,8 +7,8 @@ from workflow_magics.errors import Advice
 from workflow_magics.failures import CannotStart
 from workflow_magics.providers.base import Prompt
 from workflow_magics.providers.model import with_keywords
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.specs.spec import CallSpec, check_honoured, specify
 

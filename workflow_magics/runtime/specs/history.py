@@ -7,7 +7,7 @@ from typing import Any
 from workflow_magics.attachments import Attachment, recorded
 from workflow_magics.identity import digest
 from workflow_magics.providers.base import Message
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 from workflow_magics.runtime.specs.attachments import listed
 

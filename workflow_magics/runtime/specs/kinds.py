@@ -1,7 +1,7 @@
 """Gives each call its kind: its setup, and where it is made."""
 
 from workflow_magics.identity import digest
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches import sites
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.specs.spec import CallSpec

@@ -14,7 +14,7 @@ from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Snapshot, digest, matched_settings
 from workflow_magics.providers.base import Prompt, Provider
 from workflow_magics.providers.reuse import Reuse, is_long
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.specs import call_options, history

@@ -7,8 +7,8 @@ import textwrap
 from typing import Any
 
 from workflow_magics.analysis.names import call_names
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 from workflow_magics.views.explorer import data

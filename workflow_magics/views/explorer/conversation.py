@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workflow_magics.budget.usage import Usage
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, Exchange, Span
+from workflow_magics.records.journal import events
 from workflow_magics.views import text
 
 _RESENDS = {

@@ -6,9 +6,9 @@ from typing import Any
 
 from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import Usage
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
-from workflow_magics.records.files import File
+from workflow_magics.records.journal import events
+from workflow_magics.records.journal.file import File
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text

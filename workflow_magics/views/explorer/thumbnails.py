@@ -11,7 +11,8 @@ import pypdfium2
 from PIL import Image, ImageOps
 
 from workflow_magics.attachments.formats import PDF, PDFIUM, open_image
-from workflow_magics.records.files import File, RunFiles
+from workflow_magics.records.journal.file import File
+from workflow_magics.records.store.files import RunFiles
 
 SIDE = 280  # pixels
 # So that a run with many files, or huge ones, still opens in a few seconds.

@@ -6,7 +6,7 @@ from decimal import Decimal
 from workflow_magics.analysis.estimates import Estimate, estimates, total_cost
 from workflow_magics.budget.axes import Budget
 from workflow_magics.estimates.history import ASSUMED_OUTPUT_TOKENS
-from workflow_magics.records.events import Carried
+from workflow_magics.records.journal.events import Carried
 from workflow_magics.records.siblings import GAP, own_part
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted

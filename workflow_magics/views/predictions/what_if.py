@@ -7,7 +7,7 @@ from typing import Any
 
 from workflow_magics.analysis.what_if import MOST_CALLS, Prediction, Terms, afresh
 from workflow_magics.budget.axes import AXES, UNBOUNDED
-from workflow_magics.records.events import Carried
+from workflow_magics.records.journal.events import Carried
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import templating, text

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workflow_magics.records.events import BatchUpdate
+from workflow_magics.records.journal.events import BatchUpdate
 from workflow_magics.records.state import RunState
 from workflow_magics.spelling import counted
 from workflow_magics.views import text

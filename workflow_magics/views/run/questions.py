@@ -3,7 +3,7 @@
 What is asked may come last, after the work that it is about, as it does in a flow. So its end is never cut off.
 """
 
-from workflow_magics.records.events import ApprovalAsked
+from workflow_magics.records.journal.events import ApprovalAsked
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 

@@ -24,7 +24,7 @@ from workflow_magics.providers.base import NEEDS_PRICE, Pricing, Prompt, Traits,
 from workflow_magics.providers.gateway.base import Job
 from workflow_magics.providers.hosted.provider import HostedProvider
 from workflow_magics.providers.http.endpoint import Endpoint
-from workflow_magics.records.keys import Keys
+from workflow_magics.records.journal.keys import Keys
 from workflow_magics.tools.process import run_command
 
 _APIS: dict[str | None, Api] = {"anthropic": "messages", "openai": "responses", "openai-responses": "responses"}

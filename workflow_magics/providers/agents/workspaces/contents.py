@@ -14,8 +14,8 @@ from pathlib import Path
 from workflow_magics.errors import Refused
 from workflow_magics.identity import digest
 from workflow_magics.providers.agents.workspaces.git import Git, root_of
-from workflow_magics.records.export import is_export
 from workflow_magics.records.store import is_run_id
+from workflow_magics.records.store.export import is_export
 
 MOST_FILES = 200_000
 MOST_BYTES = 2 * 10**9

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from workflow_magics.budget.axes import SPEND_AXES
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import Approval, RunState, SubflowState, Tally
 from workflow_magics.records.state.fold import calls, groups, turns
 from workflow_magics.records.state.fold.tallies import name_phase

@@ -4,8 +4,8 @@ import heapq
 from collections import Counter
 
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.records import events
 from workflow_magics.records.call import Call, Span
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import MAX_SPANS, KindState, ModelTally, RunState
 from workflow_magics.records.state.fold import groups, turns
 from workflow_magics.records.state.fold.tallies import move, name_phase, save, tallies_of

@@ -1,6 +1,6 @@
 """Applies the events of groups, and counts the branches that each has yet to begin."""
 
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import OpenGroup, RunState
 
 

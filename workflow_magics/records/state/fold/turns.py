@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from workflow_magics.budget.usage import Bill
-from workflow_magics.records import events
 from workflow_magics.records.call import Exchange
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import RunState
 from workflow_magics.records.state.fold.tallies import save, spends_of
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-from workflow_magics.records.events import Timed
+from workflow_magics.records.journal.events import Timed
 
 T = TypeVar("T")
 

@@ -16,7 +16,8 @@ from filelock import FileLock
 
 from workflow_magics.budget.usage import Charge
 from workflow_magics.errors import Refused
-from workflow_magics.records import events, journal
+from workflow_magics.records import journal
+from workflow_magics.records.journal import events
 from workflow_magics.records.store import RunFolder, Store
 
 # `readers` are the runs that have the file open, or crashed with it open. A line's `used` is set once a journal holds

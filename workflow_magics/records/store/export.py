@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from workflow_magics.records import events, journal
+from workflow_magics.records import journal
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import RunFolder, Store, replace_text
 

@@ -13,7 +13,7 @@ from workflow_magics.budget.ledger import Policy
 from workflow_magics.budget.pacing.limits import Limits
 from workflow_magics.budget.pacing.pace import DEFAULT_PATIENCE_MS
 from workflow_magics.budget.usage import UNKNOWN, Bound, Charge, Spend, Usage, Usd
-from workflow_magics.records.files import File
+from workflow_magics.records.journal.file import File
 
 FORMAT = 1
 MATCHING = 2  # the version of the digests that replay matches on

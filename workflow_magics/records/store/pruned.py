@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from workflow_magics.records.listing import Entry
 from workflow_magics.records.store import Store, replace_text
+from workflow_magics.records.store.listing import Entry
 
 KEPT_FOR = timedelta(days=2)  # which covers today in every time zone
 

@@ -8,10 +8,9 @@ from filelock import FileLock, Timeout
 from workflow_magics.budget.usage import NOTHING
 from workflow_magics.errors import Refused
 from workflow_magics.identity import digest
-from workflow_magics.records import events
 from workflow_magics.records.index import Index
 from workflow_magics.records.index.rows import payer_names
-from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.journal import UnreadableJournal, events
 from workflow_magics.records.state import RunState
 from workflow_magics.records.store import Store
 

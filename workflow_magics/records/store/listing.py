@@ -11,8 +11,8 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from workflow_magics.records.events import FORMAT
 from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.journal.events import FORMAT
 from workflow_magics.records.state import RunState, Status
 from workflow_magics.records.store import RunFolder, Store
 

@@ -14,9 +14,9 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from workflow_magics.errors import Refused
-from workflow_magics.records import events, journal
+from workflow_magics.records import journal
 from workflow_magics.records.call import Call
-from workflow_magics.records.journal import UnreadableJournal
+from workflow_magics.records.journal import UnreadableJournal, events
 from workflow_magics.records.state import RunState, fold
 
 CANCEL_POLL_SECONDS = 0.2

@@ -8,8 +8,8 @@ from typing import Annotated, get_args
 
 from pydantic import Field, ValidationError
 
-from workflow_magics.records.codec import Codec
-from workflow_magics.records.events import FORMAT, Event, RunStart
+from workflow_magics.records.journal.codec import Codec
+from workflow_magics.records.journal.events import FORMAT, Event, RunStart
 
 FSYNC_SECONDS = 1.0
 

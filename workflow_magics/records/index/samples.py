@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from workflow_magics.budget.kinds import KindUsage
-from workflow_magics.records import events
 from workflow_magics.records.index import Claim, Index
 from workflow_magics.records.index.rows import Recorded, parts, prompt_and_key
+from workflow_magics.records.journal import events
 
 _LATEST_SETUPS = 32
 _LATEST_RUNS_OF_A_KIND = 20  # so that one long reply does not set its kind's limit for ever
