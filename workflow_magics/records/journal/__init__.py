@@ -4,18 +4,17 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Union
 
 from pydantic import Field, ValidationError
 
 from workflow_magics.records.journal.codec import Codec
-from workflow_magics.records.journal.events import FORMAT, Event, RunStart
+from workflow_magics.records.journal.events import FORMAT, TYPES, Event, RunStart
 
 FSYNC_SECONDS = 1.0
 
-_EVENTS: Codec[Event] = Codec(Annotated[Event, Field(discriminator="type")])
-_KINDS = {kind.__dataclass_fields__["type"].default: kind for kind in get_args(Event)}
-_WRITERS = {name: Codec[Event](kind | None) for name, kind in _KINDS.items()}  # twice as quick as `_EVENTS`
+_EVENTS: Codec[Event] = Codec(Annotated[Union[*TYPES.values()], Field(discriminator="type")])
+_WRITERS = {name: Codec[Event](kind | None) for name, kind in TYPES.items()}  # twice as quick as `_EVENTS`
 
 
 class UnreadableJournal(Exception):
@@ -73,7 +72,7 @@ def _event(line: bytes) -> Event | None:
     except ValueError as error:
         data = json.loads(line)
         _check_format(data.get("format", FORMAT))
-        if data["type"] not in _KINDS:
+        if data["type"] not in TYPES:
             return None
         _check_values(error)
         raise

@@ -31,16 +31,23 @@ GATE_AXES = ("gate", "approval")
 
 T = TypeVar("T")
 
+TYPES: dict[str, Any] = {}  # each event's class, by its `type`
+
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def event(cls: type[T]) -> type[T]:
-    return dataclass(kw_only=True, slots=True)(cls)
+    """Makes a dataclass for the journal. One that sets a `type` is an event, and joins `TYPES`."""
+    made = dataclass(kw_only=True, slots=True)(cls)
+    if name := vars(cls).get("type"):
+        TYPES[name] = made
+    return made
 
 
 @event
-class Timed:
+class Event:
     """The base of every event. `t` is seconds since the run began, on the loop's clock, set as it is recorded."""
 
+    type: str
     t: Annotated[float, Field(ge=0, validate_default=True)] = -1.0  # so a journal's line always has it
 
 
@@ -59,7 +66,7 @@ class Carried:
 
 
 @event
-class RunStart(Timed):
+class RunStart(Event):
     """A run began, with these settings. `recovers` is the first run of the chain of recoveries that it continues."""
 
     type: Literal["run_start"] = "run_start"
@@ -99,7 +106,7 @@ class RunStart(Timed):
 
 
 @event
-class Setup(Timed):
+class Setup(Event):
     """Everything in a request but its prompt and key. Written once, and shared by the calls that use it."""
 
     type: Literal["setup"] = "setup"
@@ -116,7 +123,7 @@ class Setup(Timed):
 
 
 @event
-class Kind(Timed):
+class Kind(Event):
     """A kind of call: a setup, and the `site` where it is made. `stored` is what earlier runs measured of it.
 
     `site` names the fan-outs around the call, and then the call. Kinds with the same `race` compete in one.
@@ -133,7 +140,7 @@ class Kind(Timed):
 
 
 @event
-class Expected(Timed):
+class Expected(Event):
     """The calls that a run expected to make at `site`, scaled from the pilot `run`. Only old journals have it."""
 
     type: Literal["expected"] = "expected"
@@ -146,7 +153,7 @@ class Expected(Timed):
 
 
 @event
-class Message(Timed):
+class Message(Event):
     """A message in some calls' history, written once. It follows the message `after`."""
 
     type: Literal["message"] = "message"
@@ -158,19 +165,19 @@ class Message(Timed):
 
 
 @event
-class PhaseSet(Timed):
+class PhaseSet(Event):
     type: Literal["phase"] = "phase"
     title: str
 
 
 @event
-class Log(Timed):
+class Log(Event):
     type: Literal["log"] = "log"
     message: str
 
 
 @event
-class GroupStart(Timed):
+class GroupStart(Event):
     """A fan-out or pattern began in the branch `place`: pairs of group id and branch index, outermost first.
 
     Only earlier releases wrote `windowed`, which means that `concurrency` was the window and not the script's choice.
@@ -186,7 +193,7 @@ class GroupStart(Timed):
 
 
 @event
-class BranchesBegun(Timed):
+class BranchesBegun(Event):
     """A large fan-out began another batch of its branches, which makes `begun` in all."""
 
     type: Literal["branches_begun"] = "branches_begun"
@@ -195,7 +202,7 @@ class BranchesBegun(Timed):
 
 
 @event
-class GroupSkipped(Timed):
+class GroupSkipped(Event):
     """A fan-out or pattern that a stop kept from beginning. Its branch ends there."""
 
     type: Literal["group_skipped"] = "group_skipped"
@@ -203,7 +210,7 @@ class GroupSkipped(Timed):
 
 
 @event
-class BranchError(Timed):
+class BranchError(Event):
     type: Literal["branch_error"] = "branch_error"
     place: tuple[int, ...]
     error: str
@@ -211,13 +218,13 @@ class BranchError(Timed):
 
 
 @event
-class GroupEnd(Timed):
+class GroupEnd(Event):
     type: Literal["group_end"] = "group_end"
     group: int
 
 
 @event
-class RaceWon(Timed):
+class RaceWon(Event):
     """A branch won a race. `request` and `position` identify the race to the next run, which tries that one first."""
 
     type: Literal["race_won"] = "race_won"
@@ -228,7 +235,7 @@ class RaceWon(Timed):
 
 
 @event
-class SubflowStart(Timed):
+class SubflowStart(Event):
     """A subflow began. `outer` is the subflow around it, and `budget` holds the axes that it set."""
 
     type: Literal["subflow_start"] = "subflow_start"
@@ -240,13 +247,13 @@ class SubflowStart(Timed):
 
 
 @event
-class SubflowEnd(Timed):
+class SubflowEnd(Event):
     type: Literal["subflow_end"] = "subflow_end"
     subflow: int
 
 
 @event
-class AgentQueued(Timed):
+class AgentQueued(Event):
     """One attempt at a call was queued. Exactly one `agent_end` follows.
 
     In `limits`, `maxOutputTokens` is the output limit, unless that is `fitted` to each request, and `ownOutputTokens`
@@ -287,7 +294,7 @@ class AgentQueued(Timed):
 
 
 @event
-class Sharing(Timed):
+class Sharing(Event):
     """A queued call waits for another live `run`, which is buying the same answer."""
 
     type: Literal["sharing"] = "sharing"
@@ -296,7 +303,7 @@ class Sharing(Timed):
 
 
 @event
-class HeldBack(Timed):
+class HeldBack(Event):
     """A call's next request waits, so that the cap can pay for older children to finish."""
 
     type: Literal["held_back"] = "held_back"
@@ -304,7 +311,7 @@ class HeldBack(Timed):
 
 
 @event
-class RequestStart(Timed):
+class RequestStart(Event):
     """A request left. `limit` is its output limit, if that was fitted. It had `waited` for money or a rate limit."""
 
     type: Literal["request_start"] = "request_start"
@@ -328,7 +335,7 @@ class Margin:
 
 
 @event
-class RequestEnd(Timed):
+class RequestEnd(Event):
     """A request ended. `billed` is false only when it never left, or the provider answered with an error status.
 
     In a dry run nothing was sent, and `basis` says which recorded calls the usage was estimated from.
@@ -347,7 +354,7 @@ class RequestEnd(Timed):
 
 
 @event
-class Throttle(Timed):
+class Throttle(Event):
     """The request that just ended was turned away. It will be sent again, after a pause of `seconds`."""
 
     type: Literal["throttle"] = "throttle"
@@ -357,7 +364,7 @@ class Throttle(Timed):
 
 
 @event
-class Resend(Timed):
+class Resend(Event):
     """The request that just ended will be sent again as the same turn, for another reason than throttling.
 
     After a "cut-off" it has a higher output limit. A "refused" one is asked with a lower limit, or in another way.
@@ -371,7 +378,7 @@ class Resend(Timed):
 
 
 @event
-class Outage(Timed):
+class Outage(Event):
     """Requests to a provider are paused, but for those that probe it. Without `down`, that is over."""
 
     type: Literal["outage"] = "outage"
@@ -380,7 +387,7 @@ class Outage(Timed):
 
 
 @event
-class Slowed(Timed):
+class Slowed(Event):
     """A provider's next request waits for `seconds`, since its replies say that a rate limit is nearly used."""
 
     type: Literal["slowed"] = "slowed"
@@ -389,7 +396,7 @@ class Slowed(Timed):
 
 
 @event
-class SlotLent(Timed):
+class SlotLent(Event):
     """A child that is waiting let other models' children have its slot. It has none until `slot_retaken`."""
 
     type: Literal["slot_lent"] = "slot_lent"
@@ -397,13 +404,13 @@ class SlotLent(Timed):
 
 
 @event
-class SlotRetaken(Timed):
+class SlotRetaken(Event):
     type: Literal["slot_retaken"] = "slot_retaken"
     call: int
 
 
 @event
-class BatchUpdate(Timed):
+class BatchUpdate(Event):
     """A batch that `run` submitted has moved on. "submitting" is the intent, and comes before anything is sent.
 
     It is "searching" if its `id` was lost, and "dropped" if the vendor never had it.
@@ -421,7 +428,7 @@ class BatchUpdate(Timed):
 
 
 @event
-class BatchResult(Timed):
+class BatchResult(Event):
     """The request that is about to end has its result from this `line` of a batch."""
 
     type: Literal["batch_result"] = "batch_result"
@@ -430,7 +437,7 @@ class BatchResult(Timed):
 
 
 @event
-class Reply(Timed):
+class Reply(Event):
     """A reply that the child goes on from. `message` is the provider's own form of it, to be sent back as it came."""
 
     type: Literal["reply"] = "reply"
@@ -444,7 +451,7 @@ class Reply(Timed):
 
 
 @event
-class ToolUse(Timed):
+class ToolUse(Event):
     type: Literal["tool_call"] = "tool_call"
     call: int
     started: float
@@ -471,7 +478,7 @@ class KeptTurn:
 
 
 @event
-class AgentStart(Timed):
+class AgentStart(Event):
     """A child started. It goes on from the `kept` turns, if an earlier run or attempt was cut short."""
 
     type: Literal["agent_start"] = "agent_start"
@@ -480,7 +487,7 @@ class AgentStart(Timed):
 
 
 @event
-class Resumed(Timed):
+class Resumed(Event):
     """An agent made a request that a child which was cut short had paid for, and was given that `turn` again."""
 
     type: Literal["resumed"] = "resumed"
@@ -489,7 +496,7 @@ class Resumed(Timed):
 
 
 @event
-class Clarification(Timed):
+class Clarification(Event):
     type: Literal["clarification"] = "clarification"
     call: int
     problem: str
@@ -534,7 +541,7 @@ class Original:
 
 
 @event
-class AgentEnd(Timed):
+class AgentEnd(Event):
     """One attempt at a call ended. `received` keeps the text that was paid for but did not become the answer."""
 
     type: Literal["agent_end"] = "agent_end"
@@ -553,7 +560,7 @@ class AgentEnd(Timed):
 
 
 @event
-class Step(Timed):
+class Step(Event):
     """The result of a `wf.step`. `replayed` is the run that worked it out, if this one did not.
 
     The fields for replay are those of `AgentQueued`.
@@ -575,7 +582,7 @@ class Step(Timed):
 
 
 @event
-class Published(Timed):
+class Published(Event):
     """`wf.publish` wrote a document. `name` is its path under `outputs/`."""
 
     type: Literal["published"] = "published"
@@ -583,7 +590,7 @@ class Published(Timed):
 
 
 @event
-class ThreadOverran(Timed):
+class ThreadOverran(Event):
     """A user's function is still running although its call has ended. It holds its place in the run's width."""
 
     type: Literal["thread_overran"] = "thread_overran"
@@ -591,7 +598,7 @@ class ThreadOverran(Timed):
 
 
 @event
-class ThreadReleased(Timed):
+class ThreadReleased(Event):
     """A function that overran gave up its place in the run's width: it has ended, or was `left_running`."""
 
     type: Literal["thread_released"] = "thread_released"
@@ -600,14 +607,14 @@ class ThreadReleased(Timed):
 
 
 @event
-class ApprovalAsked(Timed):
+class ApprovalAsked(Event):
     type: Literal["approval_asked"] = "approval_asked"
     approval: int
     question: str
 
 
 @event
-class ApprovalAnswered(Timed):
+class ApprovalAnswered(Event):
     """An approval was granted or denied. `operator` is false if nobody could be asked."""
 
     type: Literal["approval_answered"] = "approval_answered"
@@ -618,7 +625,7 @@ class ApprovalAnswered(Timed):
 
 
 @event
-class BudgetRaise(Timed):
+class BudgetRaise(Event):
     type: Literal["budget_raise"] = "budget_raise"
     axis: str
     old: int
@@ -627,7 +634,7 @@ class BudgetRaise(Timed):
 
 
 @event
-class BudgetStop(Timed):
+class BudgetStop(Event):
     """A limit was reached. It stopped the child of `call` or the `subflow`, or with neither, the run."""
 
     type: Literal["budget_stop"] = "budget_stop"
@@ -639,7 +646,7 @@ class BudgetStop(Timed):
 
 
 @event
-class RunEnd(Timed):
+class RunEnd(Event):
     type: Literal["run_end"] = "run_end"
     status: Ending
     value: Any = None
@@ -651,7 +658,7 @@ class RunEnd(Timed):
 
 
 @event
-class FlowStart(Timed):
+class FlowStart(Event):
     """A flow began. `flow` is its number in the run, and its calls are filed under `prefix` and their phase's id.
 
     `prefix` is empty when the flow is the whole run. `needs` maps each phase to those it waits for, implied ones too.
@@ -668,7 +675,7 @@ class FlowStart(Timed):
 
 
 @event
-class FlowPhaseStart(Timed):
+class FlowPhaseStart(Event):
     """A flow's phase began, or began again when a gate sent it back. Its calls are those at or under `place`."""
 
     type: Literal["flow_phase_start"] = "flow_phase_start"
@@ -678,7 +685,7 @@ class FlowPhaseStart(Timed):
 
 
 @event
-class FlowPhaseEnd(Timed):
+class FlowPhaseEnd(Event):
     """A flow's phase ended. `truncated`: a limit cut it short. `blocked`: it is a gate or approval that said no."""
 
     type: Literal["flow_phase_end"] = "flow_phase_end"
@@ -694,49 +701,3 @@ class FlowPhaseEnd(Timed):
 
 
 FlowEvent = FlowStart | FlowPhaseStart | FlowPhaseEnd
-Event = (
-    RunStart
-    | Setup
-    | Kind
-    | Message
-    | Expected
-    | PhaseSet
-    | Log
-    | GroupStart
-    | BranchesBegun
-    | GroupSkipped
-    | BranchError
-    | GroupEnd
-    | RaceWon
-    | SubflowStart
-    | SubflowEnd
-    | AgentQueued
-    | Sharing
-    | HeldBack
-    | AgentStart
-    | RequestStart
-    | RequestEnd
-    | Throttle
-    | Resend
-    | Outage
-    | BatchUpdate
-    | BatchResult
-    | Slowed
-    | SlotLent
-    | SlotRetaken
-    | Reply
-    | ToolUse
-    | Resumed
-    | Clarification
-    | AgentEnd
-    | Step
-    | Published
-    | ThreadOverran
-    | ThreadReleased
-    | ApprovalAsked
-    | ApprovalAnswered
-    | BudgetRaise
-    | BudgetStop
-    | RunEnd
-    | FlowEvent
-)

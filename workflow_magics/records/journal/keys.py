@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-from workflow_magics.records.journal.events import Timed
+from workflow_magics.records.journal.events import Event
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Keys:
             self._read_environment()
         if not self._known:
             return value
-        if not isinstance(value, Timed):
+        if not isinstance(value, Event):
             return self.without(value)
         for name in type(value).__dataclass_fields__:
             if (field := getattr(value, name)) and isinstance(field, _HOLDS_TEXT):
