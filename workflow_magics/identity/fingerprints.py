@@ -24,8 +24,11 @@ class Scheme(Protocol):
         """Gives the settings of a pydantic-ai `Model` as JSON data."""
 
 
-class Snapshot(NamedTuple):
-    """A digest under some `data` as it is `now`, and as it was when this kernel `first` saw it."""
+class Digests(NamedTuple):
+    """What a request, or a function in it, is matched on. A fresh answer is filed under `now`.
+
+    `first` differs if its functions' `data` was edited in place since this kernel first saw it.
+    """
 
     now: str
     first: str
@@ -37,18 +40,18 @@ class Fingerprint:
 
     def __init__(self, describe: Callable[[Scheme], str]) -> None:
         self.describe = describe
-        self._fixed: Snapshot | None = None
+        self._fixed: Digests | None = None
 
-    def read(self) -> Snapshot:
+    def read(self) -> Digests:
         if self._fixed:
             return self._fixed
         describer = Describer()
         now = first = self.describe(describer)
         if any(each.edited for each in describer.watched):
             first = self.describe(Describer(as_first_seen=True))
-        snapshot = Snapshot(now, first, tuple(describer.watched))
-        self._fixed = None if describer.may_change else snapshot
-        return snapshot
+        digests = Digests(now, first, tuple(describer.watched))
+        self._fixed = None if describer.may_change else digests
+        return digests
 
     @functools.cached_property
     def digest(self) -> str:

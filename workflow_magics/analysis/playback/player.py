@@ -9,6 +9,7 @@ from workflow_magics.analysis.playback import model
 from workflow_magics.analysis.playback.flow import Flow
 from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome, Step, interval
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
+from workflow_magics.identity import Digests
 from workflow_magics.patterns.race import first_success
 from workflow_magics.providers.base import Prompt
 from workflow_magics.records.call import Call
@@ -20,7 +21,6 @@ from workflow_magics.runtime.primitives.group import Group, enter_group
 from workflow_magics.runtime.primitives.subflow import Subflow
 from workflow_magics.runtime.specs import fallbacks
 from workflow_magics.runtime.specs.call_options import CallOptions
-from workflow_magics.runtime.specs.digests import Digests
 from workflow_magics.runtime.specs.spec import CallSpec
 
 # Anything shorter is the runtime's own work, and not the script's.

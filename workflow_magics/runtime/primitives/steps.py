@@ -15,7 +15,6 @@ from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.replay import checks, lookup, matching
-from workflow_magics.runtime.specs.digests import Digests
 
 
 async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keywords: Any) -> Any:
@@ -27,7 +26,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     branch = await enter("wf.step()")
     try:
         fingerprint = _fingerprint(fn, args, keywords, key)
-        digests = Digests(*fingerprint.read())
+        digests = fingerprint.read()
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")

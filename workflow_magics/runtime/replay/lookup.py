@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 from workflow_magics.answers.contracts import Answer
-from workflow_magics.identity import Fingerprint
+from workflow_magics.identity import Digests, Fingerprint
 from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.replay import checks, matching, released
 from workflow_magics.runtime.specs import fallbacks
-from workflow_magics.runtime.specs.digests import Digests
 from workflow_magics.runtime.specs.spec import CallSpec
 from workflow_magics.runtime.specs.workspace import with_content
 

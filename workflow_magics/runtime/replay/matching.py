@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from workflow_magics.identity import Digests
 from workflow_magics.records.index.rows import Recorded
 from workflow_magics.runtime.branches.branch import Branch
-from workflow_magics.runtime.specs.digests import Digests
 
 
 @dataclass(slots=True)

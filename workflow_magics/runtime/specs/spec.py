@@ -11,7 +11,7 @@ from workflow_magics.answers.contracts import TEXT, contract_for
 from workflow_magics.budget.axes import Budget, Raise, output_limit
 from workflow_magics.errors import Refused
 from workflow_magics.failures import CannotStart
-from workflow_magics.identity import Snapshot, digest, matched_settings
+from workflow_magics.identity import Digests, digest, matched_settings
 from workflow_magics.providers.base import Prompt, Provider
 from workflow_magics.providers.reuse import Reuse, is_long
 from workflow_magics.records.journal import events
@@ -19,7 +19,6 @@ from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.branches.context import CallContext, call_context
 from workflow_magics.runtime.specs import call_options, history
 from workflow_magics.runtime.specs.call_options import CallOptions
-from workflow_magics.runtime.specs.digests import Digests
 from workflow_magics.runtime.specs.workspace import workspace_for
 from workflow_magics.tools.base import Tool
 
@@ -157,7 +156,7 @@ def _named(prompt: Prompt, digests: Iterable[str]) -> dict[str, str]:
 def _identify(branch: Branch, provider: Provider, prompt: Prompt, key: Any) -> tuple[str, Digests]:
     """Gives the id of a call's setup, which is journaled if it is new, and the digests of its request."""
     traits = provider.traits
-    model = traits.fingerprint.read() if traits.fingerprint else Snapshot(traits.identity, traits.identity)
+    model = traits.fingerprint.read() if traits.fingerprint else Digests(traits.identity, traits.identity)
     tools = [tool.fingerprint.read() for tool in prompt.tools] if prompt.tools else []
     present = [tool.now for tool in tools] if tools else []
     given = dict(prompt.settings)

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from workflow_magics.errors import Refused
-from workflow_magics.identity import digest
+from workflow_magics.identity import Digests, digest
 from workflow_magics.providers.agents.workspaces.contents import digest_of
 from workflow_magics.providers.agents.workspaces.git import root_of
 from workflow_magics.providers.base import Provider
 from workflow_magics.providers.workspace import THINKING_LEVELS, Workspace
 from workflow_magics.runtime.specs.call_options import CallOptions
-from workflow_magics.runtime.specs.digests import Digests
 
 
 def workspace_for(provider: Provider, options: CallOptions, settings: dict[str, Any]) -> Workspace:
