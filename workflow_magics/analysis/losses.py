@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from workflow_magics.analysis.names import call_names
 from workflow_magics.budget.usage import NOTHING, Charge, Spend
-from workflow_magics.records.index import salvaged
 from workflow_magics.records.journal.events import AgentQueued, KeptTurn, Step
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import Store
+from workflow_magics.records.store import Store, salvaged
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN, estimated_tokens
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records.call import Call
-from workflow_magics.records.index import salvaged
 from workflow_magics.records.journal.events import Basis
 from workflow_magics.records.journal.file import File
 from workflow_magics.records.siblings import Template, siblings
 from workflow_magics.records.state import RunState
-from workflow_magics.records.store import Store, listing
+from workflow_magics.records.store import Store, listing, salvaged
 
 ASSUMED_OUTPUT_TOKENS = 500  # where no earlier call is a guide
 ENOUGH_CALLS = 20  # with this many from the latest runs, older runs are left out

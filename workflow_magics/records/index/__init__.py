@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 import sqlite3
@@ -16,8 +15,6 @@ from filelock import FileLock
 
 from workflow_magics.budget.kinds import KindUsage
 from workflow_magics.budget.usage import Charge
-from workflow_magics.records import journal
-from workflow_magics.records.call import Call
 from workflow_magics.records.index.live import find_live
 from workflow_magics.records.index.rows import (
     KIND_USAGE,
@@ -32,9 +29,9 @@ from workflow_magics.records.index.rows import (
     unpacked,
 )
 from workflow_magics.records.index.spool import Spool
-from workflow_magics.records.journal import UnreadableJournal, events
-from workflow_magics.records.state import RunState, fold
-from workflow_magics.records.store import RunFolder, Store, is_run_id
+from workflow_magics.records.journal import events
+from workflow_magics.records.state import RunState
+from workflow_magics.records.store import RunFolder, Store, is_run_id, salvaged
 
 T = TypeVar("T")
 
@@ -244,25 +241,6 @@ class Index:
             for statement, rows in found:
                 self._db.executemany(statement, rows)
         self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run_id, None if state and state.end else stamp))
-
-
-def salvaged(
-    folder: RunFolder, most_events: int | None = None, on_drop: Callable[[Call], None] | None = None
-) -> RunState | None:
-    """Reads a run as far as its journal can be read. What was paid for before a damaged line is still good.
-
-    With `on_drop`, a large run's calls leave memory through it.
-    """
-    state = None
-    with contextlib.suppress(UnreadableJournal, OSError, LookupError):
-        recorded = journal.read(folder.journal)
-        if isinstance(start := next(recorded, None), events.RunStart):
-            state = fold.begin(start)
-            if on_drop:
-                state.calls.read_again, state.calls.on_drop = folder.calls, on_drop
-            for event in itertools.islice(recorded, most_events):
-                fold.apply(state, event)
-    return state
 
 
 def _all_rows(state: RunState, spool: Spool) -> Iterator[Rows]:

@@ -31,6 +31,10 @@ def started_at(run_id: str) -> datetime:
     return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(microsecond=int(run_id[16:], 16), tzinfo=UTC)
 
 
+def names_in(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
+
+
 def replace_text(path: Path, text: str) -> None:
     """Writes a file atomically, so that a reader never sees part of it."""
     draft = path.with_name(f".{path.name}.draft")
@@ -177,6 +181,24 @@ class Follower:
             yield line
 
 
+def salvaged(
+    folder: RunFolder, most_events: int | None = None, on_drop: Callable[[Call], None] | None = None
+) -> RunState | None:
+    """Reads a run as far as its journal can be read. What was paid for before a damaged line is still good.
+
+    With `on_drop`, a large run's calls leave memory through it.
+    """
+    state = None
+    with contextlib.suppress(UnreadableJournal, OSError, LookupError):
+        recorded = journal.read(folder.journal)
+        state = fold.begin(_first(recorded))
+        if on_drop:
+            state.calls.read_again, state.calls.on_drop = folder.calls, on_drop
+        for event in itertools.islice(recorded, most_events):
+            fold.apply(state, event)
+    return state
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
@@ -205,7 +227,7 @@ class Store:
     def prepare(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         # Only in a folder of our own: `--store .` must not hide a user's project from git.
-        if not self.index.exists() and all(map(is_run_id, self._names())):
+        if not self.index.exists() and all(map(is_run_id, names_in(self.path))):
             (self.path / ".gitignore").write_text("*\n")
 
     def refusal(self, error: Exception) -> Refused:
@@ -213,10 +235,7 @@ class Store:
 
     def run_ids(self) -> list[str]:
         """Gives the ids of the store's runs, oldest first."""
-        return sorted(filter(is_run_id, self._names()))
-
-    def _names(self) -> list[str]:
-        return os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
+        return sorted(filter(is_run_id, names_in(self.path)))
 
     def folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / run_id)
@@ -228,7 +247,7 @@ class Store:
         """
         named = now = datetime.now(UTC)
         present = _run_id(now)
-        for later in filter(is_run_id, [name for name in self._names() if name > present]):
+        for later in filter(is_run_id, [name for name in names_in(self.path) if name > present]):
             with contextlib.suppress(ValueError, OverflowError):  # it only looks like an id
                 named = max(named, started_at(later) + _TICK)
         while True:

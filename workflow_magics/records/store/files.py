@@ -1,12 +1,13 @@
 """The files that calls were given. A store keeps each once, and links it into the folder of every run that uses it."""
 
 import contextlib
-import os
 import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from workflow_magics.records.store import names_in
 
 POOL = ".files"  # in the store
 FOLDER = "files"  # in a run's folder
@@ -60,11 +61,11 @@ class RunFiles:
 
 def unused(store: Path, runs: Iterable[str]) -> list[Path]:
     """Gives the store's files that none of these runs uses."""
-    spare = set(filter(_is_stored_name, _names(store / POOL)))
+    spare = set(filter(_is_stored_name, names_in(store / POOL)))
     if not spare:
         return []
     for run in runs:
-        spare.difference_update(_names(store / run / FOLDER))
+        spare.difference_update(names_in(store / run / FOLDER))
     return [store / POOL / name for name in sorted(spare)]
 
 
@@ -73,7 +74,3 @@ def _holds(path: Path, data: bytes) -> bool:
         return path.read_bytes() == data
     except FileNotFoundError:
         return False
-
-
-def _names(folder: Path) -> list[str]:
-    return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
