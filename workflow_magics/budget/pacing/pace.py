@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from workflow_magics.budget.pacing.allowances import Allowance
@@ -107,12 +107,14 @@ class Pace:
         self._waiting += 1
         try:
             async with asyncio.timeout_at(self._fall_back_at() if has_fallback else None) as limit:
-                with self._watching(limit) if has_fallback else contextlib.nullcontext():
-                    await self._wait_in_line(request, slot)
+                if has_fallback:
+                    self._impatient.add(limit)
+                await self._wait_in_line(request, slot)
         except TimeoutError:
             raise GaveUp(self._detail) from None
         finally:
             self._waiting -= 1
+            self._impatient.discard(limit)
 
     async def _wait_in_line(self, request: Request, slot: Slot) -> None:
         if self._waiting > 1:
@@ -221,14 +223,6 @@ class Pace:
             return None
         latest = self._troubled_since + FALLBACK_PATIENCE_SECONDS
         return self._clock() if self.down or self._not_before > latest else latest
-
-    @contextlib.contextmanager
-    def _watching(self, limit: asyncio.Timeout) -> Iterator[None]:
-        self._impatient.add(limit)
-        try:
-            yield
-        finally:
-            self._impatient.discard(limit)
 
     def _tell_the_impatient(self) -> None:
         for limit in self._impatient:

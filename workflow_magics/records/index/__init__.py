@@ -7,7 +7,6 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
@@ -68,7 +67,7 @@ class Claim(NamedTuple):
 class Index:
     def __init__(self, store: Store, on_read: Callable[[], object] = object) -> None:
         """Opens and updates the index. `on_read` is called when a lookup begins a transaction, which `release` ends."""
-        self._store, self._on_read = store, on_read
+        self.store, self._on_read = store, on_read
         self._lookups = 0  # of claims, in this transaction
         self._listed: set[str] | None = None  # all the store's requests, if they are few
         # SQLite does not wait for its turn to create a database, and knows nothing of deleting one.
@@ -117,9 +116,6 @@ class Index:
         """Gives the request that each sample under one of those digests has passed to, if a run has replayed it."""
         return dict(self._select(lambda *row: row, "sample, request FROM heirs WHERE released = ?", released))
 
-    def started_at(self, run_id: str) -> datetime:
-        return self._store.folder(run_id).started_at()
-
     def asked(self, prompt: int, key: int) -> list[tuple[int, str]]:
         """Gives some of the keys and setups that this prompt was asked with. Those with this key come first."""
         return self._select(lambda *row: row, f"* FROM ({_ASKED})", prompt, key)
@@ -159,7 +155,7 @@ class Index:
         self._db.close()
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._store.index, timeout=30)
+        return sqlite3.connect(self.store.index, timeout=30)
 
     def _is_known_new(self, request: str) -> bool:
         """Whether a list of the store's requests lacks this one. After a pilot, that saves a query for each row."""
@@ -186,7 +182,7 @@ class Index:
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             raise error  # in use is not damaged
         for suffix in ("", "-wal", "-shm"):
-            self._store.index.with_name(self._store.index.name + suffix).unlink(missing_ok=True)
+            self.store.index.with_name(self.store.index.name + suffix).unlink(missing_ok=True)
         self._db = self._connect()
         self._catch_up()
 
@@ -204,11 +200,11 @@ class Index:
         # One transaction, so that a live run never finds the index emptied and pays for what it had.
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            names = os.listdir(os.fsencode(self._store.path))  # noqa: PTH208 (bytes, for the checksum)
+            names = os.listdir(os.fsencode(self.store.path))  # noqa: PTH208 (bytes, for the checksum)
             if self._db.execute("SELECT checksum FROM listing").fetchone() != (checksum := _checksum(names),):
                 emptied |= self._relist(set(filter(is_run_id, map(os.fsdecode, names))), checksum)
             for run_id, was in sorted(self._db.execute("SELECT id, stamp FROM runs WHERE stamp IS NOT NULL")):
-                folder = self._store.folder(run_id)
+                folder = self.store.folder(run_id)
                 if (stamp := _stamp(folder)) == was:
                     continue
                 if not emptied and (live := find_live(folder.path)):

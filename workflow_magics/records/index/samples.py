@@ -133,7 +133,7 @@ class Samples:
 
     def started_at(self, run_id: str) -> datetime:
         if run_id not in self._starts:
-            self._starts[run_id] = self._index.started_at(run_id)
+            self._starts[run_id] = self._index.store.folder(run_id).started_at()
         return self._starts[run_id]
 
     def kept(self, request: str, sample: int, recorded: Recorded | None) -> tuple[events.KeptTurn, ...]:

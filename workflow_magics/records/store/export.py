@@ -18,7 +18,6 @@ _IGNORED = f"{_HEADING}\n/*\n!/.gitignore\n"
 _STRUCTURE = (
     events.Setup,
     events.Message,
-    events.Message,
     events.GroupStart,
     events.GroupEnd,
     events.RaceWon,

@@ -1,7 +1,6 @@
 """The models of one run that are throttled together, each group with its own pace and its own count of children."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from workflow_magics.budget.gate import Places
 from workflow_magics.budget.pacing.limits import Limits, Rates
@@ -10,10 +9,7 @@ from workflow_magics.providers.base import Provider, Traits
 from workflow_magics.records.journal import events
 from workflow_magics.runtime.lifecycle.active_run import ActiveRun
 
-
-class Pool(NamedTuple):
-    pace: Pace
-    places: Places
+Pool = tuple[Pace, Places]
 
 
 class Pools:
@@ -45,4 +41,4 @@ class Pools:
             on_outage=lambda down: run.record(events.Outage(provider=name, down=down)),
             on_slowed=lambda seconds: run.record(events.Slowed(provider=name, seconds=seconds)),
         )
-        return Pool(pace, Places(width))
+        return pace, Places(width)
