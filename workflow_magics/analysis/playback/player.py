@@ -9,10 +9,11 @@ from workflow_magics.analysis.playback import model
 from workflow_magics.analysis.playback.flow import Flow
 from workflow_magics.analysis.playback.outline import Block, FanOut, Outcome, Step, interval
 from workflow_magics.budget.axes import AXES, OutputLimit, output_limit
+from workflow_magics.identity import Digests
 from workflow_magics.patterns.race import first_success
 from workflow_magics.providers.base import Prompt
-from workflow_magics.records import events
 from workflow_magics.records.call import Call
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch, current_branch, enter
 from workflow_magics.runtime.branches.context import call_context, panel
 from workflow_magics.runtime.primitives.calls import run_fresh
@@ -20,7 +21,6 @@ from workflow_magics.runtime.primitives.group import Group, enter_group
 from workflow_magics.runtime.primitives.subflow import Subflow
 from workflow_magics.runtime.specs import fallbacks
 from workflow_magics.runtime.specs.call_options import CallOptions
-from workflow_magics.runtime.specs.digests import Digests
 from workflow_magics.runtime.specs.spec import CallSpec
 
 # Anything shorter is the runtime's own work, and not the script's.

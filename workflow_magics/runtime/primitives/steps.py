@@ -10,12 +10,11 @@ from workflow_magics.failures import CannotStart
 from workflow_magics.identity import Fingerprint, NotData, digest, function_name
 from workflow_magics.identity.edits import Running
 from workflow_magics.json_data import NotJson, to_json
-from workflow_magics.records import events
+from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch, enter
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.replay import checks, lookup, matching
-from workflow_magics.runtime.specs.digests import Digests
 
 
 async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keywords: Any) -> Any:
@@ -27,7 +26,7 @@ async def step(fn: Callable[..., Any], /, *args: Any, key: Any = None, **keyword
     branch = await enter("wf.step()")
     try:
         fingerprint = _fingerprint(fn, args, keywords, key)
-        digests = Digests(*fingerprint.read())
+        digests = fingerprint.read()
     except (Refused, NotData) as error:
         discard_unstarted([fn, *args])
         await branch.fault(f"wf.step() {error}")
