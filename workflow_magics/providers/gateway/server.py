@@ -6,6 +6,7 @@ It runs in a thread of its own, so that it can still answer when an agent blocks
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import json
 import re
 import secrets
@@ -153,27 +154,36 @@ class Gateway:
             return _whole(refusal(401, "this needs the api_key of a child that is still running"))
         if isinstance(incoming := await _read(request), Response):
             return _whole(incoming)
+        taken: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._on_run_loop(functools.partial(_hand_over, incoming, child, taken))
+        watching = asyncio.create_task(self._refuse_if_blocked(incoming, child, taken))
+        response = None
         try:
-            if await self._blocks_the_run(child):
-                return _whole(refusal(400, _BLOCKED))
-            self._on_run_loop(lambda: child.receive(incoming))
-            return await _answer(request, incoming._outbox)
+            response = await _answer(request, incoming._outbox)
         finally:
-            self._on_run_loop(lambda: incoming.on_hang_up())
+            watching.cancel()
+            if not isinstance(response, web.Response):  # a whole response leaves nothing to give up
+                self._on_run_loop(lambda: incoming.on_hang_up())
+        return response
 
-    async def _blocks_the_run(self, child: _Child) -> bool:
-        """Waits until the run's loop is free. Says whether the child's own agent holds it, and so never will be."""
-        free: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self._on_run_loop(lambda: free.set_result(None))
-        waiting = [asyncio.wrap_future(free)]
-        while not (await asyncio.wait(waiting, timeout=BLOCKED_SECONDS))[0]:
-            if asyncio.current_task(self._run_loop) is child.task:
-                return True
-        return False
+    async def _refuse_if_blocked(
+        self, incoming: Incoming, child: _Child, taken: "concurrent.futures.Future[None]"
+    ) -> None:
+        """Refuses a request that the run's loop will never take, because the child's own agent holds that up."""
+        while not taken.running():
+            await asyncio.sleep(BLOCKED_SECONDS)
+            if asyncio.current_task(self._run_loop) is child.task and taken.cancel():
+                incoming.respond(refusal(400, _BLOCKED))
+                return
 
     def _on_run_loop(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # it has closed
             self._run_loop.call_soon_threadsafe(callback)
+
+
+def _hand_over(incoming: Incoming, child: _Child, taken: "concurrent.futures.Future[None]") -> None:
+    if taken.set_running_or_notify_cancel():
+        child.receive(incoming)
 
 
 async def _read(request: web.Request) -> Incoming | Response:

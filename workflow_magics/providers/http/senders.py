@@ -19,9 +19,6 @@ from workflow_magics.providers.http.transport import Transport, as_httpx_errors
 
 _SDKS = ("openai", "anthropic", "groq")  # whose clients are alike
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")  # in httpx and in httpx2
-_ENCODER = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=pydantic_core.to_jsonable_python
-)
 
 
 class Request(NamedTuple):
@@ -118,7 +115,8 @@ def _lowered(headers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _encoded(body: Json) -> bytes:
     try:
-        # A lone surrogate can only stand inside a string, where Python's escape for it is also JSON's.
-        return _ENCODER.encode(body).encode(errors="backslashreplace")
-    except ValueError as error:
-        raise exceptions.UserError(f"the request cannot be written as JSON: {error}") from None
+        return pydantic_core.to_json(body)
+    except (
+        pydantic_core.PydanticSerializationError
+    ):  # an agent's text has half an emoji, which only an escape can spell
+        return json.dumps(body).encode()
