@@ -135,7 +135,7 @@ class FunctionTool(Tool):
 
     @functools.cached_property
     def _definitions(self) -> "list[pydantic_ai.ToolDefinition]":
-        return [self._described.tool_def]
+        return [self._described.tool_def]  # which it would make anew each time
 
     async def run(self, call: ToolCall) -> ToolResult:
         return await result_of(call, self._call, threaded=not is_async(self._function))

@@ -135,9 +135,7 @@ class _Request:
             nonlocal outcome
             exchange = Exchange(self._host, self.terms, limit)
             try:
-                response = await stand_ins.ask(
-                    exchange, request(limited(self._settings, exchange.limit)), is_routine=False
-                )
+                response = await stand_ins.ask(exchange, lambda: request(limited(self._settings, exchange.limit)))
             except Exception as error:
                 outcome = error
                 return exchange.settle(error)

@@ -3,6 +3,7 @@
 We use its single-request API, not its `Agent`, whose loop makes requests of its own accord.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any, cast
 
@@ -20,24 +21,32 @@ from workflow_magics.providers.base import Conversation, Feedback, Message, Prom
 from workflow_magics.providers.hosted import caching, files
 from workflow_magics.providers.hosted.settings import settings_for
 from workflow_magics.providers.hosted.size import Size
+from workflow_magics.providers.hosted.templates import Templates
 from workflow_magics.providers.hosted.ways import ANSWER_TOOL, Ways
 from workflow_magics.providers.http import errors, stand_ins
-from workflow_magics.providers.http.billing import most_input
+from workflow_magics.providers.http.billing import most_input, most_tokens_of
 from workflow_magics.providers.http.exchange import Exchange
 from workflow_magics.providers.http.extras import Extras, body_of, extras_of, limited
 from workflow_magics.providers.http.host import Host
+from workflow_magics.providers.http.members import sender_of
+from workflow_magics.providers.http.stand_ins import Written
 
 
 class Shared:
     """What one run's conversations with one model have in common."""
 
     def __init__(self, host: Host) -> None:
-        self.host, self.ways = host, Ways(host.model)
-        self._settings = Memo()
+        self.host, self.ways, self.templates = host, Ways(host.model), Templates(host.members[0])
+        self._settings, self._overheads = Memo(), Memo()
 
     def settings_of(self, prompt: Prompt) -> tuple[ModelSettings, Extras]:
         """Gives a call's checked settings, and what they and the model's own add to a request's cost."""
         return self._settings.get(repr((prompt.settings, prompt.max_output_tokens)), self._checked, prompt)
+
+    def overhead(self, prompt: Prompt, tools: list[ToolDefinition]) -> int:
+        """Gives the most tokens that a call's tools and schema add to its request."""
+        key = prompt.contract.digest, *map(id, prompt.tools)
+        return self._overheads.get(key, _overhead, prompt.contract.schema, tools)
 
     def _checked(self, prompt: Prompt) -> tuple[ModelSettings, Extras]:
         given, model = settings_for(self.host.model, prompt), self.host.members[0]
@@ -68,16 +77,13 @@ class Chat(Conversation):
     async def send(self, feedback: Feedback, output_limit: int | None) -> Turn:
         self._skip_refused_ways()
         exchange, asked = self._exchange(feedback, output_limit), self._with(feedback)
-        request = direct.model_request(
-            self._host.model,
-            asked,
-            model_settings=self._settings(exchange),
-            model_request_parameters=self._parameters(),
-        )
+        settings = self._settings(exchange)
         # A vendor's own settings may have pydantic-ai keep more of a reply, such as its id.
         is_routine = self._host.is_named and self._prompt.settings.keys() <= ModelSettings.__annotations__.keys()
         try:
-            response = await stand_ins.ask(exchange, request, is_routine=is_routine)
+            written = await self._from_a_template(asked, settings) if is_routine else None
+            request = functools.partial(self._request, asked, settings)
+            response = await stand_ins.ask(exchange, request, is_routine=is_routine, written=written)
         except Exception as error:  # a reply of the wrong shape can raise anything inside an SDK
             return self._failed(exchange, error)
         return self._take(feedback, asked, response, exchange.settle(answer_tools=self._answer_tools))
@@ -93,13 +99,24 @@ class Chat(Conversation):
             del self._ways[: self._ways.index(message["way"])]
         self._take(feedback, self._with(feedback), cast(messages.ModelResponse, response), turn)
 
+    async def _request(self, asked: list[messages.ModelMessage], settings: ModelSettings) -> messages.ModelResponse:
+        model, parameters = self._host.model, self._parameters()
+        return await direct.model_request(model, asked, model_settings=settings, model_request_parameters=parameters)
+
+    async def _from_a_template(self, asked: list[messages.ModelMessage], settings: ModelSettings) -> Written | None:
+        if self._host.is_traced or not sender_of(self._host.model):
+            return None
+
+        async def write(these: list[messages.ModelMessage]) -> Written | None:
+            return await stand_ins.write(self._request(these, settings))
+
+        setup = self._ways[0], self._contract.digest, self._system, repr(settings), *map(id, self._prompt.tools)
+        return await self._shared.templates.written(setup, asked, write)
+
     def _first_size(self, extra_body: dict[str, Any]) -> int:
         prompt = self._prompt
-        described: list[Any] = [[tool.name, tool.description, tool.parameters_json_schema] for tool in self._tools]
-        if schema := prompt.contract.schema:
-            described += [[schema], [schema]]  # some models get it in their instructions as well
-        earlier = (each.content for each in prompt.history)
-        return most_input(self._system, *earlier, prompt.text, extra_body, described=described)
+        texts = self._system, *(each.content for each in prompt.history), prompt.text
+        return self._shared.overhead(prompt, self._tools) + most_tokens_of(*texts, extra_body)
 
     def _exchange(self, feedback: Feedback, output_limit: int | None = None) -> Exchange:
         terms = self._size.terms(self._fitted(feedback), self._extras, may_cache=self._may_cache)
@@ -202,6 +219,13 @@ def _tools(prompt: Prompt) -> list[ToolDefinition]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise CannotStart(f"two tools are named {repeated[0]}. Rename one, or give a toolset a prefix with .prefixed()")
     return tools
+
+
+def _overhead(schema: Any, tools: list[ToolDefinition]) -> int:
+    described: list[Any] = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
+    if schema:
+        described += [[schema], [schema]]  # some models get it in their instructions as well
+    return most_input(described=described)
 
 
 def _paragraphs(*texts: str | None) -> str | None:

@@ -13,7 +13,6 @@ from pydantic_ai.profiles import DEFAULT_PROMPTED_OUTPUT_TEMPLATE
 from pydantic_ai.tools import ToolDefinition
 
 from workflow_magics.answers.contracts import Contract
-from workflow_magics.memo import Memo
 from workflow_magics.providers.http.errors import all_said, refused_unsent
 from workflow_magics.providers.http.members import is_claude
 
@@ -43,7 +42,6 @@ class Ways:
         self._model = model
         self._refused: set[tuple[Way, str | None]] = set()  # with a contract's digest, if only that one was
         self._native: dict[str, bool] = {}
-        self._made = Memo()
         self._spells_out = not (urlsplit(model.base_url or "").hostname or "").endswith(_VENDORS)
 
     def for_contract(self, contract: Contract, *, tools: bool) -> list[Way]:
@@ -76,13 +74,6 @@ class Ways:
         return True
 
     def parameters(
-        self, way: Way, contract: Contract, tools: list[ToolDefinition], instructions: str | None
-    ) -> ModelRequestParameters:
-        """Gives a request's parameters, which are one object for all the requests of a fan-out."""
-        key = way, contract.digest, instructions, *map(id, tools)
-        return self._made.get(key, self._parameters, way, contract, tools, instructions)
-
-    def _parameters(
         self, way: Way, contract: Contract, tools: list[ToolDefinition], instructions: str | None
     ) -> ModelRequestParameters:
         parts = [InstructionPart(content=instructions)] if instructions else None

@@ -6,8 +6,9 @@ hands the request to the exchange. Neither the user's model nor its client is ch
 
 import copy
 import functools
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from opentelemetry import trace
@@ -17,7 +18,6 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from workflow_magics.memo import Memo
 from workflow_magics.providers.http import sse
 from workflow_magics.providers.http.dialects import DIALECTS
 from workflow_magics.providers.http.dialects.base import Dialect
@@ -27,40 +27,72 @@ from workflow_magics.providers.http.members import client_of, sender_of
 from workflow_magics.providers.http.model_responses import plain_response, reconciled
 from workflow_magics.providers.http.senders import Request, Sender, sdk_of
 
-_BULKY = ("messages", "input", "tools", "response_format", "text")
+
+class Written(NamedTuple):
+    """A request as pydantic-ai wrote it."""
+
+    sender: Sender
+    dialect: Dialect
+    request: Request
 
 
-class _Asking(NamedTuple):
-    exchange: Exchange
-    is_routine: bool
-    span: trace.Span  # that was current before pydantic-ai could begin one
+@dataclass(slots=True)
+class _Asking:
+    exchange: Exchange | None  # with none, the request is only written
+    is_routine: bool = False
+    was_sent: bool = False  # already, so that pydantic-ai is only given its reply or its `error`
+    error: Exception | None = None
+    span: trace.Span = field(default_factory=trace.get_current_span)  # from before pydantic-ai could begin one
 
 
-class _Read(BaseException):
-    """Leaves pydantic-ai with a plain reply's response. Its own reading would add a third to a request's CPU time."""
+class _Left(BaseException):
+    """Leaves pydantic-ai with what we came for."""
 
 
 _ASKING: ContextVar[_Asking | None] = ContextVar("asking", default=None)
 
 
-async def ask(exchange: Exchange, request: Awaitable[ModelResponse], *, is_routine: bool) -> ModelResponse:
+async def ask(
+    exchange: Exchange,
+    request: Callable[[], Awaitable[ModelResponse]],
+    *,
+    is_routine: bool = False,
+    written: Written | None = None,
+) -> ModelResponse:
     """Makes a model's `request` through the exchange.
 
-    It `is_routine` if we made all of it, the model included. We then know what it holds and what is needed of its
-    reply, so the libraries are spared work that would change neither.
+    It `is_routine` if we made all of it, the model included. pydantic-ai then need not read a plain reply, nor write a
+    request that is already `written`.
     """
-    token = _ASKING.set(_Asking(exchange, is_routine, trace.get_current_span()))
+    asking = _Asking(exchange, is_routine, was_sent=bool(written))
+    if written:
+        try:
+            await exchange.send(*written)
+        except exceptions.AgentRunError as error:
+            asking.error = error
+        if not asking.error and (response := plain_response(exchange)):
+            return response
+    token = _ASKING.set(asking)
     try:
-        return reconciled(exchange, await request)
-    except _Read as read:
-        return cast(ModelResponse, read.args[0])
+        return reconciled(exchange, await request())
+    except _Left as left:
+        return cast(ModelResponse, left.args[0])
     finally:
         _ASKING.reset(token)
 
 
-def _is_routine() -> bool:
-    asking = _ASKING.get()
-    return bool(asking and asking.is_routine)
+async def write(request: Awaitable[ModelResponse]) -> Written | None:
+    """Gives what the `request` of a model with a stand-in would send, or `None` if pydantic-ai refuses it."""
+    token = _ASKING.set(_Asking(None))
+    try:
+        await request
+    except _Left as left:
+        return cast(Written, left.args[0])
+    except (exceptions.AgentRunError, exceptions.UserError):
+        pass
+    finally:
+        _ASKING.reset(token)
+    return None
 
 
 def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
@@ -72,7 +104,7 @@ def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
         copied.wrapped = with_stand_ins(copied.wrapped)
     elif sdk_of(client_of(model)) and not sender_of(model):
         copied.__class__ = _with_own_client(type(model))
-        vars(copied).update(stand_in=_StandIn(sender or Sender(client_of(model))), prepared=Memo())
+        vars(copied)["stand_in"] = _StandIn(sender or Sender(client_of(model)))
     else:
         return model
     return copied
@@ -80,42 +112,7 @@ def with_stand_ins(model: Model, sender: Sender | None = None) -> Model:
 
 @functools.cache
 def _with_own_client(kind: type) -> Any:
-    class Copied(kind):  # type: ignore[misc]
-        @property
-        def client(self) -> Any:
-            return self.stand_in
-
-        def prepare_request(self, settings: Any, parameters: Any) -> Any:
-            """Fits a fan-out's tools and schema to the model once, and not for each request."""
-            if not _is_routine():
-                return super().prepare_request(settings, parameters)
-            key = id(parameters), repr(settings)
-            _, (settings, parameters) = self.prepared.get(key, self._prepare, settings, parameters)
-            return settings and dict(settings), parameters
-
-        def _prepare(self, settings: Any, parameters: Any) -> Any:
-            return parameters, super().prepare_request(settings, parameters)  # holding them keeps their id from reuse
-
-    Copied.__name__ = kind.__name__
-    return Copied
-
-
-class _Resource:
-    """One of an SDK's resources. It gets the bulk of our own requests as `extra_body`, which it does not walk."""
-
-    def __init__(self, resource: Any) -> None:
-        self._resource = resource
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._resource, name)
-        return _Resource(found) if name in ("completions", "messages") else found
-
-    def create(self, **fields: Any) -> Any:
-        if _is_routine():
-            bulk = {name: fields[name] for name in _BULKY if isinstance(fields.get(name), list | dict)}
-            fields |= {name: type(value)() for name, value in bulk.items()}
-            fields["extra_body"] = bulk | (fields.get("extra_body") or {})
-        return self._resource.create(**fields)
+    return type(kind.__name__, (kind,), {"client": property(lambda self: self.stand_in)})
 
 
 class _StandIn:
@@ -128,7 +125,7 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.sender.client, name)
         if name in ("chat", "responses", "beta"):
-            setattr(self, name, found := _Resource(type(found)(self)))
+            setattr(self, name, found := type(found)(self))
         return found
 
     @property  # type: ignore[misc]
@@ -148,15 +145,18 @@ class _StandIn:
             return await sender.client.post(path, cast_to=cast_to, body=body, options=options, **how)
         exchange, fields = asking.exchange, body | dict(options.pop("extra_json", {}))
         body = {name: value for name, value in fields.items() if not isinstance(value, self._unset)}
+        written = Written(sender, dialect, Request(path, body, options))
+        if not exchange:
+            raise _Left(written)
+        exchange.host.is_traced |= trace.get_current_span() is not asking.span
         try:
-            await exchange.send(sender, dialect, Request(path, body, options))
+            await _send(asking, exchange, written)
         except exceptions.ModelHTTPError as error:
             if exchange.status < 400:
                 raise
             raise self._status_error(exchange, error.body) from None
-        is_traced = trace.get_current_span() is not asking.span  # and that span should get its response
-        if asking.is_routine and not is_traced and (response := plain_response(exchange)):
-            raise _Read(response)
+        if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
+            raise _Left(response)
         return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:
@@ -180,3 +180,11 @@ class _StandIn:
         httpx = self.sender.httpx
         raw = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         return httpx.Response(status, headers=raw, content=content, request=httpx.Request("POST", self.base_url))
+
+
+async def _send(asking: _Asking, exchange: Exchange, written: Written) -> None:
+    was_sent, asking.was_sent = asking.was_sent, False  # pydantic-ai may go on to ask in another way
+    if not was_sent:
+        await exchange.send(*written)
+    elif asking.error:
+        raise asking.error

@@ -108,6 +108,7 @@ class Admission:
         if self._progress:
             self._gate.forget_progress(self._progress)
         if self._in_flight:
+            self._in_flight = False
             self.pace.ended(self.request, None)
         self._settle(sent=sent)
 
@@ -145,6 +146,8 @@ class Admission:
 
     def ended(self, end: events.RequestEnd, turn: Turn | None) -> None:
         """Tells the pace and the caps what the request used, once its `end` has been recorded."""
+        if not self._in_flight:  # it was abandoned, and `close` has done this
+            return
         self._in_flight = False
         if turn:
             self.pace.replied(self.request.number, answered=True)

@@ -34,6 +34,7 @@ class Reading:
 class Dialect:
     path: str
     limit_name: str
+    conversation = "messages"  # the field of a request that holds it
     content: str  # the field without which a body is no reply
     usage_format: tuple[str, str]  # the provider and API flavor, as genai-prices names them
     totals = ("input_tokens", "output_tokens")  # its names for them in a usage
