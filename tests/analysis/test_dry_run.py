@@ -101,3 +101,41 @@ async def test_a_what_if_on_its_estimates_is_labelled_and_keeps_to_a_hard_cap(ho
     await wf.run(REVIEWS, args=1, **hosted)
     predicted = (await wf.run(REVIEWS, args=50, dry_run=True, **hosted)).what_if(max_usd="0.21", admission="hard")
     assert (predicted.fresh, predicted.cost, "DRY RUN" in repr(predicted)) == (10, Decimal("0.20"), True)
+
+
+ASK_EACH = "await parallel(agent(prompt) for prompt in args)"
+TRANSLATE = "await parallel(agent('Translate this text: ' + '文' * size) for size in args)"
+
+
+def a_token_a_character(prompt) -> wf.Reply:
+    return wf.Reply("Done", 8 + len(prompt), 5)
+
+
+async def test_a_word_tells_two_tasks_apart_though_their_lengths_overlap():
+    def staff(prompt) -> wf.Reply:
+        usual = 500 if "essay" in prompt else 50
+        return wf.Reply("Done", 10, round(usual * [0.3, 0.7, 1, 1.5, 3][int(prompt.split()[-1]) % 5]))
+
+    options = {"model": staff, "price": "1/5"}
+    essays = [f"Write an essay on item {n}" for n in range(60)]
+    await wf.run(ASK_EACH, args=essays[:10] + [f"Give one label to item {n}" for n in range(10)], **options)
+    dry, real = [await wf.run(ASK_EACH, args=essays, dry_run=dry_run, **options) for dry_run in (True, False)]
+    assert dry.cost == real.cost
+
+
+async def test_the_tokens_a_character_are_learnt_from_the_models_other_calls():
+    options = {"model": a_token_a_character, "price": "1/5"}
+    await wf.run(ASK_EACH, args=["字" * (20 + 9 * n) for n in range(20)], **options)
+    await wf.run(TRANSLATE, args=[50, 90], **options)
+    dry, real = [await wf.run(TRANSLATE, args=[3000], dry_run=dry_run, **options) for dry_run in (True, False)]
+    assert dry.cost == real.cost
+    assert dry.cost_range[1] < real.cost * Decimal("1.5")
+
+
+@pytest.mark.parametrize("pilot", [[], [50], [50, 90, 130, 170]])
+async def test_with_no_rate_measured_the_range_reaches_a_token_a_character(pilot):
+    options = {"model": a_token_a_character, "price": "1/5"}
+    await wf.run(TRANSLATE, args=pilot, **options)
+    dry, real = [await wf.run(TRANSLATE, args=[90_000], dry_run=dry_run, **options) for dry_run in (True, False)]
+    assert dry.cost < real.cost / 3
+    assert real.cost * Decimal("0.999") < dry.cost_range[1] < real.cost * Decimal("1.5")

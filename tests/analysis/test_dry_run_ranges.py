@@ -48,6 +48,12 @@ def two_tasks_in_another_mix(luck, later):
     return f"As a {role}, deal with this. {prose(luck)}", usual * luck.lognormvariate(0, 0.3)
 
 
+def two_tasks_whose_lengths_nearly_meet(luck, later):
+    is_essay = luck.random() < (0.5 if later is None else 0.9)
+    task, usual = ("Write an essay on", 500) if is_essay else ("Give one label to", 50)
+    return f"{task} this. {prose(luck)}", usual * luck.lognormvariate(0, 0.6)
+
+
 async def estimated_and_real(shape, seed):
     """Gives a dry run's range after a pilot of 5, 10 or 20 rows, and what the rest would really cost."""
     luck = random.Random(seed)
@@ -84,6 +90,7 @@ async def estimated_and_real(shape, seed):
         (prompts_ten_times_the_pilots, 0.9, 1.5),
         (two_lengths_by_chance, 0.7, 6),
         (two_tasks_in_another_mix, 0.9, 3),
+        (two_tasks_whose_lengths_nearly_meet, 0.9, 4),
     ],
 )
 async def test_the_range_holds_the_real_cost_and_stays_narrow(shape, least_share, widest):

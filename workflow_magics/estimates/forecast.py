@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN
-from workflow_magics.budget.kinds import KindUsage
+from workflow_magics.budget.kinds import KindUsage, Line
 from workflow_magics.budget.usage import Usage
-from workflow_magics.estimates.history import Guide, PastCall, Question, words_of
+from workflow_magics.estimates.history import Guide, Question, words_of
+from workflow_magics.estimates.tasks import tasks_of
 from workflow_magics.records.journal.events import Margin
 
 # A model's price for so many input and output tokens, if it has one.
@@ -21,8 +22,8 @@ _DOUBTS = {"similar": 2, "other-model": 2, "other-prompts": 8, "assumed": 8}
 _MOST_UNKNOWN_TURNS = 5  # for the range of a child with tools, when no child like it is on record
 _DEAREST_CACHE = 2  # times the plain price of input
 _LONG_PROMPT = 400  # characters, beside which the tokens that frame a message hardly count
-_RATE_DOUBT = 0.25  # how far off the usual tokens a character may be, for a model that has seen no long prompt
-_TASK_GAP = 3  # how many times longer every reply to one task is than every reply to the next
+_RATE_DOUBT = 0.25  # how far off the tokens a character may be, unless the guide's own prompts were long
+_HIGHEST_RATE = 1.0  # tokens a character, as in Chinese, until the record shows otherwise
 
 
 class Forecast:
@@ -36,9 +37,10 @@ class Forecast:
         requests = [each for call in guide.calls for each in call.usage]
         self._priced = Usage.total([each for each in requests if each.cost is not None])
 
-        self._rate, self._rate_doubt = 1 / CHARACTERS_PER_TOKEN, _RATE_DOUBT
-        if not takes_turns and usage.input.x >= _LONG_PROMPT * usage.finished:
-            self._rate = usage.input.y / usage.input.x / usage.requests_a_child
+        self._rate, self._rate_doubt = _rate(guide.model_input, 1 / CHARACTERS_PER_TOKEN), _RATE_DOUBT
+        self._highest_rate = _rate(guide.model_input, _HIGHEST_RATE)
+        if guide.basis != "assumed" and not takes_turns and usage.input.x >= _LONG_PROMPT * usage.finished:
+            self._rate = self._highest_rate = usage.input.y / usage.input.x / usage.requests_a_child
             self._rate_doubt = 0.0
 
         self._cached_share, self._input_share = 0.0, 1.0
@@ -58,14 +60,15 @@ class Forecast:
         if not self._tasks:
             return self
         words = words_of(prompt)
-        fitting = [task for marks, task in self._tasks if marks <= words]
+        fitting = [task for marks, task in self._tasks if marks and marks <= words]
         return fitting[0] if len(fitting) == 1 else self
 
     def estimate(self, question: Question, output_limit: int | None) -> tuple[Usage, Margin]:
         """Gives what a child would use over all its requests, and how far off that may be."""
         usage, guide, characters = self._usage, self.guide, len(question.prompt)
+        told = characters + question.context
         most_written = (output_limit or float("inf")) * usage.requests_a_child
-        sent, sent_spread = usage.likely_input(characters + question.context, self._rate)
+        sent, sent_spread = usage.likely_input(told, self._rate)
         written, written_spread = usage.likely_output(characters)
         sent, written = max(1, round(sent)), round(min(written, most_written))
         cost = self._cost(sent, written)
@@ -81,16 +84,17 @@ class Forecast:
         shortest = written / doubt if is_alike else 0.0
         longest = float(written * doubt)
         # It could be any of the tasks. One long or short reply does not show that there are several.
-        if any(len(task.guide.calls) > 1 for _, task in self._tasks):
+        if any(marks and len(task.guide.calls) > 1 for marks, task in self._tasks):
             means = [task._usage.output.mean for _, task in self._tasks]
             shortest, longest = min(shortest, *means), max(longest, *means)
         input_doubt = 0 if is_sure else min(self._rate_doubt * abs(sent - usage.input.mean), sent / 2)
+        at_highest_rate = told if guide.basis == "assumed" else usage.likely_input(told, self._highest_rate).tokens
         turns = _MOST_UNKNOWN_TURNS if self._takes_turns and not is_alike else 1
         margin = Margin(
             calls=0 if guide.basis == "assumed" else len(guide.calls),
             spread=round(times(sent + sent_spread, written + written_spread) - 1, 4),
-            least=times(sent - input_doubt, shortest),
-            most=times(sent + input_doubt, longest) * turns,
+            least=times(min(sent - input_doubt, round(at_highest_rate)), shortest),
+            most=times(max(sent + input_doubt, round(at_highest_rate)), longest) * turns,
         )
         return Usage(sent, written, round(sent * self._cached_share), cost=cost), margin
 
@@ -100,7 +104,7 @@ class Forecast:
     @functools.cached_property
     def _tasks(self) -> list[tuple[set[str], "Forecast"]]:
         found = []
-        for marks, calls in _tasks(self.guide.calls):
+        for marks, calls in tasks_of(self.guide.calls):
             guide = replace(self.guide, calls=calls)
             found.append((marks, Forecast(guide, self._contract, self._price, takes_turns=self._takes_turns)))
         return found
@@ -124,21 +128,8 @@ class Forecast:
         return share if 1 - self._cached_share <= share <= _DEAREST_CACHE else 1.0  # or else the price has changed
 
 
-def _tasks(calls: list[PastCall]) -> Iterator[tuple[set[str], list[PastCall]]]:
-    """Finds the different things that one line asked for, as a helper such as `ask(prompt)` does, and their marks.
-
-    A task's replies stand well apart from the rest in length. Its marks are the words that all its prompts have, and
-    no other has.
-    """
-    parts: list[list[PastCall]] = []
-    for call in sorted(calls, key=lambda call: call.output_tokens):
-        if not parts or call.output_tokens > _TASK_GAP * parts[-1][-1].output_tokens:
-            parts.append([])
-        parts[-1].append(call)
-    if len(parts) == 1:
-        return
-    words = [[words_of(call.question.prompt) for call in part] for part in parts]
-    for part, its_words in zip(parts, words, strict=True):
-        others = (each for other in words if other is not its_words for each in other)
-        if marks := set.intersection(*its_words).difference(*others):
-            yield marks, part
+def _rate(line: Line, usual: float) -> float:
+    """Gives the tokens a character that a line clearly shows, or else the usual rate."""
+    if not line.count:
+        return usual
+    return line.at(line.x + 1, usual).tokens - line.at(line.x, usual).tokens

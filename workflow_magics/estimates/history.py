@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workflow_magics.budget.characters import CHARACTERS_PER_TOKEN, estimated_tokens
+from workflow_magics.budget.kinds import Line
 from workflow_magics.budget.usage import Usage
 from workflow_magics.records.call import Call
 from workflow_magics.records.journal.events import Basis
@@ -70,11 +71,15 @@ class PastCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Guide:
-    """The calls to estimate from. They are `exact` if they had the same setup and were made in the same place."""
+    """The calls to estimate from. They are `exact` if they had the same setup and were made in the same place.
+
+    `model_input` has the size of the first request of the model's recorded calls, whether they are alike or not.
+    """
 
     calls: list[PastCall]
     basis: Basis
     exact: bool
+    model_input: Line
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,17 @@ class UsageHistory:
         for calls in same_setup or nearest:
             chosen += calls if len(chosen) < ENOUGH_CALLS else ()
         basis: Basis = "other-prompts" if not best.alike else "similar" if best.same_model else "other-model"
-        return Guide(chosen, basis, exact=best.same_site and bool(same_setup))
+        exact = best.same_site and bool(same_setup)
+        return Guide(chosen, basis, exact, self._first_requests(origin.model))
+
+    def _first_requests(self, model: str) -> Line:
+        """Fits a model's input to what it was told. Tools add tokens of their own, so their calls are a last resort."""
+        plain, with_tools = Line(), Line()
+        for batch in (batch for batch in self._batches if batch.origin.model == model):
+            line = with_tools if batch.origin.has_tools else plain
+            for call in batch.calls:
+                line.add(len(call.question.prompt) + call.question.context, call.usage[0].input_tokens or 0)
+        return plain if plain.count else with_tools
 
     def _learn(self, state: RunState) -> Iterator[_Batch]:
         calls = list(state.calls)
@@ -149,7 +164,7 @@ class UsageHistory:
 def _assumed(question: Question) -> Guide:
     usage = Usage(estimated_tokens(len(question.prompt) + question.context), ASSUMED_OUTPUT_TOKENS)
     answer = "." * ASSUMED_OUTPUT_TOKENS * CHARACTERS_PER_TOKEN
-    return Guide([PastCall("", question, answer, [usage])], "assumed", exact=False)
+    return Guide([PastCall("", question, answer, [usage])], "assumed", exact=False, model_input=Line())
 
 
 def _fell_back(state: RunState) -> dict[tuple[str, tuple[str, ...]], float]:
