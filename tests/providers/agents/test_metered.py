@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import math
 import socket
 from decimal import Decimal
@@ -33,9 +34,9 @@ async def test_each_request_is_a_turn_and_the_ledger_equals_the_bill(server, fun
     (call,) = run.calls
     assert (run.value, call.turns, call.tool_calls) == ("done", 3, 2)
     assert (run.cost, run.tokens) == (bill(server), server.tokens) == (Decimal("0.03"), 1800)
-    assert [(use.name, use.arguments, use.result) for use in call.tool_uses] == [
-        ("look_up", '{"word": "w1"}', "found"),
-        ("look_up", '{"word": "w2"}', "found"),
+    assert [(use.name, json.loads(use.arguments), use.result) for use in call.tool_uses] == [
+        ("look_up", {"word": "w1"}, "found"),
+        ("look_up", {"word": "w2"}, "found"),
     ]
     assert all(request.max_tokens for request in server.requests)
 

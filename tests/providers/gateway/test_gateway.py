@@ -181,7 +181,7 @@ async def test_a_whole_reply_that_our_limit_cut_off_is_asked_again(server):
 
 @pytest.mark.slow
 async def test_a_stream_that_our_limit_cut_off_is_no_answer_but_one_that_the_agents_did_is(server):
-    server.respond = lambda request: Say("Half a", truncated=True)
+    server.respond = lambda request: Say("Half a", truncated=True, usage=(10, request.max_tokens))
     streams = EVERY_KIND["messages-streamed"]
     assert (await run_on(server, streams, max_output_tokens=300)).calls[0].cause == "truncated"
     assert (await run_on(server, streams, max_output_tokens=9000)).value == "Half a"
