@@ -116,7 +116,6 @@ def _lowered(headers: Mapping[str, Any]) -> dict[str, Any]:
 def _encoded(body: Json) -> bytes:
     try:
         return pydantic_core.to_json(body)
-    except (
-        pydantic_core.PydanticSerializationError
-    ):  # an agent's text has half an emoji, which only an escape can spell
+    except pydantic_core.PydanticSerializationError:
+        # An agent's text may have half an emoji, which only an escape can spell.
         return json.dumps(body).encode()
