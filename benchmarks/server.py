@@ -21,8 +21,8 @@ def ok(reply: dict[str, Any]) -> bytes:
     return f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
 
 
-def completion(sent: int, received: int, finish_reason: str) -> bytes:
-    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", "content": ANSWER}}
+def completion(sent: int, received: int, finish_reason: str, **said: Any) -> bytes:
+    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", "content": ANSWER} | said}
     usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
     envelope = {"id": "completion", "object": "chat.completion", "created": 1, "model": "loopback"}
     return ok(envelope | {"choices": [choice], "usage": usage})

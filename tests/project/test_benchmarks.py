@@ -1,6 +1,7 @@
 """The benchmarks still run. Their figures depend on the machine, so none is asserted."""
 
 import pstats
+import re
 import subprocess
 import sys
 
@@ -12,8 +13,8 @@ from tests.support import ROOT
 pytestmark = pytest.mark.slow
 
 
-def benchmarks(*arguments):
-    command = [sys.executable, "-m", "benchmarks", *arguments]
+def benchmarks(*arguments, module="benchmarks"):
+    command = [sys.executable, "-m", module, *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
 
 
@@ -37,3 +38,9 @@ def test_an_unknown_row_is_refused_before_anything_is_measured():
     done = benchmarks("load", "cals")
     assert (done.returncode, done.stdout) == (2, "")
     assert "there is no row cals. Choose from chat-text, chat-schema" in done.stderr
+
+
+def test_a_feature_is_timed_through_each_door():
+    done = benchmarks("ask", "--small", module="benchmarks.doors")
+    assert done.returncode == 0, done.stderr
+    assert re.fullmatch(r"\| ask \| 20( \| [\d.]+, [\d.]+){3} \|", done.stdout.splitlines()[-1])
