@@ -2,6 +2,8 @@
 
 import asyncio
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -287,3 +289,12 @@ async def test_a_steps_result_from_sim_never_replays_for_a_real_model(server, gp
 
     assert (await wf.run(script, model=wf.Sim(latency=0, reply=lambda _: "placeholder"))).value == "placeholder"
     assert (await wf.run(script)).value == "On q"
+
+
+@pytest.mark.parametrize("before", ["", "import httpx2"])
+def test_httpx_is_whole_before_a_thread_of_the_script_can_have_an_sdk_look_it_up(before):
+    script = "import httpx2, sys\nreturn hasattr(sys.modules.get('httpx'), 'Timeout')"
+    program = (
+        f"{before}\nimport asyncio, workflow_magics as wf\nprint(asyncio.run(wf.run({script!r}, model='sim')).value)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"

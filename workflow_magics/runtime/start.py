@@ -74,5 +74,6 @@ def start_script(
     context.run(OWNER.set, None)
     context.run(PHASE.set, None)
     Capture(root, context).host(script)
-    root.task = run.begin(context, settings.backstops.get("sliceMs") or 0)
+    is_in_a_thread = run.state.start.capture and not script.awaits  # which has no slice
+    root.task = run.begin(context, 0 if is_in_a_thread else settings.backstops.get("sliceMs") or 0)
     return run

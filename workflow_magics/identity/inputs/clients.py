@@ -44,6 +44,8 @@ def taking(take: Take) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _holding(users: Counter[Any], user: Any) -> Iterator[None]:
+    if "httpx2" in sys.modules:
+        _import_httpx()
     with _lock:
         if not (_watchers or _takers):
             _install()
@@ -84,6 +86,18 @@ class _Loader:
         with _lock:
             if _watchers or _takers:
                 _hook(module)
+        if module.__name__ == "httpx2":
+            _import_httpx()
+
+
+@functools.cache
+def _import_httpx() -> None:
+    """Imports httpx before pydantic-ai can do so in a thread of ours.
+
+    An SDK on httpx2 looks it up in `sys.modules` at each request, and raises if it finds it half imported.
+    """
+    with contextlib.suppress(ImportError):
+        importlib.import_module("httpx")
 
 
 def _install() -> None:

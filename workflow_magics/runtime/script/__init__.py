@@ -39,6 +39,7 @@ class Script:
     text: str
     main: Callable[[], Any]
     name_file: NameFile = str
+    awaits: bool = True  # or else it is run by `call`
     displayed: Any = None
     needs: Callable[[], list[str]] = list  # the names that it reads and does not define
     unassigned: Sequence[str] = ()  # the targets of the assignment that it was stopped in, and old values of later ones
@@ -96,12 +97,13 @@ def from_function(function: Callable[[], Awaitable[Any]], dialect: Dialect) -> S
     text = f"# {function_name(function)}(), whose source is not available\n"
     with contextlib.suppress(OSError, TypeError):
         text = inspect.getsource(function)
-    return Script(text, function, dialect.name_file)
+    return Script(text, function, dialect.name_file, inspect.iscoroutinefunction(function))
 
 
 def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
     """Compiles script text into a `Script` that runs as module-level code in `namespace`."""
     code, assigned, python = _compile(text, dialect)
+    awaits = bool(code.co_flags & inspect.CO_COROUTINE)
 
     async def main() -> Any:
         # A given name that the script assigns is an ordinary variable, which starts out as the given value.
@@ -110,7 +112,7 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
         before = {name: namespace[name] for name in assigned if name in namespace}
         namespace.update(given, **{RETURNED: None})
         try:
-            if code.co_flags & inspect.CO_COROUTINE:
+            if awaits:
                 await eval(code, namespace)
             else:
                 await script.call(lambda: eval(code, namespace))
@@ -130,7 +132,7 @@ def from_text(text: str, namespace: dict[str, Any], dialect: Dialect) -> Script:
                     if name in before:
                         namespace[name] = before[name]
 
-    script = Script(text, main, dialect.name_file, needs=lambda: needed_names(python))
+    script = Script(text, main, dialect.name_file, awaits, needs=lambda: needed_names(python))
     return script
 
 
