@@ -1,10 +1,15 @@
-"""How a provider hands on a reply's text while it is still being written. That text is for show, and is never kept."""
+"""What a provider tells the run while a request is still under way."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 
-# Set around a request that should be streamed. It takes each new piece of text.
+from workflow_magics.budget.usage import Usage
+
+# Set around a request that should be streamed. It takes each new piece of text, which is only for show.
 LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("stream listener", default=None)
 
 # Is called with each sign that a request's reply is on its way, whether or not there is any text to show.
 HEARD: ContextVar[Callable[[], None]] = ContextVar("heard", default=lambda: None)
+
+# Is told what a turn has cost so far, before a user's own model sends a further request for it, which may never end.
+PAID: ContextVar[Callable[[Usage], None]] = ContextVar("paid", default=lambda _: None)

@@ -1,5 +1,6 @@
 """What a user's own pydantic-ai `Model` does to a reply stands, though the exchange reads that reply first."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -42,17 +43,53 @@ async def test_a_wrapper_that_asks_twice_and_edits_the_text_is_heard_and_billed_
     assert (run.value, run.tokens, type(model)) == ("Call [phone]", 400, OpenAIChatModel)
 
 
-@pytest.mark.parametrize(("second", "paid"), [(200, 2), (400, 1), (429, 3), (500, 3)])
-async def test_each_reply_that_a_wrapper_gets_is_billed_at_its_stated_cost_whatever_follows(server, second, paid):
-    class Twice(WrapperModel):
-        async def request(self, *given):
-            await super().request(*given)
-            return await super().request(*given)
+class Twice(WrapperModel):
+    async def request(self, *given):
+        await super().request(*given)
+        return await super().request(*given)
 
+
+@pytest.mark.parametrize(("second", "paid"), [(200, 2), (400, 1), (402, 1), (429, 3), (500, 3)])
+async def test_each_reply_that_a_wrapper_gets_is_billed_at_its_stated_cost_whatever_follows(server, second, paid):
     statuses = iter([200, second, 200, 200])
     server.respond = lambda _: Say("Hi", status=next(statuses), headers={"x-litellm-response-cost": "0.01"})
     run = await wf.run(ASK, model=Twice(OpenAIChatModel("loopback")))
     assert (float(run.cost), wf.spend().usd.sum()) == (paid / 100, pytest.approx(paid / 100))
+
+
+async def test_a_wrappers_first_reply_is_billed_if_the_run_is_cancelled_during_its_second_request(server):
+    def respond(_):
+        server.wait_until(lambda: len(server.requests) < 2)
+        return Say("Hi", headers={"x-litellm-response-cost": "0.01"})
+
+    server.respond = respond
+    run = wf.start(ASK, model=Twice(OpenAIChatModel("loopback")))
+    await asyncio.to_thread(server.wait_until, lambda: len(server.requests) == 2)
+    run.cancel()
+    await run
+    assert (run.status, float(run.cost)) == ("cancelled", 0.01)
+
+
+async def test_each_of_a_wrappers_replies_is_judged_by_the_limit_alone(server):
+    server.respond = lambda _: Say(
+        "Hi", usage=(10, 80), edit=lambda reply: reply["choices"][0].update(finish_reason="")
+    )
+    options = {"model": Twice(OpenAIChatModel("gpt-4o")), "max_output_tokens": 100, "max_usd": 5}
+    assert (await wf.run(ASK, **options)).value == "Hi"
+    run = await wf.run('await agent("one"); await agent("two")', admission="hard", **options)
+    assert "it made 2 requests where one was admitted" in run.error
+
+
+async def test_a_wrapper_that_asks_side_by_side_gets_each_stream_apart(server):
+    class Both(WrapperModel):
+        async def request(self, *given):
+            replies = await asyncio.gather(self.wrapped.request(*given), self.wrapped.request(*given))
+            return replace(replies[0], parts=[TextPart(" or ".join(sorted(reply.text for reply in replies)))])
+
+    answers = iter(["Paris", "Lyon"])
+    server.respond = lambda _: Say(next(answers), usage=(100, 10))
+    run = await wf.run(ASK, model=Both(OpenAIChatModel("loopback")), stream=True)
+    assert (run.value, run.tokens) == ("Lyon or Paris", 220)
 
 
 async def test_a_profiles_own_think_tags_are_taken_out(server):

@@ -62,6 +62,28 @@ async def test_tools_reasoning_and_schemas_give_the_same_answer_and_bill_as_unst
     assert all(request.body["stream"] for request in server.requests[2:])
 
 
+@pytest.mark.parametrize("last", ["1", [{"type": "text", "text": "1"}]])
+async def test_content_that_goes_between_parts_and_text_is_kept_whole(server, last):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "17 times 23"}]}
+    pieces = "", [thought, {"type": "text", "text": "3"}], "9", last
+    run = await streamed(server, sent(*({"choices": [{"delta": {"content": each}}]} for each in pieces)))
+    assert (run.value, run.calls[0].reasoning) == ("391", "17 times 23")
+
+
+async def test_tool_calls_with_no_id_and_no_index_stay_apart_though_each_piece_has_the_name(server):
+    def shout(word: str) -> str:
+        return word.upper()
+
+    async def script():
+        return await wf.agent("Shout", tools=[shout])
+
+    pieces = '{"word": ', '"one"}', "", '{"word": "two"}'
+    calls = [{"id": "", "function": {"name": "shout", "arguments": each}} for each in pieces]
+    first = sent(*({"choices": [{"delta": {"tool_calls": [call]}}]} for call in calls))
+    run = await streamed(server, lambda request: " ".join(request.told[1:]) or first, script)
+    assert run.value == "ONE TWO"
+
+
 async def test_pieces_are_joined_and_a_reported_cost_is_the_bill(server):
     def call(**piece):
         return {"choices": [{"delta": {"tool_calls": [{"index": 0} | piece]}}]}

@@ -121,11 +121,14 @@ class Billing:
         unasked = 0 if terms.may_cache or terms.extras.asks_to_cache else written
         return Usage(used.input_tokens, used.output_tokens, read, written, cost, saving, unasked)
 
-    def check(self, terms: Terms, limit: int | None, usage: Usage, reported: Json, window: int | None) -> None:
-        """Gives the model no more worst cases in this run if a request has passed its own."""
+    def check(
+        self, terms: Terms, limit: int | None, usage: Usage, reported: Json, window: int | None, replies: int
+    ) -> None:
+        """Gives the model no more worst cases in this run if the `replies` of one turn have passed theirs."""
         sent, received, cost = usage.input_tokens or 0, usage.output_tokens or 0, _stated_cost(reported)
         if limit and received > limit + terms.extras.extra_output + FRAMING:
-            self._unbounded = f"it was billed {received:,} output tokens under a limit of {limit:,}"
+            overran = f"it was billed {received:,} output tokens under a limit of {limit:,}"
+            self._unbounded = overran if replies == 1 else f"it made {replies} requests where one was admitted"
         elif terms.has_files and not terms.unsized and sent > terms.most_input:
             self._files_overran = f"it was billed {sent:,} input tokens, which is more than its files should take"
         elif cost and cost > self.bound(terms, window).worst(limit).usd:

@@ -34,7 +34,7 @@ from workflow_magics.providers.http.host import Host
 from workflow_magics.providers.http.input_size import texts_in, was_dropped
 from workflow_magics.providers.http.senders import Arriving, Request, Sender
 from workflow_magics.providers.http.tokens import tokens_used
-from workflow_magics.providers.streaming import LISTENER
+from workflow_magics.providers.streaming import LISTENER, PAID
 
 # Takes an event as it came, and the objects in it. It says whether an agent now has some of the reply.
 PassOn = Callable[[bytes, list[Json]], bool]
@@ -93,6 +93,8 @@ class Exchange:
         `pass_on` is given each event of a stream as it comes. Its caller decides whether to stream; otherwise we do.
         """
         body, host = request.body or {}, self.host
+        if self._counts and any(bills := self._bills()):
+            PAID.get()(Usage.total(bills))
         self._check_fits(body)
         self._body = body
         if dialect is CHAT and any(self.reasoning_details):
@@ -194,20 +196,23 @@ class Exchange:
 
     def settle(self, error: Exception | None = None, answer_tools: Container[str] = ()) -> Turn:
         """Gives the turn, or raises what the request's `error` or its ending means. `answer_tools` carry the answer."""
-        usage, reading = self._bill(), self.reading
+        bills, reading = self._bills(), self.reading
+        usage, last = (Usage.total(bills), bills[-1]) if any(bills) else (None, None)
+        if usage:
+            self.host.billing.check(self.terms, self.limit, usage, self._counts[-1][1], self._window, len(bills))
         if error:
             return self._failed(error, usage)
         assert reading
-        if usage and was_dropped(self._body, usage.input_tokens or 0, self.host.window):
+        if usage and last and was_dropped(self._body, last.input_tokens or 0, self.host.window):
             advice = "Send less at a time, or give the server a larger context window"
-            raise InputDropped(f"the server read only {usage.input_tokens:,} tokens of the input. {advice}", usage)
+            raise InputDropped(f"the server read only {last.input_tokens:,} tokens of the input. {advice}", usage)
         text = part_reasoning(reading.text)
         answers = dict.fromkeys(call.arguments for call in reading.calls if call.name in answer_tools)
         calls = [call for call in reading.calls if call.name not in answer_tools]
         turn = Turn("\n".join(answers) or text.answer, usage, calls)  # the contract will not pick one of two answers
         turn.reasoning, turn.logprobs = joined(reading.reasoning, text.reasoning), self._logprobs(reading)
         turn.answered_by, turn.allowances = reading.model, rate_limits.allowances(self.headers)
-        used_the_limit = bool(self.limit and usage and (usage.output_tokens or 0) >= self.limit)
+        used_the_limit = bool(self.limit and last and (last.output_tokens or 0) >= self.limit)
         ending = ending_of(reading, used_the_limit=used_the_limit, is_blank=turn.is_blank and not calls)
         if ending is Ending.CUT_OFF or (ending is Ending.FINISHED and text.unclosed and not reading.calls):
             return self._cut_off(turn)
@@ -220,15 +225,10 @@ class Exchange:
             turn.unfinished = ChildFailed("provider-error", detail)
         return turn
 
-    def _bill(self) -> Usage | None:
-        """Sums the bills of all its replies, whether or not the last request got one."""
+    def _bills(self) -> list[Usage | None]:
+        """Gives the bill of each of its replies, whether or not the last request got one."""
         billing = self.host.billing
-        bills = [billing.bill(self.terms, *count, self._sent_at, batched=self._in_batch) for count in self._counts]
-        if not any(bills):
-            return None
-        usage = Usage.total(bills)
-        billing.check(self.terms, self.limit, usage, self._counts[-1][1], self._window)
-        return usage
+        return [billing.bill(self.terms, *count, self._sent_at, batched=self._in_batch) for count in self._counts]
 
     def _cut_off(self, turn: Turn) -> Turn:
         """Marks a turn to be asked for again, or fails the child if that is too late.
@@ -271,7 +271,7 @@ class Exchange:
             failure = Unavailable("provider-error", detail, billed=True)
         if isinstance(failure, ChildFailed):
             failure.usage = usage
-            failure.billed |= bool(usage and any(usage.charge))  # for an earlier reply, if this request was refused
+            failure.billed |= bool(usage and any(usage.charge))  # an error may come with a bill
         raise failure from None
 
     def _logprobs(self, reading: Reading) -> Any:

@@ -4,6 +4,7 @@ A copy of the model gets a stand-in for its SDK's client. The SDK's own resource
 hands the request to the exchange. Neither the user's model nor its client is changed.
 """
 
+import asyncio
 import copy
 import functools
 import json
@@ -46,6 +47,7 @@ class _Asking:
     was_sent: bool = False  # already, so that pydantic-ai is only given its reply or its `error`
     error: Exception | None = None
     span: trace.Span = field(default_factory=trace.get_current_span)  # from before pydantic-ai could begin one
+    in_turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # a wrapper may ask side by side, of our one exchange
 
 
 class _Left(BaseException):
@@ -161,15 +163,16 @@ class _StandIn:
         if not exchange:
             raise _Left(written)
         exchange.host.is_traced |= trace.get_current_span() is not asking.span
-        try:
-            await _send(asking, exchange, written)
-        except exceptions.ModelHTTPError as error:
-            if exchange.status < 400:
-                raise
-            raise self._status_error(exchange, error.body) from None
-        if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
-            raise _Left(response)
-        return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
+        async with asking.in_turn:
+            try:
+                await _send(asking, exchange, written)
+            except exceptions.ModelHTTPError as error:
+                if exchange.status < 400:
+                    raise
+                raise self._status_error(exchange, error.body) from None
+            if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
+                raise _Left(response)
+            return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:
         """Gives the SDK's error, of which pydantic-ai makes a typed one. Agents and fallbacks go by its type."""

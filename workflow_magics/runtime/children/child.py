@@ -13,12 +13,13 @@ from workflow_magics.answers.contracts import Answer
 from workflow_magics.budget.characters import estimated_tokens
 from workflow_magics.budget.gate import Ticket
 from workflow_magics.budget.ledger import Stop
-from workflow_magics.budget.usage import Bound
+from workflow_magics.budget.usage import Bound, Usage
 from workflow_magics.errors import Halt
 from workflow_magics.failures import AskAnotherWay, CannotStart, ChildFailed, LimitRefused, Throttled, Unavailable
 from workflow_magics.json_data import to_json
 from workflow_magics.providers.base import Turn
 from workflow_magics.providers.model import with_keywords
+from workflow_magics.providers.streaming import PAID
 from workflow_magics.records.journal import events
 from workflow_magics.runtime.branches.branch import Branch
 from workflow_magics.runtime.children import limits, streams
@@ -277,6 +278,8 @@ class Child:
         self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted, waited=waited))
         end, turn = events.RequestEnd(call=self._call, abandoned=True), None
         self._admission.leaving()
+        paid: list[Usage] = []
+        token = PAID.set(paid.append)
         try:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
                 raise Halt
@@ -298,11 +301,14 @@ class Child:
             end.server_error = end.abandoned and failure.cause == "provider-error"
             raise
         except CannotStart:
-            end.billed = False
+            end.billed = end.abandoned = False
             raise
         finally:
             self._silence.cancel()
-            if not (end.billed and self._task.awaits_reply):  # it was refused, or never left
+            PAID.reset(token)
+            if paid:
+                end.usage, end.billed = end.usage or paid[-1], True
+            elif not (end.billed and self._task.awaits_reply):  # it was refused, or never left
                 end.billed = end.abandoned = False
             self._task.awaits_reply = False
             self._run.record(end)

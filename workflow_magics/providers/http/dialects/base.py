@@ -14,6 +14,7 @@ from workflow_magics.providers.http.dialects.shapes import (
     as_objects,
     as_string,
     is_count,
+    parsed,
     written,
 )
 from workflow_magics.tools.base import ToolCall
@@ -142,6 +143,9 @@ def merge(whole: Json, piece: Json) -> None:
     """Adds a piece of a streamed object. Text is joined, and a list's items are matched by their `index`."""
     for name, value in piece.items():
         known = whole.get(name)
+        if name == "content" and known and value and isinstance(known, str) != isinstance(value, str):
+            known, value = _as_parts(known), _as_parts(value)  # Mistral goes from parts to text within one reply
+            whole[name] = known
         if isinstance(value, dict) and isinstance(known, dict):
             merge(known, value)
         elif isinstance(value, list) and isinstance(known, list):
@@ -158,6 +162,10 @@ def merge(whole: Json, piece: Json) -> None:
             whole[name] = value
 
 
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def _continued_by(item: Any, known: list[Any]) -> Json | None:
     """Finds what `item` is more of. Some servers number every tool call 0, and give each an id of its own."""
     if not (isinstance(item, dict) and ("index" in item or "function" in item)):
@@ -165,5 +173,16 @@ def _continued_by(item: Any, known: list[Any]) -> Json | None:
     for earlier in reversed(as_objects(known)):
         agrees = (not item.get(name) or earlier.get(name) in (None, "", item[name]) for name in ("id", "type"))
         if earlier.get("index") == item.get("index") and all(agrees):
-            return earlier
+            is_another = not item.get("id") and _follows(*(as_object(each.get("function")) for each in (item, earlier)))
+            return None if is_another else earlier
     return None
+
+
+def _follows(function: Json, earlier: Json) -> bool:
+    """Whether a piece with no id begins a call after a whole one. Some servers repeat the name in every piece."""
+    name, arguments = function.get("name"), as_string(function.get("arguments")).lstrip()
+    if not (name and earlier.get("name")):
+        return False
+    return name != earlier["name"] or (
+        arguments.startswith("{") and parsed(as_string(earlier.get("arguments"))) is not None
+    )

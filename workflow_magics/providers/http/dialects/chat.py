@@ -30,7 +30,8 @@ class ChatCompletions(Dialect):
     def _read_content(self, reply: Json, reading: Reading) -> None:
         choice, message = _choice(reply), _message(reply)
         reading.text, reading.refusal = text_of(message.get("content")), as_string(message.get("refusal"))
-        reading.reasoning = as_string(message.get("reasoning_content") or message.get("reasoning"))
+        thoughts = "".join(text_of(part.get("thinking")) for part in as_objects(message.get("content")))
+        reading.reasoning = as_string(message.get("reasoning_content") or message.get("reasoning")) or thoughts
         reading.reason = str(choice.get("finish_reason") or "").strip()
         reading.logprobs = logprobs_of(as_object(choice.get("logprobs")).get("content"))
         reading.error = reading.error or error_in(choice)
