@@ -103,6 +103,7 @@ export class Runs extends VDomModel {
       show(await this.api.runs(this.folder, this.followed, this.filter, this.most));
     } catch (error) {
       show({ problem: messageOf(error), allowance: null }); // old figures would pass for current ones
+      this.due = true;
       throw error; // so that the poll backs off
     }
   }

@@ -43,7 +43,7 @@ function Figures({ listing, hasAllowance }: { listing: Listing; hasAllowance: bo
       {waiting > 0 && (
         <b>
           {` · ${waiting.toLocaleString()} waiting`}
-          <span className="wm-status-spare"> for approval</span>
+          <span className="wm-status-spare"> for you</span>
         </b>
       )}
       <span

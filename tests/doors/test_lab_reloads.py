@@ -111,7 +111,7 @@ def test_the_panel_answers_an_approval_and_a_lost_kernel_leaves_a_pointer_to_the
     lab.command("docmanager:save")
     lab.reload()
     expect(view.get_by_role("alert")).to_contain_text("Delete <b>all</b>?")
-    expect(lab.page.locator(".wm-status")).to_contain_text("1 waiting for approval")
+    expect(lab.page.locator(".wm-status")).to_contain_text("1 waiting for you")
     lab.command("workflow-magics:show-runs")
     approval = lab.page.get_by_role("group", name="Approval")
     expect(approval).to_contain_text("Delete <b>all</b>?")
@@ -209,9 +209,12 @@ def test_a_review_by_keyboard_alone_loses_nothing_to_a_reload_or_a_restart(lab):
     lab.reload()
     expect(view).to_contain_text(re.compile(r"25 of 40 rows reviewed.*=25\+"))  # no key counts until the row shows
     (lab.folder / ".gold.csv.draft").mkdir()  # so that the file cannot be written
+    lab.page.evaluate("performance.now = () => 1e9")  # so that the next key is sure to come at once
     view.get_by_role("textbox").press("1")
     expect(view).to_contain_text(re.compile(r"25 of 40 rows reviewed.*That was not saved.*=25\+"))
     (lab.folder / ".gold.csv.draft").rmdir()
+    view.get_by_role("textbox").press("2")  # which was meant for the row after
+    lab.page.evaluate("delete performance.now")
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(view.get_by_role("alert")).to_contain_text("The kernel has gone. Every verdict is saved")
     keyboard.press("Escape")

@@ -45,6 +45,25 @@ def test_a_verdict_follows_its_row_through_sorting_new_answers_and_columns_and_l
     assert (gold(), gold(edited)) == ([None, "bugs", "café", None], [None, "bugs", "bugs", None])
 
 
+def test_a_verdict_changed_on_fewer_columns_does_not_spread_to_rows_that_nobody_saw():
+    reviewed({2: "bugs"})
+    reviewed({2: "billing"}, TABLE.drop(columns="web"))
+    assert (gold()[2], gold(TABLE.assign(web=True))[2]) == ("billing", None)
+
+
+def test_verdicts_on_one_column_are_not_given_to_another():
+    reviewed({0: "billing"})
+    with pytest.raises(wf.Refused, match="has verdicts on the column 'answer', not 'urgency'"):
+        wf.review(TABLE.rename(columns={"answer": "urgency"}), FILE, column="urgency")
+
+
+@pytest.mark.parametrize(("answer", "choice"), [(1.0, [0.0, 0.5, 1.0]), ("a\r\nb", None), ("Bugs", TEAMS)])
+def test_an_accepted_answer_is_not_a_correction(answer, choice):
+    verdicts = Verdicts([{"n": 1, "answer": answer}], FILE, choice, "answer")
+    verdicts.save(0, verdicts.answers[0])
+    assert verdicts.read().texts == {0: verdicts.answers[0]}
+
+
 @pytest.mark.parametrize("make", [polars.DataFrame, pyarrow.Table.from_pylist, list])
 def test_the_table_comes_back_as_the_kind_that_it_was(make):
     table = make([{"n": 1, "answer": 4}, {"n": 2, "answer": 5}])

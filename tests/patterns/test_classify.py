@@ -177,3 +177,4 @@ async def test_under_distinct_it_saves_only_what_a_distinct_map_would_have_paid(
     _, run = await classified(pandas.concat([TICKETS] * 5, ignore_index=True), distinct=True)
     saved = Decimal(events(run, "classification")[-1]["saved_usd"])
     assert saved == (TICKETS.text.nunique() - run.fresh) * Decimal("0.001") > 0
+    assert f"Asked {run.fresh} questions for " in report(run)

@@ -17,6 +17,10 @@ function render({ model, el }) {
       send();
     }
   };
+  model.on("comm_live_update", () => {
+    box.disabled = button.disabled = true;
+    button.textContent = "The kernel has gone";
+  });
   el.dataset.lmSuppressShortcuts = "true";
   el.append(box, button);
 }

@@ -89,7 +89,7 @@ class _Table:
         self._event = events.Classification(agree=agree, confidence=confidence)
 
     def progress(self) -> dict[str, int]:
-        return {"done": self._count("completed", "inferred"), "size": len(self._rows)}
+        return {"done": len(self._ended("completed", "inferred")), "size": len(self._rows)}
 
     async def fill(self) -> None:
         branch = current_branch("wf.classify()")
@@ -143,7 +143,8 @@ class _Table:
             self._usd_a_question = (usd := _cost(made)) and usd / len(questions)
         if (state := self._run.state).start.dry_run:
             self._is_estimated |= not all(call.replayed or state.models[call.model].simulated for call in made)
-        self._report(asked=self._count("completed", "failed"))
+        asked = self._ended("completed", "failed")
+        self._report(asked=len(asked), shared=sum(row.place != row.question.row for row in asked))
         for number in chosen:
             status, answer = self._calls.answers.of(self._rows[number].place)
             if status not in ("completed", "failed"):
@@ -165,7 +166,7 @@ class _Table:
             outcome="certified",
             stored=len(self._rows) - self._event.asked - inferred.total(),
             inferred=inferred.total(),
-            differing=min(certificate.wrong, inferred.total()) + self._count("failed"),
+            differing=min(certificate.wrong, inferred.total()) + len(self._ended("failed")),
             sample=len(certificate.sample),
             choices=[[name, inferred[n], sampled[n], agreed[n]] for name, n in self._numbers.items()],
             saved_usd=self._usd_a_question and self._usd_a_question * spared,  # as the sample is uniform
@@ -202,8 +203,8 @@ class _Table:
         questions = {question.row: question for _, question in map(self._rows.__getitem__, chosen)}
         return [questions[row] for row in sorted(questions) if self._calls.answers.of(row)[0] is None]
 
-    def _count(self, *statuses: str) -> int:
-        return sum(self._calls.answers.of(row.place)[0] in statuses for row in self._rows)
+    def _ended(self, *statuses: str) -> list[_Row]:
+        return [row for row in self._rows if self._calls.answers.of(row.place)[0] in statuses]
 
     def _report(self, **news: Any) -> None:
         self._event = replace(self._event, **news)

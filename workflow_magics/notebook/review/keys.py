@@ -18,8 +18,9 @@ class Keys:
         self._rows_by = functools.cache(self._index)
         self.row_with = functools.cache(self._row_with)  # the whole file is read at each verdict
 
-    def of(self, place: int) -> str:
-        return "-".join(self._marks[place])
+    def of(self, place: int, earlier: str) -> str:
+        """Gives a row's key, or its `earlier` one if that says more. A shorter key would fit other rows too."""
+        return max("-".join(self._marks[place]), earlier, key=len)
 
     def _row_with(self, key: str) -> int | None:
         """Gives the place of the one row that agrees with a key in all the cells of whichever has fewer."""

@@ -12,7 +12,7 @@ from workflow_magics.attachments.documents import text_of
 from workflow_magics.attachments.formats import Damaged
 from workflow_magics.errors import Refused
 
-KEY, GOLD = "row_key", "gold"
+KEY, GOLD, ABOUT = "row_key", "gold", "gold_for"
 LONGEST_CELL = 32_000  # characters. Excel cuts a longer one
 
 _DELIMITERS = ",;\t|"

@@ -1,5 +1,6 @@
 """A table under review, and the right answer that a person has given each row. The file is their only home."""
 
+import functools
 import json
 import os
 import reprlib
@@ -11,7 +12,7 @@ from workflow_magics.answers.contracts import contract_for
 from workflow_magics.errors import Refused
 from workflow_magics.json_data import NotJson, encodable, result_to_json
 from workflow_magics.notebook.review.keys import Keys
-from workflow_magics.notebook.review.sheet import GOLD, KEY, LONGEST_CELL, Lines, Sheet
+from workflow_magics.notebook.review.sheet import ABOUT, GOLD, KEY, LONGEST_CELL, Lines, Sheet
 from workflow_magics.patterns.tables.answers import Ending, column_of
 from workflow_magics.patterns.tables.rows import as_python, is_blank, rows_of, without_needless_point
 from workflow_magics.runtime.specs import call_options
@@ -19,7 +20,7 @@ from workflow_magics.spelling import counted
 from workflow_magics.values.text import NoText, to_text
 from workflow_magics.views import text
 
-_NOT_OF_THE_ROW = {GOLD, KEY, *(f"call_{name}" for name in Ending._fields)}
+_NOT_OF_THE_ROW = {GOLD, KEY, ABOUT, *(f"call_{name}" for name in Ending._fields)}
 _QUOTED = 1000  # characters of a cell that are copied into the file, for a person to know the row by
 
 
@@ -47,14 +48,15 @@ class Verdicts:
         self.labels = list(self._rows.labels())
         self.cells = [{name: _text(name, record[name]) for name in own} for record in self._records]
         answers = [self._answer(record[self.column]) for record in self._records]
-        self.answers = ["" if each is None else text.whole(each).strip() for each in answers]
+        self.answers = ["" if each is None else text.whole(each).replace("\r\n", "\n").strip() for each in answers]
         self._is_json = not any(isinstance(each, str) for each in answers) and any(self.answers)
+        self.answers = list(map(functools.cache(self._as_a_verdict), self.answers))
         self._keys = Keys(self.cells)
         self.distinct = list(dict.fromkeys(self._keys.firsts))
         self._table = table.copy(deep=False) if self._rows.index is not None else table
 
     def read(self) -> Given:
-        lines, texts, strays = self.sheet.read(), dict[int, str](), 0
+        lines, texts, strays = self._lines(), dict[int, str](), 0
         places = self._places(lines)
         for number, written in lines.column(GOLD).items():
             if not written:
@@ -81,7 +83,7 @@ class Verdicts:
             raise Mismatch(f"a spreadsheet's cell holds {LONGEST_CELL:,} characters at most")
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock"), timeout=5):  # another kernel may have the same file
-            lines = self.sheet.read()
+            lines = self._lines()
             numbers = [number for number, its in self._places(lines).items() if its == place]
             for number in numbers or [lines.add()]:
                 self._fill(lines, number, place, verdict)
@@ -104,6 +106,15 @@ class Verdicts:
             return self._table.assign(**{GOLD: column_of(GOLD, gold, "pandas").set_axis(self._rows.index)})
         return [record | {GOLD: each} for record, each in zip(self._records, gold, strict=True)]
 
+    def _lines(self) -> Lines:
+        lines = self.sheet.read()
+        if others := set(lines.column(ABOUT).values()) - {"", self.column.strip()}:
+            raise Refused(
+                f"found that {self.sheet.name} has verdicts on the column {min(others)!r}, not {self.column!r}. "
+                "Give another path, or rename your column if it answers the same question."
+            )
+        return lines
+
     def _places(self, lines: Lines) -> dict[int, int | None]:
         """Gives the place of the row that each line is about."""
         return {number: self._keys.row_with(key) for number, key in lines.column(KEY).items()}
@@ -112,7 +123,8 @@ class Verdicts:
         for name, cell in (self.cells[place] | {self.column: self.answers[place]}).items():
             lines.set(number, name, text.block(cell, _QUOTED))
         lines.set(number, GOLD, verdict)
-        lines.set(number, KEY, self._keys.of(place))
+        lines.set(number, ABOUT, self.column)
+        lines.set(number, KEY, self._keys.of(place, lines.column(KEY).get(number, "")))
 
     def _answer(self, cell: Any) -> Any:
         if is_blank(cell):
@@ -121,6 +133,13 @@ class Verdicts:
             return encodable(result_to_json(without_needless_point(as_python(offered(cell)))))
         except NotJson:
             return _text(self.column, cell)
+
+    def _as_a_verdict(self, answer: str) -> str:
+        """Spells an answer as it would be saved if it were accepted, so that it does not then look corrected."""
+        try:
+            return answer and self._checked(answer)
+        except Mismatch:
+            return answer
 
     def _checked(self, verdict: str) -> str:
         """Gives a verdict's one spelling. Raises `Mismatch` if it is not of the answers' kind."""

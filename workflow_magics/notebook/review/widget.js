@@ -2,6 +2,7 @@
 
 const AHEAD = 20; // rows that are fetched before they are needed
 const PATIENCE_MS = 2000; // after which it takes no more verdicts until the kernel has caught up
+const PAUSE_MS = 600; // for keys that were meant for a later row, once a failed save has gone back
 const MOST_CHOICES = 12; // shown at once
 
 /** Makes an element. Strings among its children become text, and never markup. */
@@ -21,6 +22,7 @@ class Session {
   turn = 0;
   problem = "";
   isGone = false;
+  wentBackAt = -Infinity;
 
   constructor(model, changed) {
     Object.assign(this, { model, changed });
@@ -38,6 +40,10 @@ class Session {
     return this.isGone || [...this.pending.values()].some((request) => request.isLate);
   }
 
+  get hasJustGoneBack() {
+    return performance.now() - this.wentBackAt < PAUSE_MS;
+  }
+
   /** Goes to a turn, and sends a verdict on the row that it leaves, if there is one. The last turn is the summary. */
   go(turn, verdict = null) {
     const size = this.kernel?.size ?? 0;
@@ -52,6 +58,7 @@ class Session {
   }
 
   decide(verdict, { accepts = false, step = 1 } = {}) {
+    if (this.hasJustGoneBack) return this.changed();
     this.problem = "";
     this.go(this.turn + step, { turn: this.turn, verdict, accepts });
   }
@@ -75,7 +82,7 @@ class Session {
     for (const [turn, row] of reply.rows) this.rows.set(turn, row);
     if (request && reply.problem) {
       this.problem = reply.problem;
-      this.turn = Math.min(this.turn, request.turn ?? this.turn);
+      if (request.turn < this.turn) Object.assign(this, { turn: request.turn, wentBackAt: performance.now() });
     }
     this.go(isFirst ? reply.firstWaiting : this.turn);
   }
@@ -198,7 +205,8 @@ class View {
   }
 
   draw() {
-    const { kernel, row, isStuck } = this.session;
+    const { kernel, row, isStuck, hasJustGoneBack } = this.session;
+    if (hasJustGoneBack) this.input.value = "";
     this.root.classList.toggle("wf-review-stuck", isStuck);
     this.input.readOnly = isStuck || !row;
     this.input.placeholder = isStuck ? "" : this.placeholder();

@@ -757,6 +757,7 @@ class Classification(Event):
     confidence: float
     outcome: Literal["certified", "all-asked", "estimated"] | None = None
     asked: int = 0
+    shared: int = 0  # those of them that only took an equal row's answer, under `distinct`
     stored: int = 0  # rows that it did not need to ask, but whose answers the store had
     inferred: int = 0
     differing: int = 0

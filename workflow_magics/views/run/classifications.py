@@ -29,7 +29,8 @@ def latest(state: RunState) -> list[Classification]:
 
 
 def headline(table: Classification) -> str:
-    asked = f"Asked {table.asked:,} of {counted(table.rows, 'row')} ({table.asked / (table.rows or 1):.1%})"
+    questions = f"{counted(table.asked - table.shared, 'question')} for " if table.shared else ""
+    asked = f"Asked {questions}{table.asked:,} of {counted(table.rows, 'row')} ({table.asked / (table.rows or 1):.1%})"
     if table.outcome != "certified":
         return f"{asked}."
     stored = f", found {table.stored:,} more in the store" if table.stored else ""
