@@ -6,6 +6,8 @@ import contextvars
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from workflow_magics import collector
+
 T = TypeVar("T")
 
 
@@ -29,6 +31,7 @@ class Once(Generic[T]):
 
 
 def in_a_thread(work: Callable[[], T]) -> Once[T]:
+    work = collector.relaxed()(work)  # it is mostly imports, of whose time collections would take a sixth
     # It is for all its callers, so it takes no context from the first, whose own threads may be waiting for it.
     return Once(lambda: contextvars.Context().run(asyncio.get_running_loop().run_in_executor, None, work))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Context, Decimal
 from typing import TypeVar
 
+from workflow_magics import collector
 from workflow_magics.analysis.playback.clock import virtually
 from workflow_magics.analysis.playback.model import Recording
 from workflow_magics.analysis.playback.outline import Outline
@@ -21,7 +22,6 @@ from workflow_magics.records.journal import events
 from workflow_magics.records.journal.keys import Keys
 from workflow_magics.records.recorder import Recorder
 from workflow_magics.records.state import RunState
-from workflow_magics.runtime.branches import collector
 from workflow_magics.runtime.branches.branch import current_branch
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.script import Script

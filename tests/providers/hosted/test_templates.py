@@ -72,6 +72,17 @@ async def test_the_requests_are_the_same_with_templates_as_without(server, clien
     assert with_them == await bodies("without")
 
 
+async def test_arguments_with_spaces_in_them_do_not_cost_a_turn_its_template(server, client, monkeypatch):
+    async def script():
+        return [await wf.agent(f"row {n}", tools=[look_up]) for n in range(5)]
+
+    filled, fill = [], templates._filled
+    monkeypatch.setattr(templates, "_filled", lambda blank, texts: filled.append(texts) or fill(blank, texts))
+    server.respond = lambda request: "ok" if request.told[1:] else Say(tools=[("look_up", {"word": "tea"})])
+    assert (await wf.run(script, model=client)).value == ["ok"] * 5
+    assert (filled[-1][0], filled[-1][-1]) == ("row 4", "tea was found")
+
+
 async def test_an_error_or_reasoning_in_reply_to_a_template_is_read_with_no_second_request(server, client):
     says = {"row 3": Say("Paris", thinking="Lyon?"), "row 4": Say("It broke", status=400), "row 5": Say(hang_up=True)}
     server.respond = lambda request: says.get(request.prompt, "ok")

@@ -81,6 +81,7 @@ def _add(part: Any, outline: _Outline) -> bool:
                 return False
             outline.ids[call_id] = len(outline.texts)
             outline.texts.append(call_id)
+            text = part.args_as_json_str()  # which drops the spaces that most models write
             outline.shape.append((part.part_kind, part.tool_name))
         case messages.ToolReturnPart(content=str(text), outcome="success") if part.tool_call_id in outline.ids:
             outline.shape.append((part.part_kind, part.tool_name, outline.ids[part.tool_call_id]))

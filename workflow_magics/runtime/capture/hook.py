@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any, NoReturn
 
+from workflow_magics import collector
 from workflow_magics.errors import Halt, Refused
 from workflow_magics.identity.inputs import clients, network
 from workflow_magics.identity.inputs.clients import Outgoing
@@ -30,6 +31,7 @@ from workflow_magics.runtime.script import Script, tracebacks
 
 _CAPTURE: contextvars.ContextVar["Capture | None"] = contextvars.ContextVar("workflow capture", default=None)
 
+_MANY = 128  # requests, from which the script is a large fan-out in all but name
 _ON_THE_LOOP = "a synchronous client holds up the loop that must admit its request"
 _IN_A_SCRIPT = "Add --capture to a cell that has no await, or use the async client and await it"
 _IN_A_FUNCTION = "Use the async client and await it, or define the function without `async`"
@@ -51,7 +53,7 @@ class Capture:
         self._open: set[Line] = set()  # whose calls are under way
         self._none_open = asyncio.Event()
         self._calls = in_a_thread(functools.partial(importlib.import_module, f"{__package__}.calls"))  # which is slow
-        self._halts_of_script = 0
+        self._halts_of_script = self._made = 0
         context.run(_CAPTURE.set, self)
         context.run(threads.CREW.set, self._crew)
         self._hooks = contextlib.ExitStack()
@@ -198,6 +200,10 @@ class Capture:
     ) -> None:
         if not line.taken.set_running_or_notify_cancel():
             return
+        self._made += 1
+        if self._made == _MANY and not self._run.state.end:
+            self._run.on_settled((relaxed := contextlib.ExitStack()).close)
+            relaxed.enter_context(collector.relaxed())
         task = asyncio.current_task()
         self._open.add(line)
         self._none_open.clear()

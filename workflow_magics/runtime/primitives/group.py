@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
+from workflow_magics import collector
 from workflow_magics.errors import CallFailed, Refused
 from workflow_magics.records.index.ties import RowKey
 from workflow_magics.records.journal import events
-from workflow_magics.runtime.branches import collector, sites
+from workflow_magics.runtime.branches import sites
 from workflow_magics.runtime.branches.branch import UNNAMED, Branch, enter
 from workflow_magics.runtime.branches.items import discard_unstarted
 from workflow_magics.runtime.branches.window import BATCH, Window, Windows

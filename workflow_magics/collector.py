@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from walking the whole heap again and again during a large fan-out."""
+"""Keeps Python's cycle collector from walking the whole heap again and again while it grows fast."""
 
 import contextlib
 import gc
