@@ -30,4 +30,5 @@ for theme in ("light", "dark"):
         lab.open("picture.ipynb")
         lab.command("notebook:run-all-cells", wait=False)
         lab.page.wait_for_function("/[34][0-9] of 120/.test(document.querySelector('.workflow-run')?.textContent)")
+        lab.page.add_style_tag(content=".jp-Cell:last-of-type { visibility: hidden }")  # its edge would show
         lab.cell(1).screenshot(path=Path(__file__).with_name("images") / f"live-{theme}.png")

@@ -15,6 +15,7 @@ from tests.support.batches import BatchServer
 from tests.support.clock import run_virtually
 from tests.support.models import Fake
 from tests.support.server import KEY, Server
+from workflow_magics.api import lookup
 from workflow_magics.providers.batches import tracking
 from workflow_magics.runtime.batches import following
 
@@ -92,7 +93,9 @@ def _point_vendors_at(server, patch):
 def workspace(request, tmp_path, monkeypatch):
     """Each test works in a folder of its own, and every journal that it leaves there is checked."""
     monkeypatch.chdir(tmp_path)
+    live = set(lookup.live())
     yield tmp_path
+    assert not set(lookup.live()) - live, "the test left a run live, which a later `cancel` would find"
     if not request.node.get_closest_marker("torn_journal"):
         for journal in filter(Path.is_file, tmp_path.rglob("journal.jsonl")):
             journals.check(journal)

@@ -215,6 +215,22 @@ async def test_the_balance_on_a_card_holds_the_run_s_own_open_batch(server, allo
     assert "that is held" not in (await run)._repr_html_()
 
 
+async def test_an_allowance_that_sim_has_spent_says_so(allowance):
+    run = await wf.run(items(30), model=wf.Sim(input_tokens=20_000))
+    assert "the allowance is spent, in simulated money only" in run.state.stop.reason
+
+
+async def test_a_run_whose_name_has_half_a_character_is_billed_like_any_other(allowance):
+    run = await wf.run(items(2), model=cent, name="caf\udce9")
+    assert list(wf.spend(by="name").usd) == [0.02] and "caf" in (run.path / "outputs" / "README.md").read_text()
+    assert "was left with $0.07" in (await wf.run(items(3), model=cent))._repr_html_()
+
+
+async def test_a_card_gives_what_earlier_runs_used_of_an_allowance_once(allowance):
+    _, run = [await wf.run(items(2), model=cent, fresh=True) for _ in range(2)]
+    assert "was left with $0.06 of $0.10" in run._repr_html_() and "carried over" not in run._repr_html_()
+
+
 async def test_a_spent_allowance_does_not_block_what_replays_nor_say_that_it_would(allowance):
     await wf.run(items(11), model=cent, admission="serial")
     assert (await wf.run(items(11), model=cent)).status == "completed"

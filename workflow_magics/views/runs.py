@@ -31,7 +31,9 @@ def calls(entry: Entry) -> str:
     if entry.problem:
         return text.line(entry.problem, 120)
     counts = {kind: getattr(entry, kind) for kind in ("fresh", "replayed", "failed", "skipped", "cancelled")}
-    if entry.status != "running" and entry.answered is not None:
+    if entry.status == "running":
+        counts = {"started": counts.pop("fresh")} | counts
+    elif entry.answered is not None:
         counts["fresh"] = entry.answered
     if _failures(entry) and any(number for kind, number in counts.items() if kind != "failed"):
         del counts["failed"]

@@ -19,7 +19,7 @@ from workflow_magics.records.store import RunFolder, Store, batches, files, list
 from workflow_magics.records.store.spend.book import book_of, forget_batch
 from workflow_magics.spelling import counted
 from workflow_magics.views import losses as losses_view
-from workflow_magics.views import runs
+from workflow_magics.views import runs, templating
 
 _MAX_RUNS = 20
 
@@ -56,7 +56,8 @@ def prune(given: Given) -> Shown:
     if any(entry.problem for entry in going):
         lines.append("Of a damaged run, only what can still be read is counted.")
     outcome = _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes."
-    return Shown("\n".join([*lines, *kept, outcome]))
+    said = "\n".join([*lines, *kept, outcome])
+    return Shown(said, templating.render("lines.html", lines=said))
 
 
 def _freed(store: Store, going: list[listing.Entry], spare: list[Path]) -> int:

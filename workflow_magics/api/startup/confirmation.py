@@ -55,7 +55,8 @@ def _question(name: str, options: Options) -> str:
             f" this {options.period}" if options.period else ""
         )
     if (allowance := deployment.allowance()) and allowance.usd:
-        rows["allowance"] = f"{allowance.account}, whose earlier runs count"
+        renewed = f" a {allowance.period}" if allowance.period else ""
+        rows["allowance"] = f"{text.dollars(allowance.usd)}{renewed} for {allowance.account}, whose earlier runs count"
     if options.fresh:
         rows["replay"] = "none (--fresh)"
     if options.dry_run or options.replay_only:

@@ -5,12 +5,12 @@ Pydantic does that several times quicker than `json`, but refuses the lone surro
 
 import functools
 import json
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, is_dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 T = TypeVar("T")
 
@@ -41,5 +41,7 @@ class Codec(Generic[T]):
 def _plain(value: Any) -> Any:
     if isinstance(value, Decimal):
         return f"{value:f}"
+    if not is_dataclass(value):
+        return to_jsonable_python(value)
     given = ((each, getattr(value, each.name)) for each in fields(value))
     return {each.name: item for each, item in given if each.default is MISSING or item != each.default}

@@ -27,6 +27,7 @@ _SECONDS_WITH_PEERS = 0.1  # between looks at the standings, which is how a wait
 _SECONDS_ALONE = 0.5
 _SECONDS_BETWEEN_CHECKS = 1.0  # that the other runs are alive
 _KINDS = (False, True)  # of money: whether it is simulated
+_SPENT = {False: events.ALLOWANCE_SPENT, True: f"{events.ALLOWANCE_SPENT}, in simulated money only"}
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class _Share:
 
     def __init__(self, terms: AccountCaps) -> None:
         self.terms, self.file = terms, StandingsFile(terms.account.store, terms.account.name)
-        name = events.ALLOWANCE_SPENT if terms.is_allowance else ""
-        self.ledgers = {simulated: SharedLedger(terms.caps, terms.policy, name=name) for simulated in _KINDS}
+        names = _SPENT if terms.is_allowance else dict.fromkeys(_KINDS, "")
+        self.ledgers = {kind: SharedLedger(terms.caps, terms.policy, name=name) for kind, name in names.items()}
         self.others = dict.fromkeys(_KINDS, events.Carried())
         self._read_at: object = None
         self._ended: dict[bool, events.Carried] = {}

@@ -111,7 +111,7 @@ def notes(prediction: Prediction) -> Iterator[str]:
         yield text.line(end.error, 300)
     requests = counted(afresh(recorded).requests, "recorded request")
     yield f"This is the cell run again with --fresh, if each of its {requests} went as it did."
-    if (ready := _getting_ready(recorded)) > max(_NOTICED_SECONDS, recorded.t / 10):
+    if (ready := timeline.getting_ready(recorded)) > max(_NOTICED_SECONDS, recorded.t / 10):
         yield f"The run waited {text.duration(ready)} for its model to be ready, which is not played again."
     yield from _range_notes(prediction)
     if terms.account and terms.budget.caps:
@@ -146,12 +146,6 @@ def _record_notes(prediction: Prediction) -> Iterator[str]:
         yield "Where the record has no worst case, a request reserves just what it used."
     if prediction.recorded.start.dry_run:
         yield "It was a dry run, so its usage is an estimate and its calls took no time."
-
-
-def _getting_ready(state: RunState) -> float:
-    """Gives how long the first call waited, with no other ahead of it. That is mostly the import of an SDK."""
-    first = next(state.calls.in_memory(), None)
-    return first.spans[0].start - first.queued.t if first and first.spans else 0.0
 
 
 def _recorded_figures(state: RunState) -> dict[str, str]:

@@ -33,4 +33,6 @@ def guidance(form: Form | None) -> tuple[str, str]:
 
 def gist(question: str) -> str:
     body, ending = split(question)
+    if not ending and (first := body.partition("\n  ")[0]).endswith("?"):  # a table follows, as under --confirm
+        body = first
     return f"{text.line(body, 60)} {text.line(ending, 140)}" if ending else text.line(body, 200)

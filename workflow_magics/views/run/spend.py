@@ -202,7 +202,8 @@ def _sent_again(state: RunState) -> Iterator[str]:
 
 def _meter_notes(state: RunState, meter: Meter) -> Iterator[str]:
     axis, start = meter.axis, state.start
-    if meter.carried:
+    is_in_the_balance = axis == "maxUSD" and state.paid and start.allowance and start.allowance.usd == meter.cap
+    if meter.carried and not is_in_the_balance:
         runs = counted(state.spending.carried.runs, "earlier run")
         yield f"{axis} includes {with_unit(axis, meter.carried)} carried over from {runs}."
     if meter.held:

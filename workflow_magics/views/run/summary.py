@@ -10,7 +10,7 @@ from workflow_magics.records.journal import events
 from workflow_magics.records.state import Approval, RunState, Tally
 from workflow_magics.spelling import counted
 from workflow_magics.views import text
-from workflow_magics.views.run import advice, batches, failures, inputs, models, questions, spend
+from workflow_magics.views.run import advice, batches, failures, inputs, models, questions, spend, timeline
 
 MAX_PHASES = 12
 MAX_TRACEBACKS = 3
@@ -175,6 +175,8 @@ def other_tracebacks(state: RunState) -> str:
 
 def notes(state: RunState) -> Iterator[str]:
     yield from spend.notes(state)
+    if state.end and not state.start.batch and (ready := timeline.getting_ready(state)) > max(1, state.t / 4):
+        yield f"The first call waited {text.duration(ready)} to start. In a new kernel, a model's libraries load first."
     yield from _stopped_subflows(state)
     yield from _fallbacks(state)
     if state.mixed:

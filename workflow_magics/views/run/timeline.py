@@ -76,3 +76,9 @@ def _track(state: RunState, length: float, levels: list[int], current: int, full
 
 def percent(part: float | Decimal, whole: float | Decimal) -> float:
     return round(100 * float(part) / float(whole), 2)
+
+
+def getting_ready(state: RunState) -> float:
+    """Gives how long the first call waited, with no other ahead of it. That is mostly the import of an SDK."""
+    first = next(state.calls.in_memory(), None)
+    return first.spans[0].start - first.queued.t if first and first.spans else 0.0
