@@ -201,6 +201,14 @@ def classify(bench: Bench) -> Iterator[Line]:
     yield Line("The longest that it holds up the loop", f"{figures['stall_seconds']:.1f} s")
 
 
+def review(bench: Bench) -> Iterator[Line]:
+    rows, reviewed = bench.size(100_000), bench.size(500)
+    figure = "{seconds:.1f} s to open, {ms:.0f} ms to save a verdict".format_map
+    yield Line(
+        f"`wf.review` of {rows:,} rows, {reviewed} reviewed", figure(bench.once("review.verdicts", rows, reviewed))
+    )
+
+
 def _compared(
     bench: Bench, row: str, measure: str, ours: Callable[..., Figures], others: dict[str, Probe]
 ) -> Iterator[Line]:
@@ -245,5 +253,6 @@ ROWS: dict[str, Row] = HTTP | {
         reading,
         embed,
         classify,
+        review,
     )
 }

@@ -210,6 +210,8 @@ async def test_the_balance_on_a_card_holds_the_run_s_own_open_batch(server, allo
     for _ in ("submits it", "joins it"):
         run = await jobs.stopped(server, jobs.OPENAI, **PRICED)
         assert "was left with $0.04 of $0.10, after $0.06 that is held" in run._repr_html_()
+    other = (await wf.run(items(1), model=cent))._repr_html_()
+    assert "after $0.06 that is held" in other and "more held" not in other
     run = await jobs.waiting(server, jobs.OPENAI, **PRICED)
     server.paused = False
     assert "that is held" not in (await run)._repr_html_()

@@ -55,13 +55,15 @@ def test_verdicts_on_one_column_are_not_given_to_another():
     reviewed({0: "billing"})
     with pytest.raises(wf.Refused, match="has verdicts on the column 'answer', not 'urgency'"):
         wf.review(TABLE.rename(columns={"answer": "urgency"}), FILE, column="urgency")
+    reviewed({0: ""})
+    assert "0 of 3 rows" in repr(wf.review(TABLE.rename(columns={"answer": "urgency"}), FILE, column="urgency"))
 
 
 @pytest.mark.parametrize(("answer", "choice"), [(1.0, [0.0, 0.5, 1.0]), ("a\r\nb", None), ("Bugs", TEAMS)])
 def test_an_accepted_answer_is_not_a_correction(answer, choice):
     verdicts = Verdicts([{"n": 1, "answer": answer}], FILE, choice, "answer")
     verdicts.save(0, verdicts.answers[0])
-    assert verdicts.read().texts == {0: verdicts.answers[0]}
+    assert verdicts.is_accepted(0, verdicts.read().texts[0]) and not verdicts.is_accepted(0, "0.5")
 
 
 @pytest.mark.parametrize("make", [polars.DataFrame, pyarrow.Table.from_pylist, list])

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 
 import pytest
 from hypothesis import example, given
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import workflow_magics as wf
 from tests.support.clock import run_virtually
 from tests.support.pages import Page, card, report
+from workflow_magics.providers.hosted.provider import HostedProvider
 
 
 async def test_the_report_has_every_axis_and_keeps_replays_out_of_what_was_spent():
@@ -197,3 +199,11 @@ async def test_a_ten_megabyte_answer_is_stored_whole_and_shown_clipped():
     assert loaded.value == loaded.calls[0].answer == answer
     assert max(len(run.report), len(run._repr_html_())) < 50_000
     assert (await wf.run("return await agent('all of it')", model=model, replay_only=True)).value == answer
+
+
+@pytest.mark.slow
+async def test_a_card_explains_the_wait_while_a_models_libraries_load(server, monkeypatch):
+    load = HostedProvider._load
+    monkeypatch.setattr(HostedProvider, "_load", lambda self: time.sleep(1.5) or load(self))
+    run = await wf.run("await agent('hello')", model="m", base_url=server.url)
+    assert re.search(r"The first call waited [\d.]+ s for its model to be ready", run._repr_html_())

@@ -44,7 +44,7 @@ class Hold:
         self, usage: Usage | None, bound: Bound, limit: int | None, policy: Policy, *, abandoned: bool, written: int = 0
     ) -> None:
         self.bound, self._is_hard = bound, policy == "hard"
-        self._at_worst = Bill(NOTHING, bound.worst(limit)) if abandoned else Bill.of(usage, bound, limit)
+        self._at_worst = Bill(Charge.of([usage]), bound.worst(limit)) if abandoned else Bill.of(usage, bound, limit)
         self._long_reply = _long_reply(bound, limit)
         self._seen = bound.known_part.worst(written).where_unknown(NOTHING) if written else NOTHING
         self.bill = Bill()

@@ -20,6 +20,7 @@ function render({ model, el }) {
   model.on("comm_live_update", () => {
     box.disabled = button.disabled = true;
     button.textContent = "The kernel has gone";
+    button.classList.remove("mod-primary");
   });
   el.dataset.lmSuppressShortcuts = "true";
   el.append(box, button);

@@ -57,17 +57,18 @@ async def test_each_reply_that_a_wrapper_gets_is_billed_at_its_stated_cost_whate
     assert (float(run.cost), wf.spend().usd.sum()) == (paid / 100, pytest.approx(paid / 100))
 
 
-async def test_a_wrappers_first_reply_is_billed_if_the_run_is_cancelled_during_its_second_request(server):
+async def test_a_wrappers_first_reply_is_billed_and_its_abandoned_second_request_is_held(server):
     def respond(_):
         server.wait_until(lambda: len(server.requests) < 2)
         return Say("Hi", headers={"x-litellm-response-cost": "0.01"})
 
     server.respond = respond
-    run = wf.start(ASK, model=Twice(OpenAIChatModel("loopback")))
+    run = wf.start(ASK, model=Twice(OpenAIChatModel("gpt-4o")), max_usd=5)
     await asyncio.to_thread(server.wait_until, lambda: len(server.requests) == 2)
     run.cancel()
     await run
     assert (run.status, float(run.cost)) == ("cancelled", 0.01)
+    assert "at least $0.01" in run._repr_html_() and wf.spend().held.sum() > 0
 
 
 async def test_each_of_a_wrappers_replies_is_judged_by_the_limit_alone(server):
@@ -87,9 +88,29 @@ async def test_a_wrapper_that_asks_side_by_side_gets_each_stream_apart(server):
             return replace(replies[0], parts=[TextPart(" or ".join(sorted(reply.text for reply in replies)))])
 
     answers = iter(["Paris", "Lyon"])
-    server.respond = lambda _: Say(next(answers), usage=(100, 10))
+
+    def respond(_):
+        server.wait_until(lambda: len(server.requests) == 2)
+        return Say(next(answers), usage=(100, 10))
+
+    server.respond = respond
     run = await wf.run(ASK, model=Both(OpenAIChatModel("loopback")), stream=True)
     assert (run.value, run.tokens) == ("Lyon or Paris", 220)
+
+
+async def test_the_slower_request_of_a_wrapper_that_takes_the_quicker_is_held(server):
+    class Hedging(WrapperModel):
+        async def request(self, *given):
+            asked = [asyncio.create_task(self.wrapped.request(*given)) for _ in range(2)]
+            (quicker,), (slower,) = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+            slower.cancel()
+            return quicker.result()
+
+    turns = iter([server.hold, lambda: Say("Hi", usage=(1000, 1000))])
+    server.respond = lambda _: next(turns)()
+    run = await wf.run(ASK, model=Hedging(OpenAIChatModel("gpt-4o")), max_usd=5)
+    assert (run.value, wf.spend().usd.sum()) == ("Hi", 0.0125) and wf.spend().held.sum() > 0
+    assert "at least $0.0125" in run._repr_html_()
 
 
 async def test_a_profiles_own_think_tags_are_taken_out(server):

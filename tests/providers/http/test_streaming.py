@@ -70,14 +70,14 @@ async def test_content_that_goes_between_parts_and_text_is_kept_whole(server, la
     assert (run.value, run.calls[0].reasoning) == ("391", "17 times 23")
 
 
-async def test_tool_calls_with_no_id_and_no_index_stay_apart_though_each_piece_has_the_name(server):
+@pytest.mark.parametrize("pieces", [('{"word": ', '"one"}', "", '{"word": "two"}'), ({"word": "one"}, {"word": "two"})])
+async def test_tool_calls_with_no_id_and_no_index_stay_apart_though_each_piece_has_the_name(server, pieces):
     def shout(word: str) -> str:
         return word.upper()
 
     async def script():
         return await wf.agent("Shout", tools=[shout])
 
-    pieces = '{"word": ', '"one"}', "", '{"word": "two"}'
     calls = [{"id": "", "function": {"name": "shout", "arguments": each}} for each in pieces]
     first = sent(*({"choices": [{"delta": {"tool_calls": [call]}}]} for call in calls))
     run = await streamed(server, lambda request: " ".join(request.told[1:]) or first, script)

@@ -57,7 +57,7 @@ def prune(given: Given) -> Shown:
         lines.append("Of a damaged run, only what can still be read is counted.")
     outcome = _delete(store, going, list(collected)) if confirmed else "Nothing was deleted. To go ahead, add --yes."
     said = "\n".join([*lines, *kept, outcome])
-    return Shown(said, templating.render("lines.html", lines=said))
+    return Shown(said, templating.render("lines.html", lines=said.split("\n")))
 
 
 def _freed(store: Store, going: list[listing.Entry], spare: list[Path]) -> int:

@@ -13,6 +13,7 @@ from workflow_magics.providers.model import Model
 from workflow_magics.records.store.unconfirmed import Notice, posted
 from workflow_magics.runtime.primitives.approvals import Nobody, Operator, first_answer
 from workflow_magics.views import text
+from workflow_magics.views.run.questions import WITH_THIS_BUDGET
 
 
 async def confirm(options: Options, operator: Operator) -> None:
@@ -61,7 +62,7 @@ def _question(name: str, options: Options) -> str:
         rows["replay"] = "none (--fresh)"
     if options.dry_run or options.replay_only:
         rows["spends"] = f"nothing ({'--dry-run' if options.dry_run else '--replay-only'})"
-    lines = [f"Start {name} with this budget?", *(f"  {row:<13}{value}" for row, value in rows.items())]
+    lines = [f"Start {name} {WITH_THIS_BUDGET}", *(f"  {row:<13}{value}" for row, value in rows.items())]
     return providers.keys.redact("\n".join(lines))
 
 

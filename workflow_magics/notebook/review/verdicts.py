@@ -1,6 +1,5 @@
 """A table under review, and the right answer that a person has given each row. The file is their only home."""
 
-import functools
 import json
 import os
 import reprlib
@@ -50,7 +49,6 @@ class Verdicts:
         answers = [self._answer(record[self.column]) for record in self._records]
         self.answers = ["" if each is None else text.whole(each).replace("\r\n", "\n").strip() for each in answers]
         self._is_json = not any(isinstance(each, str) for each in answers) and any(self.answers)
-        self.answers = list(map(functools.cache(self._as_a_verdict), self.answers))
         self._keys = Keys(self.cells)
         self.distinct = list(dict.fromkeys(self._keys.firsts))
         self._table = table.copy(deep=False) if self._rows.index is not None else table
@@ -89,6 +87,13 @@ class Verdicts:
                 self._fill(lines, number, place, verdict)
             self.sheet.write(lines)
 
+    def is_accepted(self, place: int, verdict: str) -> bool:
+        """Whether a verdict is the row's answer, however that is spelt."""
+        try:
+            return verdict == self.answers[place] or verdict == self._checked(self.answers[place])
+        except Mismatch:
+            return False
+
     def table(self) -> Any:
         """Gives the table with its `gold`. A row that has no verdict keeps any that it had."""
         texts = self.read().texts
@@ -108,7 +113,9 @@ class Verdicts:
 
     def _lines(self) -> Lines:
         lines = self.sheet.read()
-        if others := set(lines.column(ABOUT).values()) - {"", self.column.strip()}:
+        about = lines.column(ABOUT)
+        given = {about.get(number, "") for number, verdict in lines.column(GOLD).items() if verdict}
+        if others := given - {"", self.column.strip()}:
             raise Refused(
                 f"found that {self.sheet.name} has verdicts on the column {min(others)!r}, not {self.column!r}. "
                 "Give another path, or rename your column if it answers the same question."
@@ -133,13 +140,6 @@ class Verdicts:
             return encodable(result_to_json(without_needless_point(as_python(offered(cell)))))
         except NotJson:
             return _text(self.column, cell)
-
-    def _as_a_verdict(self, answer: str) -> str:
-        """Spells an answer as it would be saved if it were accepted, so that it does not then look corrected."""
-        try:
-            return answer and self._checked(answer)
-        except Mismatch:
-            return answer
 
     def _checked(self, verdict: str) -> str:
         """Gives a verdict's one spelling. Raises `Mismatch` if it is not of the answers' kind."""

@@ -143,6 +143,7 @@ class View {
 
   press(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    if (this.session.hasJustGoneBack) this.session.wentBackAt = performance.now(); // until the typist has stopped
     if (event.key === "Escape" && (this.session.isStuck || (!this.input.value && this.marked < 0))) return this.leave();
     const action = this.actionFor(event);
     if (!action) return;
@@ -192,10 +193,14 @@ class View {
     if (this.session.row) this.then(() => this.session.decide(verdict, options));
   }
 
-  /** Clears what was typed or marked, and then acts. */
-  then(action) {
+  clear() {
     this.input.value = "";
     this.marked = -1;
+  }
+
+  /** Clears what was typed or marked, and then acts. */
+  then(action) {
+    this.clear();
     action();
   }
 
@@ -206,7 +211,7 @@ class View {
 
   draw() {
     const { kernel, row, isStuck, hasJustGoneBack } = this.session;
-    if (hasJustGoneBack) this.input.value = "";
+    if (hasJustGoneBack) this.clear();
     this.root.classList.toggle("wf-review-stuck", isStuck);
     this.input.readOnly = isStuck || !row;
     this.input.placeholder = isStuck ? "" : this.placeholder();
@@ -246,7 +251,7 @@ class View {
   fields(row) {
     const field = (name, className, value) => [element("div", "wf-review-muted", name), element("div", className, value)];
     const { turn, kernel } = this.session;
-    const verdict = row.verdict === row.answer ? "✓ right" : `✎ corrected to ${row.verdict}`;
+    const verdict = row.isRight ? "✓ right" : `✎ corrected to ${row.verdict}`;
     return [
       ...field(`${turn + 1} of ${kernel.size}`, "wf-review-muted", `row ${row.label}`),
       ...row.cells.flatMap(([name, cell]) => field(name, "wf-review-cell", cell)),

@@ -60,16 +60,17 @@ class _Desk:
             "choices": verdicts.choices,
             "size": len(self._places),
             "reviewed": len(texts),
-            "corrected": sum(verdict != verdicts.answers[place] for place, verdict in texts.items()),
+            "corrected": sum(not verdicts.is_accepted(place, verdict) for place, verdict in texts.items()),
             "firstWaiting": next(waiting, len(self._places)),
             "rows": [[turn, self._row(self._places[turn])] for turn in request["wanted"]],
         }
 
     def _row(self, place: int) -> dict[str, Any]:
-        verdicts = self._verdicts
+        verdicts, verdict = self._verdicts, self._given.texts.get(place, "")
         return {
             "label": text.line(str(verdicts.labels[place]), 40),
             "cells": [[text.line(name), text.block(cell, _SHOWN)] for name, cell in verdicts.cells[place].items()],
             "answer": text.block(verdicts.answers[place], _SHOWN),
-            "verdict": text.block(self._given.texts.get(place, ""), _SHOWN),
+            "verdict": text.block(verdict, _SHOWN),
+            "isRight": verdicts.is_accepted(place, verdict),
         }

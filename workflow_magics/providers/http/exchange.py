@@ -34,7 +34,7 @@ from workflow_magics.providers.http.host import Host
 from workflow_magics.providers.http.input_size import texts_in, was_dropped
 from workflow_magics.providers.http.senders import Arriving, Request, Sender
 from workflow_magics.providers.http.tokens import tokens_used
-from workflow_magics.providers.streaming import LISTENER, PAID
+from workflow_magics.providers.streaming import LISTENER
 
 # Takes an event as it came, and the objects in it. It says whether an agent now has some of the reply.
 PassOn = Callable[[bytes, list[Json]], bool]
@@ -85,6 +85,11 @@ class Exchange:
         counted = [used for used, _ in self._counts if used]
         return sum(counted[1:], counted[0]) if counted else None
 
+    @property
+    def paid(self) -> Usage | None:
+        """What all its replies so far were billed, if the server said."""
+        return Usage.total(bills) if any(bills := self._bills()) else None
+
     # Sending
 
     async def send(self, sender: Sender, dialect: Dialect, request: Request, pass_on: PassOn | None = None) -> None:
@@ -93,8 +98,6 @@ class Exchange:
         `pass_on` is given each event of a stream as it comes. Its caller decides whether to stream; otherwise we do.
         """
         body, host = request.body or {}, self.host
-        if self._counts and any(bills := self._bills()):
-            PAID.get()(Usage.total(bills))
         self._check_fits(body)
         self._body = body
         if dialect is CHAT and any(self.reasoning_details):
@@ -215,7 +218,7 @@ class Exchange:
         used_the_limit = bool(self.limit and last and (last.output_tokens or 0) >= self.limit)
         ending = ending_of(reading, used_the_limit=used_the_limit, is_blank=turn.is_blank and not calls)
         if ending is Ending.CUT_OFF or (ending is Ending.FINISHED and text.unclosed and not reading.calls):
-            return self._cut_off(turn)
+            return self._cut_off(turn, last)
         if ending is Ending.OFF_SCHEMA and not self.terms.by_agent:
             turn.answer, turn.tool_calls, turn.off_schema = None, (), True
         elif ending is not Ending.FINISHED:
@@ -230,18 +233,18 @@ class Exchange:
         billing = self.host.billing
         return [billing.bill(self.terms, *count, self._sent_at, batched=self._in_batch) for count in self._counts]
 
-    def _cut_off(self, turn: Turn) -> Turn:
-        """Marks a turn to be asked for again, or fails the child if that is too late.
+    def _cut_off(self, turn: Turn, last: Usage | None) -> Turn:
+        """Marks a turn to be asked for again, or fails the child if that is too late. `last` is its last reply's.
 
         An agent is given a reply that any other limit cut off, as it would be with no cap.
         """
-        by_our_limit = self._limit_is_ours and reached(self.limit or 0, turn.usage)
+        by_our_limit = self._limit_is_ours and reached(self.limit or 0, last)
         if by_our_limit and self._passed_on:
             advice = f"a reply that it streamed was cut off at {self.limit:,} tokens: raise --max-output-tokens"
             raise ChildFailed("truncated", advice, turn.usage)
         if by_our_limit or not self.terms.by_agent:
             turn.truncated = True
-        elif not self._reached_its_own_limit(turn.usage):  # which it chose, and so may take as the end
+        elif not self._reached_its_own_limit(last):  # which it chose, and so may take as the end
             or_ours = ", or by --max-output-tokens" if self._limit_is_ours else ""
             turn.unfinished = ChildFailed("truncated", f"its last reply was cut off by the model's own limits{or_ours}")
         return turn

@@ -4,7 +4,6 @@ A copy of the model gets a stand-in for its SDK's client. The SDK's own resource
 hands the request to the exchange. Neither the user's model nor its client is changed.
 """
 
-import asyncio
 import copy
 import functools
 import json
@@ -30,6 +29,7 @@ from workflow_magics.providers.http.members import client_of, sender_of
 from workflow_magics.providers.http.model_responses import plain_response, reconciled
 from workflow_magics.providers.http.ollama.sender import OllamaSender
 from workflow_magics.providers.http.senders import Request, Sender, sdk_of
+from workflow_magics.providers.streaming import PAID
 
 
 class Written(NamedTuple):
@@ -47,7 +47,8 @@ class _Asking:
     was_sent: bool = False  # already, so that pydantic-ai is only given its reply or its `error`
     error: Exception | None = None
     span: trace.Span = field(default_factory=trace.get_current_span)  # from before pydantic-ai could begin one
-    in_turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # a wrapper may ask side by side, of our one exchange
+    is_sending: bool = False  # through `exchange` itself
+    unanswered: int = 0  # requests that are in flight, or were cancelled there
 
 
 class _Left(BaseException):
@@ -163,16 +164,25 @@ class _StandIn:
         if not exchange:
             raise _Left(written)
         exchange.host.is_traced |= trace.get_current_span() is not asking.span
-        async with asking.in_turn:
-            try:
-                await _send(asking, exchange, written)
-            except exceptions.ModelHTTPError as error:
-                if exchange.status < 400:
-                    raise
-                raise self._status_error(exchange, error.body) from None
-            if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
-                raise _Left(response)
-            return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
+        if asking.is_sending:  # a wrapper asks side by side. A copy reads its own reply, and adds to the same bill
+            exchange = copy.copy(exchange)
+        asking.is_sending = True
+        asking.unanswered += 1
+        try:
+            await _send(asking, exchange, written)
+        except Exception as error:
+            asking.unanswered -= 1
+            if not isinstance(error, exceptions.ModelHTTPError) or exchange.status < 400:
+                raise
+            raise self._status_error(exchange, error.body) from None
+        finally:
+            asking.is_sending &= exchange is not asking.exchange
+        asking.unanswered -= 1
+        if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
+            raise _Left(response)
+        if paid := exchange.paid:
+            PAID.get()(paid, asking.unanswered > 0)
+        return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:
         """Gives the SDK's error, of which pydantic-ai makes a typed one. Agents and fallbacks go by its type."""

@@ -438,6 +438,7 @@ class RequestEnd(Event):
     answered_by: str | None = None  # the model's name in the reply
     abandoned: bool = False
     server_error: bool = False  # whether a 5xx ended it
+    partial: bool = False  # whether `usage` leaves out a further request of a wrapper's, which was abandoned
     written: int = 0  # about how many tokens a reply had, which came without usage
 
 

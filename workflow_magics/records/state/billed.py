@@ -68,6 +68,7 @@ class Billed:
             return
         model, simulated = call.model, call.simulated
         item = Item.of(t, model, simulated, request.usage)
+        item.unpriced |= bool(request.hold and item.tokens)  # its usage is only a part
         if item.unpriced or not item.tokens:
             item.held = request.bill.held
         if request.hold:

@@ -278,8 +278,8 @@ class Child:
         self._run.record(events.RequestStart(call=self._call, bound=bound, limit=fitted, waited=waited))
         end, turn = events.RequestEnd(call=self._call, abandoned=True), None
         self._admission.leaving()
-        paid: list[Usage] = []
-        token = PAID.set(paid.append)
+        paid: list[tuple[Usage, bool]] = []
+        token = PAID.set(lambda *told: paid.append(told))
         try:
             if self._run.aborted:  # that record did not reach the disk, so its answer would not either
                 raise Halt
@@ -307,7 +307,8 @@ class Child:
             self._silence.cancel()
             PAID.reset(token)
             if paid:
-                end.usage, end.billed = end.usage or paid[-1], True
+                usage, unanswered = paid[-1]
+                end.usage, end.billed, end.partial = end.usage or usage, True, end.abandoned or unanswered
             elif not (end.billed and self._task.awaits_reply):  # it was refused, or never left
                 end.billed = end.abandoned = False
             self._task.awaits_reply = False

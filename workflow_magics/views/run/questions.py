@@ -7,6 +7,7 @@ from workflow_magics.records.journal.events import ApprovalAsked, Form
 from workflow_magics.records.state import RunState
 from workflow_magics.views import text
 
+WITH_THIS_BUDGET = "with this budget?"  # how the question of --confirm ends
 _LONGEST = 50_000
 _LONGEST_ENDING = 600
 
@@ -33,6 +34,6 @@ def guidance(form: Form | None) -> tuple[str, str]:
 
 def gist(question: str) -> str:
     body, ending = split(question)
-    if not ending and (first := body.partition("\n  ")[0]).endswith("?"):  # a table follows, as under --confirm
+    if not ending and (first := body.partition("\n")[0]).endswith(WITH_THIS_BUDGET):  # and not its table, in one line
         body = first
     return f"{text.line(body, 60)} {text.line(ending, 140)}" if ending else text.line(body, 200)

@@ -200,15 +200,24 @@ def _sent_again(state: RunState) -> Iterator[str]:
         yield f"{counted(retries, 'failed request')} had to be sent again, as --retries allows."
 
 
+def own_held(state: RunState, meter: Meter) -> Decimal:
+    """Gives what is held against a cap for this run's requests, and not for others on its account."""
+    return meter.held - state.spending.carried.held.on(meter.axis)
+
+
 def _meter_notes(state: RunState, meter: Meter) -> Iterator[str]:
     axis, start = meter.axis, state.start
-    is_in_the_balance = axis == "maxUSD" and state.paid and start.allowance and start.allowance.usd == meter.cap
+    given, own = start.allowance, own_held(state, meter)
+    is_the_allowance = given and given.usd == meter.cap and start.account in (None, given.account)
+    is_in_the_balance = axis == "maxUSD" and state.paid and is_the_allowance
     if meter.carried and not is_in_the_balance:
         runs = counted(state.spending.carried.runs, "earlier run")
         yield f"{axis} includes {with_unit(axis, meter.carried)} carried over from {runs}."
-    if meter.held:
+    if meter.held > own and not is_in_the_balance:
+        yield f"{with_unit(axis, meter.held - own)} that other runs may still be billed is held against {axis}."
+    if own:
         yield (
-            f"Up to {with_unit(axis, meter.held)} more may be billed for requests that ended without reporting "
+            f"Up to {with_unit(axis, own)} more may be billed for requests that ended without reporting "
             f"usage. That is held against {axis}."
         )
     if meter.measured and (over := meter.billed - meter.cap) > 0:

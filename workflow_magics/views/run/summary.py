@@ -75,7 +75,8 @@ def spent(state: RunState) -> str:
     meter = state.spending.meters.get("maxUSD")
     if meter is None:
         return said
-    held = f"{text.dollars(meter.held)} more held" if meter.held else ""
+    own = spend.own_held(state, meter)
+    held = f"{text.dollars(own)} more held" if own else ""
     return text.dotted(said, held, f"cap {text.dollars(meter.cap)}")
 
 
@@ -175,8 +176,7 @@ def other_tracebacks(state: RunState) -> str:
 
 def notes(state: RunState) -> Iterator[str]:
     yield from spend.notes(state)
-    if state.end and not state.start.batch and (ready := timeline.getting_ready(state)) > max(1, state.t / 4):
-        yield f"The first call waited {text.duration(ready)} to start. In a new kernel, a model's libraries load first."
+    yield from _slow_start(state)
     yield from _stopped_subflows(state)
     yield from _fallbacks(state)
     if state.mixed:
@@ -200,6 +200,13 @@ def notes(state: RunState) -> Iterator[str]:
         names = [text.line(name, 40) for name in state.left_running]
         named = text.some(names[:MAX_NAMED], len(names))
         yield f"{counted(left, 'thread')} left running ({named}), since Python cannot stop a thread."
+
+
+def _slow_start(state: RunState) -> Iterator[str]:
+    """Explains an empty stretch at the start of the timeline, unless a cap or a batch may be the cause."""
+    ready = timeline.getting_ready(state) if state.end and state.paid and not state.start.batch else 0
+    if ready - state.spending.narrowed_seconds > max(1, state.t / 4):
+        yield f"The first call waited {text.duration(ready)} for its model to be ready."
 
 
 def waiting_for(asked: events.ApprovalAsked) -> str:

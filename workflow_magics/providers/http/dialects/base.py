@@ -173,16 +173,16 @@ def _continued_by(item: Any, known: list[Any]) -> Json | None:
     for earlier in reversed(as_objects(known)):
         agrees = (not item.get(name) or earlier.get(name) in (None, "", item[name]) for name in ("id", "type"))
         if earlier.get("index") == item.get("index") and all(agrees):
-            is_another = not item.get("id") and _follows(*(as_object(each.get("function")) for each in (item, earlier)))
+            has_id = item.get("id") or earlier.get("id")
+            is_another = not has_id and _follows(*(as_object(each.get("function")) for each in (item, earlier)))
             return None if is_another else earlier
     return None
 
 
 def _follows(function: Json, earlier: Json) -> bool:
-    """Whether a piece with no id begins a call after a whole one. Some servers repeat the name in every piece."""
-    name, arguments = function.get("name"), as_string(function.get("arguments")).lstrip()
+    """Whether a piece begins a call after a whole one, where no call has an id. Each piece may repeat the name."""
+    name, arguments, before = function.get("name"), function.get("arguments"), earlier.get("arguments")
     if not (name and earlier.get("name")):
         return False
-    return name != earlier["name"] or (
-        arguments.startswith("{") and parsed(as_string(earlier.get("arguments"))) is not None
-    )
+    begins = as_object(arguments) or as_string(arguments).lstrip().startswith("{")
+    return name != earlier["name"] or bool(begins and (as_object(before) or parsed(as_string(before))))

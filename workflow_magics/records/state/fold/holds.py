@@ -24,9 +24,9 @@ def hold_if_unreported(state: RunState, call: Call, end: events.RequestEnd) -> N
     request, spending = call.exchanges[-1], state.spending
     if not end.abandoned:
         spending.have_replied.add(call.model)
-    if end.usage and end.usage.tokens is not None:
+    if end.usage and end.usage.tokens is not None and not end.partial:
         return
-    abandoned = end.abandoned and end.usage is None
+    abandoned = end.partial or (end.abandoned and end.usage is None)
     if request.bound.input_tokens is None and not abandoned:
         return  # nothing says what it cost
     hold = Hold(end.usage, request.bound, request.limit, spending.policy, abandoned=abandoned, written=end.written)

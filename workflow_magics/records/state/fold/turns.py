@@ -35,6 +35,7 @@ def request_end(state: RunState, event: events.RequestEnd) -> None:
     call.answered_by = event.answered_by
     for spend in spends_of(state, call):
         spend.add(event.usage, billed=event.billed)
+        spend.unseen += event.partial
     if usage := event.usage:
         state.cached_tokens += usage.cache_read_tokens + usage.cache_write_tokens - usage.unasked_write_tokens
         state.cache_saving += usage.cache_saving
