@@ -68,7 +68,7 @@ def test_a_run_appears_is_followed_and_stopped_from_the_panel_and_its_report_out
         panel, status = page.get_by_role("region", name="Workflow runs"), page.locator(".wm-status")
         expect(panel).to_contain_text("No runs in this folder yet.")
         lab.command("notebook:run-all-cells", wait=False)
-        expect(panel.get_by_role("listitem")).to_contain_text("running · 4 fresh")
+        expect(panel.get_by_role("listitem")).to_contain_text("running · 4 started")
         expect(status).to_contain_text("4 running")
 
         panel.get_by_role("button", name=re.compile("running")).click()
