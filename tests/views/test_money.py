@@ -32,7 +32,10 @@ def drawn(run, part):
 
 
 def check(run, bill, *, held=0, saved=0, earlier=0):
-    """Checks the run as it is in memory and on disk. `earlier` is what other runs billed to its account."""
+    """Checks the run as it is in memory and on disk. `earlier` is what other runs billed to its account.
+
+    If they billed any, what is `held` is theirs.
+    """
     for each in (run, wf.load(run.id)):
         shown, written = card(each).text, report(each).text
         assert after("tokens ·", shown) == bill
@@ -47,7 +50,8 @@ def check(run, bill, *, held=0, saved=0, earlier=0):
         assert curve[::columns] == sorted(curve[::columns])
         elsewhere = written.partition("maxUSD at")[0]
         assert set(sums(shown) + sums(elsewhere)) <= {0, bill, bill + earlier, earlier, held, saved, CAP}
-        assert (f"${held:.2f} more held" in shown) == bool(held)
+        assert (f"${held:.2f} more held" in shown) == bool(held and not earlier)
+        assert (f"${held:.2f} that other runs may still be billed" in shown) == bool(held and earlier)
 
 
 @pytest.fixture
