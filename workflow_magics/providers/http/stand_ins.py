@@ -4,10 +4,11 @@ A copy of the model gets a stand-in for its SDK's client. The SDK's own resource
 hands the request to the exchange. Neither the user's model nor its client is changed.
 """
 
+import contextlib
 import copy
 import functools
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -49,6 +50,26 @@ class _Asking:
     span: trace.Span = field(default_factory=trace.get_current_span)  # from before pydantic-ai could begin one
     is_sending: bool = False  # through `exchange` itself
     unanswered: int = 0  # requests that are in flight, or were cancelled there
+
+    @contextlib.contextmanager
+    def sending(self) -> Iterator[Exchange]:
+        """Gives the exchange for one request, and counts that as unanswered until it has a reply or an error.
+
+        A wrapper may ask side by side. Each further request then gets a copy, which adds to the same bill.
+        """
+        assert self.exchange
+        is_further, self.is_sending = self.is_sending, True
+        self.unanswered += 1
+        try:
+            yield copy.copy(self.exchange) if is_further else self.exchange
+        except Exception:
+            self.unanswered -= 1
+            raise
+        else:
+            self.unanswered -= 1
+        finally:
+            if not is_further:
+                self.is_sending = False
 
 
 class _Left(BaseException):
@@ -164,20 +185,13 @@ class _StandIn:
         if not exchange:
             raise _Left(written)
         exchange.host.is_traced |= trace.get_current_span() is not asking.span
-        if asking.is_sending:  # a wrapper asks side by side. A copy reads its own reply, and adds to the same bill
-            exchange = copy.copy(exchange)
-        asking.is_sending = True
-        asking.unanswered += 1
         try:
-            await _send(asking, exchange, written)
-        except Exception as error:
-            asking.unanswered -= 1
-            if not isinstance(error, exceptions.ModelHTTPError) or exchange.status < 400:
+            with asking.sending() as exchange:
+                await _send(asking, exchange, written)
+        except exceptions.ModelHTTPError as error:
+            if exchange.status < 400:
                 raise
             raise self._status_error(exchange, error.body) from None
-        finally:
-            asking.is_sending &= exchange is not asking.exchange
-        asking.unanswered -= 1
         if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
             raise _Left(response)
         if paid := exchange.paid:

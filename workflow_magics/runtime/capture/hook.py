@@ -23,6 +23,7 @@ from workflow_magics.runtime.branches import sites, stalls, threads
 from workflow_magics.runtime.branches.branch import CURRENT, MAX_HALTS, Branch
 from workflow_magics.runtime.branches.context import call_context
 from workflow_magics.runtime.branches.nests import Nest, current_nest
+from workflow_magics.runtime.branches.window import BATCH
 from workflow_magics.runtime.capture import forks, script_thread
 from workflow_magics.runtime.children.own_loop import is_at_gateway
 from workflow_magics.runtime.lifecycle.active_run import Stage
@@ -31,7 +32,6 @@ from workflow_magics.runtime.script import Script, tracebacks
 
 _CAPTURE: contextvars.ContextVar["Capture | None"] = contextvars.ContextVar("workflow capture", default=None)
 
-_MANY = 128  # requests, from which the script is a large fan-out in all but name
 _ON_THE_LOOP = "a synchronous client holds up the loop that must admit its request"
 _IN_A_SCRIPT = "Add --capture to a cell that has no await, or use the async client and await it"
 _IN_A_FUNCTION = "Use the async client and await it, or define the function without `async`"
@@ -201,7 +201,7 @@ class Capture:
         if not line.taken.set_running_or_notify_cancel():
             return
         self._made += 1
-        if self._made == _MANY and not self._run.state.end:
+        if self._made == BATCH and not self._run.state.end:  # the script is a large fan-out in all but name
             self._run.on_settled((relaxed := contextlib.ExitStack()).close)
             relaxed.enter_context(collector.relaxed())
         task = asyncio.current_task()
