@@ -11,6 +11,6 @@ LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("stream listener
 # Is called with each sign that a request's reply is on its way, whether or not there is any text to show.
 HEARD: ContextVar[Callable[[], None]] = ContextVar("heard", default=lambda: None)
 
-# Is told what a turn has cost after each reply to a user's own model, in case that sends again and the turn is lost.
+# Is told what a turn has cost once a user's own model has had a reply, in case it sends again and the turn is lost.
 # The flag says whether another of its requests has no reply, as when it asks twice and takes the quicker.
 PAID: ContextVar[Callable[[Usage, bool], None]] = ContextVar("paid", default=lambda *_: None)

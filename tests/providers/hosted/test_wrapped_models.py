@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from anthropic import AsyncAnthropicBedrock
+from openai import AsyncOpenAI
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -14,7 +15,9 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openrouter import OpenRouterModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers.openrouter import OpenRouterProvider
 
 import workflow_magics as wf
 from tests.support.server import KEY, Say
@@ -98,14 +101,49 @@ async def test_a_wrapper_that_asks_side_by_side_gets_each_stream_apart(server):
     assert (run.value, run.tokens) == ("Lyon or Paris", 220)
 
 
-async def test_the_slower_request_of_a_wrapper_that_takes_the_quicker_is_held(server):
-    class Hedging(WrapperModel):
-        async def request(self, *given):
-            asked = [asyncio.create_task(self.wrapped.request(*given)) for _ in range(2)]
-            (quicker,), (slower,) = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
-            slower.cancel()
-            return quicker.result()
+async def test_a_wrappers_paid_reply_counts_against_the_cap_though_its_next_request_gets_a_5xx(server):
+    server.respond = lambda _: Say("Hi", usage=(1000, 1000), status=200 if len(server.requests) % 2 else 500)
+    run = await wf.run(ASK, model=Twice(OpenAIChatModel("gpt-4o")), max_usd=5, retries=0, patience=0)
+    assert run.state.spending.meters["maxUSD"].billed == run.cost > 0
 
+
+async def test_nothing_is_held_for_a_wrapper_that_is_stopped_after_its_only_reply(server):
+    replied = asyncio.Event()
+
+    class Lingering(WrapperModel):
+        async def request(self, *given):
+            await super().request(*given)
+            replied.set()
+            await asyncio.Future()
+
+    server.respond = lambda _: Say("Hi", usage=(1000, 1000))
+    run = wf.start(ASK, model=Lingering(OpenAIChatModel("gpt-4o")), max_usd=5)
+    await replied.wait()
+    run.cancel()
+    await run
+    assert (wf.spend().usd.sum(), wf.spend().held.sum()) == (0.0125, 0)
+
+
+class Hedging(WrapperModel):
+    async def request(self, *given):
+        asked = [asyncio.create_task(self.wrapped.request(*given)) for _ in range(2)]
+        (quicker,), (slower,) = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+        slower.cancel()
+        return quicker.result()
+
+
+async def test_the_stated_cost_of_the_quicker_reply_is_billed_once(server):
+    def priced(reply):
+        reply["usage"]["cost"], reply["provider"] = 0.01, "loopback"
+
+    turns = iter([server.hold, lambda: Say("Hi", edit=priced)])
+    server.respond = lambda _: next(turns)()
+    provider = OpenRouterProvider(openai_client=AsyncOpenAI(base_url=server.url, api_key=KEY))
+    run = await wf.run(ASK, model=Hedging(OpenRouterModel("openai/gpt-4o", provider=provider)))
+    assert (run.value, float(run.cost)) == ("Hi", 0.01)
+
+
+async def test_the_slower_request_of_a_wrapper_that_takes_the_quicker_is_held(server):
     turns = iter([server.hold, lambda: Say("Hi", usage=(1000, 1000))])
     server.respond = lambda _: next(turns)()
     run = await wf.run(ASK, model=Hedging(OpenAIChatModel("gpt-4o")), max_usd=5)

@@ -84,6 +84,26 @@ async def test_tool_calls_with_no_id_and_no_index_stay_apart_though_each_piece_h
     assert run.value == "ONE TWO"
 
 
+@pytest.mark.parametrize(("first_id", "second"), [("", "roll"), ("a", "toss")])
+async def test_a_whole_call_with_no_arguments_is_not_joined_to_the_next(server, first_id, second):
+    def roll() -> str:
+        return "roll"
+
+    def toss() -> str:
+        return "toss"
+
+    async def script():
+        return await wf.agent("Play", tools=[roll, toss])
+
+    calls = [
+        {"id": id_, "function": {"name": name, "arguments": "{}"}} for id_, name in ((first_id, "roll"), ("", second))
+    ]
+    first = sent(*({"choices": [{"delta": {"tool_calls": [call]}}]} for call in calls))
+    assert (
+        await streamed(server, lambda request: " ".join(request.told[1:]) or first, script)
+    ).value == f"roll {second}"
+
+
 async def test_pieces_are_joined_and_a_reported_cost_is_the_bill(server):
     def call(**piece):
         return {"choices": [{"delta": {"tool_calls": [{"index": 0} | piece]}}]}

@@ -1,6 +1,7 @@
 """One request to a model's server. `agent()`, the gateway, a pydantic-ai `Agent` and a batch line all use this."""
 
 import contextlib
+import copy
 import json
 from collections.abc import AsyncIterator, Callable, Container, Mapping
 from datetime import UTC, datetime
@@ -69,6 +70,7 @@ class Exchange:
         self.reading: Reading | None = None
         self.answered = False  # whether that reading is of a whole reply, and not of an error
         self._counts: list[tuple[RequestUsage | None, Json]] = []  # each reply's tokens, and its usage as reported
+        self._siblings: list[Exchange] = []
         self._in_batch = False  # and so at the batch price
         self._passed_on = False  # whether an agent has some of the reply, so that it cannot be asked for again
 
@@ -91,6 +93,13 @@ class Exchange:
         return Usage.total(bills) if any(bills := self._bills()) else None
 
     # Sending
+
+    def sibling(self) -> "Exchange":
+        """Gives an exchange for a request that is made beside this one's. It adds to the same bill."""
+        other = copy.copy(self)
+        other._siblings = []
+        self._siblings.append(other)
+        return other
 
     async def send(self, sender: Sender, dialect: Dialect, request: Request, pass_on: PassOn | None = None) -> None:
         """Makes the request and reads its reply. Raises pydantic-ai's errors, for `settle` to classify.
@@ -175,7 +184,7 @@ class Exchange:
         self.reading = reading
         if used:
             self._counts = [(used, reading.usage)]
-        elif not self.answered:
+        elif not any(each.answered for each in (self, *self._siblings)):
             self._counts.append((None, reading.usage))
 
     def receive(self, dialect: Dialect, reply: Json, *, is_whole: bool = True) -> None:

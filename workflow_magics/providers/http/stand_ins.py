@@ -50,26 +50,33 @@ class _Asking:
     span: trace.Span = field(default_factory=trace.get_current_span)  # from before pydantic-ai could begin one
     is_sending: bool = False  # through `exchange` itself
     unanswered: int = 0  # requests that are in flight, or were cancelled there
+    has_reply: bool = False
 
     @contextlib.contextmanager
     def sending(self) -> Iterator[Exchange]:
         """Gives the exchange for one request, and counts that as unanswered until it has a reply or an error.
 
-        A wrapper may ask side by side. Each further request then gets a copy, which adds to the same bill.
+        A wrapper may ask side by side. Each further request then gets an exchange of its own.
         """
         assert self.exchange
         is_further, self.is_sending = self.is_sending, True
         self.unanswered += 1
+        self._tell_the_run(self.exchange)
         try:
-            yield copy.copy(self.exchange) if is_further else self.exchange
+            yield self.exchange.sibling() if is_further else self.exchange
         except Exception:
             self.unanswered -= 1
             raise
         else:
-            self.unanswered -= 1
+            self.unanswered, self.has_reply = self.unanswered - 1, True
         finally:
             if not is_further:
                 self.is_sending = False
+            self._tell_the_run(self.exchange)
+
+    def _tell_the_run(self, exchange: Exchange) -> None:
+        if self.has_reply and not self.is_routine and (paid := exchange.paid):
+            PAID.get()(paid, self.unanswered > 0)
 
 
 class _Left(BaseException):
@@ -194,8 +201,6 @@ class _StandIn:
             raise self._status_error(exchange, error.body) from None
         if asking.is_routine and not exchange.host.is_traced and (response := plain_response(exchange)):
             raise _Left(response)
-        if paid := exchange.paid:
-            PAID.get()(paid, asking.unanswered > 0)
         return self._as_given(dialect, exchange, cast_to, how.get("stream") and how["stream_cls"])
 
     def _status_error(self, exchange: Exchange, body: Any) -> Exception:

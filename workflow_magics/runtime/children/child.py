@@ -298,6 +298,7 @@ class Child:
         except ChildFailed as failure:
             end.usage, end.billed, end.worker = failure.usage, failure.billed, failure.worker
             end.abandoned = isinstance(failure, Unavailable)
+            end.partial = end.abandoned and bool(paid)
             end.server_error = end.abandoned and failure.cause == "provider-error"
             raise
         except CannotStart:
@@ -308,7 +309,7 @@ class Child:
             PAID.reset(token)
             if paid:
                 usage, unanswered = paid[-1]
-                end.usage, end.billed, end.partial = end.usage or usage, True, end.abandoned or unanswered
+                end.usage, end.billed, end.partial = end.usage or usage, True, end.partial or unanswered
             elif not (end.billed and self._task.awaits_reply):  # it was refused, or never left
                 end.billed = end.abandoned = False
             self._task.awaits_reply = False

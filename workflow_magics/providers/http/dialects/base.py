@@ -173,16 +173,19 @@ def _continued_by(item: Any, known: list[Any]) -> Json | None:
     for earlier in reversed(as_objects(known)):
         agrees = (not item.get(name) or earlier.get(name) in (None, "", item[name]) for name in ("id", "type"))
         if earlier.get("index") == item.get("index") and all(agrees):
-            has_id = item.get("id") or earlier.get("id")
-            is_another = not has_id and _follows(*(as_object(each.get("function")) for each in (item, earlier)))
-            return None if is_another else earlier
+            return None if not item.get("id") and _follows(item, earlier) else earlier
     return None
 
 
-def _follows(function: Json, earlier: Json) -> bool:
-    """Whether a piece begins a call after a whole one, where no call has an id. Each piece may repeat the name."""
-    name, arguments, before = function.get("name"), function.get("arguments"), earlier.get("arguments")
-    if not (name and earlier.get("name")):
+def _follows(piece: Json, earlier: Json) -> bool:
+    """Whether a piece with no id begins another call. Some servers repeat the name in each piece of one call."""
+    new, old = as_object(piece.get("function")), as_object(earlier.get("function"))
+    if not (new.get("name") and old.get("name")):
         return False
+    if new["name"] != old["name"]:
+        return True
+    if earlier.get("id"):  # so a second call would have had one too
+        return False
+    arguments, before = new.get("arguments"), old.get("arguments")
     begins = as_object(arguments) or as_string(arguments).lstrip().startswith("{")
-    return name != earlier["name"] or bool(begins and (as_object(before) or parsed(as_string(before))))
+    return bool(begins) and (bool(as_object(before)) or parsed(as_string(before)) is not None)

@@ -22,7 +22,7 @@ def learn(state: RunState, kind: KindState, usage: Usage) -> None:
 def hold_if_unreported(state: RunState, call: Call, end: events.RequestEnd) -> None:
     """Gives a call's latest request a hold, unless its bill has come."""
     request, spending = call.exchanges[-1], state.spending
-    if not end.abandoned:
+    if end.partial or not end.abandoned:
         spending.have_replied.add(call.model)
     if end.usage and end.usage.tokens is not None and not end.partial:
         return
