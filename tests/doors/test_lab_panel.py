@@ -158,6 +158,7 @@ def test_a_click_acts_on_the_cell_and_the_question_that_it_was_aimed_at(lab, ser
     lab.cell(2).locator(".cm-line").last.click(button="right")
     fresh.click()
     expect(lab.output(2)).to_contain_text("--fresh")
+    server.wait_until(lambda: len(server.requests) >= 3)  # the card shows before the request is sent
     assert [request.prompt for request in server.requests] == ["dear", "cheap", "cheap"]
 
     lab.command("workflow-magics:show-runs")
